@@ -1,0 +1,142 @@
+use std::fs;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::io::Errno;
+
+use super::{Disk, File, Mapping};
+use crate::{Error, Result};
+
+/// A real directory, locked against other brokers for as long as this value lives.
+pub struct OsDisk {
+    path: PathBuf,
+    directory: fs::File,
+}
+
+impl OsDisk {
+    /// Locks the directory at `path`, which is made, for its owner alone, if it is missing.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let failed = |cause| Error::Io { action: "use the data directory", path: path.into(), cause };
+        create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
+        let directory = fs::File::open(path).map_err(failed)?;
+        match directory.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), directory }),
+            Err(fs::TryLockError::WouldBlock) => Err(Error::Locked { path: path.into() }),
+            Err(fs::TryLockError::Error(cause)) => Err(failed(cause)),
+        }
+    }
+
+    fn open_with(&self, name: &str, options: &mut fs::OpenOptions) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(OsFile(options.read(true).write(true).mode(0o600).open(self.path(name))?)))
+    }
+}
+
+/// Syncs each parent too: a power cut must not take the directory and its log away.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    create_durably(parent)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::File::open(parent)?.sync_all()
+}
+
+impl Disk for OsDisk {
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open_with(name, fs::File::options().create(true).truncate(true))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open_with(name, &mut fs::File::options())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path(from), self.path(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.directory.sync_all()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+}
+
+struct OsFile(fs::File);
+
+impl File for OsFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn data_end(&self) -> io::Result<u64> {
+        let mut end = 0;
+        loop {
+            match seek(&self.0, SeekFrom::Data(end)) {
+                Ok(data) => end = seek(&self.0, SeekFrom::Hole(data))?,
+                Err(Errno::NXIO) => return Ok(end),
+                Err(other) => return Err(other.into()),
+            }
+        }
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        match fallocate(&self.0, FallocateFlags::empty(), 0, size) {
+            // Such a file system reports a full disk on the write instead.
+            Err(Errno::OPNOTSUPP) => self.0.set_len(size),
+            other => Ok(other?),
+        }
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        self.0.read_exact_at(buffer, position)
+    }
+
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.0.write_all_at(bytes, position)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn map(&self) -> io::Result<Arc<dyn Mapping>> {
+        Ok(Arc::new(OsMapping(MmapOptions::new().map_raw_read_only(&self.0)?)))
+    }
+}
+
+/// Raw, so that no reference ever covers the part of a segment that is still being written.
+struct OsMapping(MmapRaw);
+
+impl Mapping for OsMapping {
+    fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes {
+        assert!(range.start <= range.end && range.end <= self.0.len(), "{range:?} is outside the file");
+        Bytes::from_owner(MappedRange { mapping: self, range })
+    }
+}
+
+struct MappedRange {
+    mapping: Arc<OsMapping>,
+    range: Range<usize>,
+}
+
+impl AsRef<[u8]> for MappedRange {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: `slice` checked the range, and the `Arc` keeps it mapped. The store never shrinks a
+        // segment or writes to bytes that it has lent, and the directory lock keeps other brokers out.
+        unsafe { std::slice::from_raw_parts(self.mapping.0.as_ptr().add(self.range.start), self.range.len()) }
+    }
+}

@@ -1,0 +1,118 @@
+//! One node of a table's tree: a header and sorted rows of equal width, all in 64-bit words.
+
+use std::cmp::Ordering;
+
+pub(crate) const PAGE_BYTES: usize = 4096;
+const PAGE_WORDS: usize = PAGE_BYTES / 8;
+const ROW_WORDS: usize = PAGE_WORDS - 3;
+
+/// A page's number in the file, and the checkpoint generation in which it was written there.
+/// Both are checked on reading, so a stale page cannot pass for the one that replaced it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct PageId {
+    pub number: u32,
+    pub generation: u32,
+}
+
+impl PageId {
+    pub fn to_word(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.number)
+    }
+
+    /// Generations start at 1, so zero stands for no page.
+    pub fn from_word(word: u64) -> Option<Self> {
+        (word != 0).then_some(Self { number: word as u32, generation: (word >> 32) as u32 })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Page {
+    pub is_leaf: bool,
+    pub rows: usize,
+    /// Where an insert would go if it continued the last one, which tells appends from random inserts.
+    pub after_last_insert: usize,
+    words: [u64; ROW_WORDS],
+}
+
+impl Page {
+    pub fn new(is_leaf: bool) -> Self {
+        Self { is_leaf, rows: 0, after_last_insert: 0, words: [0; ROW_WORDS] }
+    }
+
+    pub fn is_full(&self, width: usize) -> bool {
+        (self.rows + 1) * width > ROW_WORDS
+    }
+
+    pub fn row(&self, nth: usize, width: usize) -> &[u64] {
+        &self.words[nth * width..][..width]
+    }
+
+    pub fn row_mut(&mut self, nth: usize, width: usize) -> &mut [u64] {
+        &mut self.words[nth * width..][..width]
+    }
+
+    pub fn key<const K: usize>(&self, nth: usize, width: usize) -> [u64; K] {
+        std::array::from_fn(|word| self.words[nth * width + word])
+    }
+
+    /// Binary search over the rows from `first` on, in the manner of `slice::binary_search`.
+    pub fn search<const K: usize>(&self, key: &[u64; K], first: usize, width: usize) -> Result<usize, usize> {
+        let (mut low, mut high) = (first, self.rows);
+        while low < high {
+            let middle = (low + high) / 2;
+            match self.key::<K>(middle, width).cmp(key) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Greater => high = middle,
+                Ordering::Equal => return Ok(middle),
+            }
+        }
+        Err(low)
+    }
+
+    pub fn insert(&mut self, nth: usize, key: &[u64], value: &[u64]) {
+        let width = key.len() + value.len();
+        self.words.copy_within(nth * width..self.rows * width, (nth + 1) * width);
+        let (key_words, value_words) = self.row_mut(nth, width).split_at_mut(key.len());
+        key_words.copy_from_slice(key);
+        value_words.copy_from_slice(value);
+        self.rows += 1;
+        self.after_last_insert = nth + 1;
+    }
+
+    pub fn remove(&mut self, nth: usize, width: usize) {
+        self.words.copy_within((nth + 1) * width..self.rows * width, nth * width);
+        self.rows -= 1;
+        self.after_last_insert -= usize::from(nth < self.after_last_insert);
+    }
+
+    /// Moves the rows from `nth` on into a new page.
+    pub fn split_off(&mut self, nth: usize, width: usize) -> Self {
+        let mut right = Self::new(self.is_leaf);
+        right.rows = self.rows - nth;
+        right.words[..right.rows * width].copy_from_slice(&self.words[nth * width..self.rows * width]);
+        self.rows = nth;
+        right
+    }
+
+    pub fn encode(&self, id: PageId, salt: u64, bytes: &mut [u8; PAGE_BYTES]) {
+        let shape = self.rows as u64 | (self.after_last_insert as u64) << 16 | u64::from(self.is_leaf) << 32;
+        let (words, _) = bytes.as_chunks_mut::<8>();
+        (words[1], words[2]) = ((id.to_word() ^ salt).to_le_bytes(), shape.to_le_bytes());
+        for (bytes, word) in words[3..].iter_mut().zip(&self.words) {
+            *bytes = word.to_le_bytes();
+        }
+        words[0] = u64::from(crc32fast::hash(words[1..].as_flattened())).to_le_bytes();
+    }
+
+    pub fn decode(id: PageId, salt: u64, bytes: &[u8; PAGE_BYTES]) -> Option<Self> {
+        let (words, _) = bytes.as_chunks::<8>();
+        let word = |nth: usize| u64::from_le_bytes(words[nth]);
+        let intact = word(0) == u64::from(crc32fast::hash(&bytes[8..])) && word(1) == id.to_word() ^ salt;
+        intact.then(|| Self {
+            is_leaf: word(2) >> 32 != 0,
+            rows: usize::from(word(2) as u16),
+            after_last_insert: usize::from((word(2) >> 16) as u16),
+            words: std::array::from_fn(|nth| word(3 + nth)),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The index file's pages, behind a cache of fixed size.
+//!
+//! A page that a checkpoint names is never overwritten. Its first change moves it to a free
+//! place, and the old place is used again only once a newer checkpoint is on disk. So the file
+//! needs no journal: whatever a crash leaves, the last checkpoint's pages are whole.
+
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::page::{PAGE_BYTES, Page, PageId};
+use crate::checkpoint;
+use crate::disk::{Context, Disk, File};
+use crate::{Error, Result};
+
+pub(crate) const INDEX_FILE: &str = "index";
+
+/// What a checkpoint keeps of the pager.
+#[derive(Default)]
+pub(crate) struct Allocation {
+    /// Differs between two builds of an index, so that their pages cannot be mixed up.
+    pub salt: u64,
+    pub generation: u32,
+    pub page_count: u32,
+    pub free: Vec<u32>,
+}
+
+struct Frame {
+    id: PageId,
+    page: Box<Page>,
+    dirty: bool,
+    recently_used: bool,
+}
+
+pub(crate) struct Pager {
+    disk: Arc<dyn Disk>,
+    pub file: Arc<dyn File>,
+    allocation: Allocation,
+    /// Pages of the last checkpoint that the next will not name.
+    replaced: Vec<u32>,
+    /// Pages that are free once the checkpoint under way is saved.
+    releasing: Vec<u32>,
+    frames: Vec<Frame>,
+    frame_of: HashMap<u32, usize>,
+    vacant: Vec<usize>,
+    capacity: usize,
+    clock_hand: usize,
+}
+
+impl Pager {
+    pub fn new(disk: Arc<dyn Disk>, file: Arc<dyn File>, saved: Allocation, cache_bytes: usize) -> Self {
+        Self {
+            disk,
+            file,
+            allocation: Allocation { generation: saved.generation + 1, ..saved },
+            replaced: Vec::new(),
+            releasing: Vec::new(),
+            frames: Vec::new(),
+            frame_of: HashMap::default(),
+            vacant: Vec::new(),
+            capacity: (cache_bytes / PAGE_BYTES).max(1),
+            clock_hand: 0,
+        }
+    }
+
+    pub fn get(&mut self, id: PageId) -> Result<&Page> {
+        let frame = self.load(id)?;
+        Ok(&self.frames[frame].page)
+    }
+
+    pub fn is_writable(&self, id: PageId) -> bool {
+        id.generation == self.allocation.generation
+    }
+
+    pub fn get_mut(&mut self, id: PageId) -> Result<&mut Page> {
+        assert!(self.is_writable(id), "a checkpoint's page is never changed in place");
+        let frame = self.load(id)?;
+        self.frames[frame].dirty = true;
+        Ok(&mut self.frames[frame].page)
+    }
+
+    /// Gives the id under which the page may be changed. Its parent must be told of a new one.
+    pub fn make_writable(&mut self, id: PageId) -> Result<PageId> {
+        if self.is_writable(id) {
+            return Ok(id);
+        }
+        let page = self.get(id)?.clone();
+        self.free(id);
+        self.add(page)
+    }
+
+    pub fn add(&mut self, page: Page) -> Result<PageId> {
+        let allocation = &mut self.allocation;
+        let number = allocation.free.pop().unwrap_or(allocation.page_count);
+        allocation.page_count = allocation.page_count.max(number + 1);
+        let id = PageId { number, generation: allocation.generation };
+        self.admit(id, page, true)?;
+        Ok(id)
+    }
+
+    pub fn free(&mut self, id: PageId) {
+        if let Some(frame) = self.frame_of.remove(&id.number) {
+            self.frames[frame].dirty = false;
+            self.vacant.push(frame);
+        }
+        if self.is_writable(id) { &mut self.allocation.free } else { &mut self.replaced }.push(id.number);
+    }
+
+    /// Writes every changed page, unsynced, and freezes them all for a checkpoint.
+    pub fn freeze(&mut self) -> Result<Allocation> {
+        for frame in 0..self.frames.len() {
+            self.write_back(frame)?;
+        }
+        self.releasing.append(&mut self.replaced);
+        let free = [&self.allocation.free[..], &self.releasing].concat();
+        let frozen = Allocation { free, ..self.allocation };
+        self.allocation.generation += 1;
+        Ok(frozen)
+    }
+
+    pub fn checkpoint_saved(&mut self) {
+        self.allocation.free.append(&mut self.releasing);
+    }
+
+    fn load(&mut self, id: PageId) -> Result<usize> {
+        if let Some(&frame) = self.frame_of.get(&id.number) {
+            self.frames[frame].recently_used = true;
+            return Ok(frame);
+        }
+        let mut bytes = [0; PAGE_BYTES];
+        let page = match self.file.read_at(&mut bytes, position(id)) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+            read => {
+                read.context("read", &*self.disk, INDEX_FILE)?;
+                Page::decode(id, self.allocation.salt, &bytes)
+            }
+        };
+        let Some(page) = page else {
+            checkpoint::discard(&*self.disk)?;
+            return Err(Error::IndexDamaged { path: self.disk.path(INDEX_FILE), page: id.number });
+        };
+        self.admit(id, page, false)
+    }
+
+    fn admit(&mut self, id: PageId, page: Page, dirty: bool) -> Result<usize> {
+        let frame = if self.vacant.is_empty() && self.frames.len() < self.capacity {
+            self.frames.push(Frame { id, page: Box::new(page), dirty, recently_used: true });
+            self.frames.len() - 1
+        } else {
+            let frame = self.vacant.pop().map_or_else(|| self.evict(), Ok)?;
+            let reused = &mut self.frames[frame];
+            (reused.id, *reused.page, reused.dirty, reused.recently_used) = (id, page, dirty, true);
+            frame
+        };
+        self.frame_of.insert(id.number, frame);
+        Ok(frame)
+    }
+
+    fn evict(&mut self) -> Result<usize> {
+        loop {
+            self.clock_hand = (self.clock_hand + 1) % self.frames.len();
+            if !std::mem::take(&mut self.frames[self.clock_hand].recently_used) {
+                self.write_back(self.clock_hand)?;
+                self.frame_of.remove(&self.frames[self.clock_hand].id.number);
+                return Ok(self.clock_hand);
+            }
+        }
+    }
+
+    fn write_back(&mut self, frame: usize) -> Result<()> {
+        let frame = &mut self.frames[frame];
+        if frame.dirty {
+            let mut bytes = [0; PAGE_BYTES];
+            frame.page.encode(frame.id, self.allocation.salt, &mut bytes);
+            self.file.write_at(&bytes, position(frame.id)).context("write", &*self.disk, INDEX_FILE)?;
+            frame.dirty = false;
+        }
+        Ok(())
+    }
+}
+
+fn position(id: PageId) -> u64 {
+    u64::from(id.number) * PAGE_BYTES as u64
+}

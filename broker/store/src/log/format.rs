@@ -1,0 +1,162 @@
+//! The bytes of segment headers, entries and records. `docs/storage.md` has them as tables.
+
+use bytes::{Buf, BufMut};
+
+/// The log format that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+const SEGMENT_MAGIC: [u8; 8] = *b"REENTRYL";
+/// The header has a block to itself, so that appending never rewrites it.
+pub(crate) const FIRST_ENTRY: usize = 4096;
+pub(crate) const ENTRY_ALIGNMENT: usize = 8;
+/// A lone broker never holds an election.
+pub(crate) const LONE_TERM: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SegmentHeader {
+    pub number: u32,
+    pub store_id: u64,
+    pub first_index: u64,
+    pub size: usize,
+}
+
+pub(crate) enum BadSegmentHeader {
+    Damaged,
+    Newer(u32),
+}
+
+impl SegmentHeader {
+    pub const SIZE: usize = 44;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = SEGMENT_MAGIC.to_vec();
+        bytes.put_u32_le(FORMAT_VERSION);
+        bytes.put_u32_le(self.number);
+        bytes.put_u64_le(self.store_id);
+        bytes.put_u64_le(self.first_index);
+        bytes.put_u64_le(self.size as u64);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; Self::SIZE]) -> Result<Self, BadSegmentHeader> {
+        let (covered, mut checksum) = bytes.split_at(Self::SIZE - 4);
+        let mut fields = covered.strip_prefix(&SEGMENT_MAGIC).ok_or(BadSegmentHeader::Damaged)?;
+        if checksum.get_u32_le() != crc32fast::hash(covered) {
+            return Err(BadSegmentHeader::Damaged);
+        }
+        match fields.get_u32_le() {
+            version if version > FORMAT_VERSION => Err(BadSegmentHeader::Newer(version)),
+            _ => Ok(Self {
+                number: fields.get_u32_le(),
+                store_id: fields.get_u64_le(),
+                first_index: fields.get_u64_le(),
+                size: fields.get_u64_le() as usize,
+            }),
+        }
+    }
+
+    /// Binds an entry to its place, so that neither stale bytes nor a message body can pass for one.
+    fn entry_checksum(&self, position: usize, covered: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.store_id.to_le_bytes());
+        hasher.update(&self.number.to_le_bytes());
+        hasher.update(&(position as u32).to_le_bytes());
+        hasher.update(covered);
+        hasher.finalize()
+    }
+}
+
+/// What an entry holds. Kind 2 is reserved for a change of cluster membership.
+pub(crate) mod kind {
+    pub const BLANK: u8 = 0;
+    pub const RECORDS: u8 = 1;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EntryHeader {
+    pub payload_size: usize,
+    /// Covers the records' frames, whose checksums cover the rest: each byte is summed once.
+    pub frames_checksum: u32,
+    pub version: u8,
+    pub kind: u8,
+    pub term: u64,
+    pub index: u64,
+    /// The last entry known to be on disk when this one was written.
+    pub durable_index: u64,
+}
+
+impl EntryHeader {
+    pub const SIZE: usize = 40;
+
+    pub fn encode(&self, segment: &SegmentHeader, position: usize, bytes: &mut [u8]) {
+        let (checksum, covered) = bytes[..Self::SIZE].split_at_mut(4);
+        let mut fields = &mut *covered;
+        fields.put_u32_le(self.payload_size as u32);
+        fields.put_u32_le(self.frames_checksum);
+        fields.put_slice(&[self.version, self.kind, 0, 0]);
+        fields.put_u64_le(self.term);
+        fields.put_u64_le(self.index);
+        fields.put_u64_le(self.durable_index);
+        checksum.copy_from_slice(&segment.entry_checksum(position, covered).to_le_bytes());
+    }
+
+    /// The header at the start of `bytes`, if an intact one is there.
+    pub fn decode(segment: &SegmentHeader, position: usize, bytes: &[u8]) -> Option<Self> {
+        let (mut checksum, covered) = bytes.get(..Self::SIZE)?.split_at(4);
+        let mut fields = covered;
+        let (payload_size, frames_checksum) = (fields.get_u32_le() as usize, fields.get_u32_le());
+        let [version, kind, 0, 0] = fields.get_u32_le().to_le_bytes() else { return None };
+        let (term, index, durable_index) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
+        let intact = version > 0
+            && durable_index < index
+            && checksum.get_u32_le() == segment.entry_checksum(position, covered);
+        intact.then_some(Self { payload_size, frames_checksum, version, kind, term, index, durable_index })
+    }
+
+    /// The whole entry's size, padding included.
+    pub fn entry_size(&self) -> usize {
+        (Self::SIZE + self.payload_size).next_multiple_of(ENTRY_ALIGNMENT)
+    }
+
+    pub fn matches(&self, mut payload: &[u8]) -> bool {
+        let mut frames = crc32fast::Hasher::new();
+        while !payload.is_empty() {
+            let Some(frame) = Frame::decode(payload) else { return false };
+            let Some((framed, rest)) = payload.split_at_checked(Frame::SIZE + frame.size) else {
+                return false;
+            };
+            if !frame.matches(&framed[Frame::SIZE..]) {
+                return false;
+            }
+            frames.update(&framed[..Frame::SIZE]);
+            payload = rest;
+        }
+        frames.finalize() == self.frames_checksum
+    }
+}
+
+/// What precedes each record, so that it can be checked without the rest of its entry.
+pub(crate) struct Frame {
+    pub size: usize,
+    checksum: u32,
+}
+
+impl Frame {
+    pub const SIZE: usize = 8;
+
+    pub fn encode(record: &[u8]) -> [u8; Self::SIZE] {
+        (u64::from(crc32fast::hash(record)) << 32 | record.len() as u64).to_le_bytes()
+    }
+
+    /// A record is never empty, so zeroed bytes are not one.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = bytes.get(..Self::SIZE)?;
+        let frame = Self { size: fields.get_u32_le() as usize, checksum: fields.get_u32_le() };
+        (frame.size > 0).then_some(frame)
+    }
+
+    pub fn matches(&self, record: &[u8]) -> bool {
+        crc32fast::hash(record) == self.checksum
+    }
+}

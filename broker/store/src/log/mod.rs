@@ -1,0 +1,218 @@
+//! The commit log: records gathered into entries, entries laid into segments.
+//!
+//! [`Log`] is the half that never blocks. It gives each record its place at once and keeps the
+//! bytes until the [`Writer`], on another thread, reports them written.
+
+mod format;
+mod recovery;
+mod segment;
+mod writer;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use format::FORMAT_VERSION;
+pub(crate) use format::LONE_TERM;
+pub use recovery::Replay;
+pub(crate) use recovery::Segments;
+pub use writer::{Progress, Writer};
+
+use crate::disk::Disk;
+use crate::{Error, Result};
+use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame, SegmentHeader, kind};
+use segment::Segment;
+
+/// Larger buffers are freed after a burst instead of being used again.
+const MAX_SPARE_BUFFER: usize = 8 << 20;
+
+/// Where a record is in this store's files. It may be kept in the store's own tables, but never in
+/// a record or outside the store: a replica or a later copy of the record has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Location {
+    segment: u32,
+    position: u32,
+}
+
+impl Location {
+    /// The form that a table holds. It sorts in log order.
+    pub fn to_word(self) -> u64 {
+        u64::from(self.segment) << 32 | u64::from(self.position)
+    }
+
+    /// The inverse of [`Location::to_word`].
+    pub fn from_word(word: u64) -> Self {
+        Self { segment: (word >> 32) as u32, position: word as u32 }
+    }
+
+    fn new(segment: &SegmentHeader, position: usize) -> Self {
+        Self { segment: segment.number, position: position as u32 }
+    }
+}
+
+/// Entries on their way to the [`Writer`].
+pub struct Batch(Vec<Arc<SealedEntry>>);
+
+struct SealedEntry {
+    segment: SegmentHeader,
+    position: usize,
+    index: u64,
+    bytes: Vec<u8>,
+}
+
+pub(crate) struct Log {
+    disk: Arc<dyn Disk>,
+    segment_size: usize,
+    /// Consecutive, and never empty.
+    segments: Vec<Segment>,
+    /// The segment of the open entry, whose file the writer may not have made yet.
+    head: SegmentHeader,
+    open_position: usize,
+    /// Room for a header, then framed records; or empty.
+    open: Vec<u8>,
+    open_frames: crc32fast::Hasher,
+    spare: Vec<u8>,
+    unwritten: VecDeque<Arc<SealedEntry>>,
+    unwritten_bytes: usize,
+    sealed_index: u64,
+    taken_index: u64,
+    durable_index: u64,
+    /// The last entry that holds records, and the highest durable mark in any entry.
+    filled_index: u64,
+    vouched_index: u64,
+}
+
+impl Log {
+    pub fn store_id(&self) -> u64 {
+        self.head.store_id
+    }
+
+    /// The entry that holds the latest record.
+    pub fn last_index(&self) -> u64 {
+        self.filled_index
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        self.unwritten_bytes + self.open.len()
+    }
+
+    pub fn append(&mut self, size: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Location {
+        assert!(size > 0, "a record is never empty");
+        self.open_entry(Frame::SIZE + size);
+        let start = self.open.len();
+        self.open.reserve(Frame::SIZE + size);
+        self.open.extend([0; Frame::SIZE]);
+        encode(&mut self.open);
+        let (frame, record) = self.open[start..].split_at_mut(Frame::SIZE);
+        assert_eq!(record.len(), size, "a record has the size that was announced");
+        frame.copy_from_slice(&Frame::encode(record));
+        self.open_frames.update(frame);
+        self.filled_index = self.sealed_index + 1;
+        Location::new(&self.head, self.open_position + start)
+    }
+
+    /// Makes sure that there is an open entry which can take `bytes` more.
+    fn open_entry(&mut self, bytes: usize) {
+        if self.open_position + self.open.len().max(EntryHeader::SIZE) + bytes > self.head.size {
+            self.seal();
+            let needed = (FIRST_ENTRY + EntryHeader::SIZE + bytes).next_multiple_of(ENTRY_ALIGNMENT);
+            self.head = SegmentHeader {
+                number: self.head.number + 1,
+                first_index: self.sealed_index + 1,
+                size: self.segment_size.max(needed),
+                ..self.head
+            };
+            self.open_position = FIRST_ENTRY;
+        }
+        if self.open.is_empty() {
+            self.open.extend([0; EntryHeader::SIZE]);
+        }
+    }
+
+    pub fn seal(&mut self) {
+        if self.open.is_empty() {
+            return;
+        }
+        let mut bytes = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
+        self.sealed_index += 1;
+        self.vouched_index = self.durable_index;
+        let header = EntryHeader {
+            payload_size: bytes.len() - EntryHeader::SIZE,
+            frames_checksum: std::mem::take(&mut self.open_frames).finalize(),
+            version: FORMAT_VERSION as u8,
+            kind: if bytes.len() > EntryHeader::SIZE { kind::RECORDS } else { kind::BLANK },
+            term: LONE_TERM,
+            index: self.sealed_index,
+            durable_index: self.durable_index,
+        };
+        let position = self.open_position;
+        header.encode(&self.head, position, &mut bytes);
+        bytes.resize(header.entry_size(), 0);
+        self.open_position += bytes.len();
+        self.unwritten_bytes += bytes.len();
+        self.unwritten.push_back(Arc::new(SealedEntry {
+            segment: self.head,
+            position,
+            index: header.index,
+            bytes,
+        }));
+    }
+
+    pub fn needs_vouching(&self) -> bool {
+        self.vouched_index < self.filled_index && self.filled_index <= self.durable_index
+    }
+
+    pub fn vouch(&mut self) {
+        if self.needs_vouching() {
+            self.open_entry(0);
+        }
+    }
+
+    pub fn has_batch(&self) -> bool {
+        !self.open.is_empty() || self.taken_index < self.sealed_index
+    }
+
+    pub fn take_batch(&mut self) -> Batch {
+        self.seal();
+        let taken = std::mem::replace(&mut self.taken_index, self.sealed_index);
+        Batch(self.unwritten.iter().filter(|entry| entry.index > taken).cloned().collect())
+    }
+
+    pub fn advance(&mut self, progress: Progress) {
+        self.segments.extend(progress.new_segments);
+        self.durable_index = progress.durable_index;
+        while let Some(entry) = self.unwritten.pop_front_if(|entry| entry.index <= progress.written_index) {
+            self.unwritten_bytes -= entry.bytes.len();
+            if let Some(entry) = Arc::into_inner(entry).filter(|e| e.bytes.capacity() <= MAX_SPARE_BUFFER) {
+                self.spare = entry.bytes;
+                self.spare.clear();
+            }
+        }
+    }
+
+    pub fn read(&self, location: Location) -> Result<Bytes> {
+        let checked = || {
+            let frame = Frame::decode(&self.bytes_at(location, 0, Frame::SIZE)?)?;
+            self.bytes_at(location, Frame::SIZE, frame.size).filter(|record| frame.matches(record))
+        };
+        checked().ok_or_else(|| self.damage(location, "the record fails its checksum"))
+    }
+
+    pub fn damage(&self, location: Location, problem: &str) -> Error {
+        segment::damage(&*self.disk, location.segment, location.position as usize, problem)
+    }
+
+    fn bytes_at(&self, location: Location, skip: usize, size: usize) -> Option<Bytes> {
+        let start = location.position as usize + skip;
+        let open = (&self.head, self.open_position, &self.open);
+        let sealed = self.unwritten.iter().rev().map(|entry| (&entry.segment, entry.position, &entry.bytes));
+        for (segment, position, bytes) in std::iter::once(open).chain(sealed) {
+            if Location::new(segment, position) <= location {
+                return bytes.get(start - position..start - position + size).map(Bytes::copy_from_slice);
+            }
+        }
+        let nth = location.segment.checked_sub(self.segments[0].header.number)?;
+        self.segments.get(nth as usize)?.get(start..start + size)
+    }
+}

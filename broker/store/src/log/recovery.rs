@@ -1,0 +1,217 @@
+//! Finds the end of the log, after a clean stop and an unclean one alike.
+//!
+//! The walk stops at the first place that does not hold the next entry. What that means:
+//!
+//! | Evidence that the entry was once on disk         | Verdict                              |
+//! |--------------------------------------------------|--------------------------------------|
+//! | the checkpoint covers it                         | damage: refuse, and change nothing   |
+//! | the next segment starts after it                 | damage                               |
+//! | a later entry has a durable mark at or above it  | damage                               |
+//! | none                                             | the end, or a torn tail: zero it     |
+//!
+//! An intact later entry alone proves nothing, since unsynced sectors land in any order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, FORMAT_VERSION, Frame, SegmentHeader, kind};
+use super::segment::{Segment, damage};
+use super::{Location, Log, Writer};
+use crate::disk::{Context, Disk, File};
+use crate::{Error, Result};
+
+/// The files of a log, opened but not yet read.
+pub(crate) struct Segments {
+    disk: Arc<dyn Disk>,
+    all: Vec<Segment>,
+    last_file: Arc<dyn File>,
+}
+
+pub(crate) struct RecoveredLog {
+    pub log: Log,
+    pub writer: Writer,
+    pub replay: Replay,
+    pub torn_bytes: usize,
+}
+
+/// The end of the unbroken run of entries in a segment.
+struct End {
+    position: usize,
+    next_index: u64,
+}
+
+impl Segments {
+    /// Opens every segment, or gives `None` where there is no log.
+    pub fn open(disk: &Arc<dyn Disk>) -> Result<Option<Self>> {
+        let names = disk.list().context("list", &**disk, "")?;
+        let mut numbers: Vec<u32> = names.iter().filter_map(|name| Segment::number_of(name)).collect();
+        numbers.sort_unstable();
+        let mut all: Vec<Segment> = Vec::new();
+        let mut last_file = None;
+        for (expected, number) in (1..).zip(numbers) {
+            if number != expected {
+                return Err(damage(&**disk, expected, 0, "the file is missing"));
+            }
+            let (segment, file) = Segment::open(&**disk, number)?;
+            if all.first().is_some_and(|first| first.header.store_id != segment.header.store_id) {
+                return Err(damage(&**disk, number, 0, "the file belongs to another data directory"));
+            }
+            all.push(segment);
+            last_file = Some(file);
+        }
+        Ok(last_file.map(|last_file| Self { disk: disk.clone(), all, last_file }))
+    }
+
+    pub fn create(disk: &Arc<dyn Disk>, store_id: u64, size: usize) -> Result<Self> {
+        let header = SegmentHeader { number: 1, store_id, first_index: 1, size };
+        let (segment, last_file) = Segment::create(&**disk, header)?;
+        Ok(Self { disk: disk.clone(), all: vec![segment], last_file })
+    }
+
+    pub fn missing(disk: &dyn Disk) -> Error {
+        damage(disk, 1, 0, "the file is missing, though a checkpoint shows that there was a log")
+    }
+
+    pub fn store_id(&self) -> u64 {
+        self.all[0].header.store_id
+    }
+
+    /// Checks the log from the segment of entry `applied` on, and prepares to replay what follows
+    /// that entry. Entries up to `proven` are known to have been on disk.
+    pub fn recover(self, applied: u64, proven: u64, segment_size: usize) -> Result<RecoveredLog> {
+        let first = self.all.partition_point(|segment| segment.header.first_index <= applied).max(1) - 1;
+        let mut spans = VecDeque::new();
+        let mut end = End { position: FIRST_ENTRY, next_index: 1 };
+        for (nth, segment) in self.all.iter().enumerate().skip(first) {
+            let replay_from;
+            (replay_from, end) = self.walk(segment, applied)?;
+            if self.all.get(nth + 1).is_some_and(|next| next.header.first_index != end.next_index) {
+                return Err(self.lost_entry(segment, &end));
+            }
+            spans.push_back(Span { segment: segment.clone(), position: replay_from, end: end.position });
+        }
+        let head = &self.all[self.all.len() - 1];
+        if end.next_index <= proven {
+            return Err(self.lost_entry(head, &end));
+        }
+        let torn_bytes = self.cut_tail(head, &end)?;
+
+        let (head, index) = (head.header, end.next_index - 1);
+        let writer = Writer::new(self.disk.clone(), self.last_file, head.number, index);
+        let log = Log {
+            disk: self.disk,
+            segment_size,
+            segments: self.all,
+            head,
+            open_position: end.position,
+            open: Vec::new(),
+            open_frames: crc32fast::Hasher::new(),
+            spare: Vec::new(),
+            unwritten: VecDeque::new(),
+            unwritten_bytes: 0,
+            sealed_index: index,
+            taken_index: index,
+            durable_index: index,
+            filled_index: index,
+            vouched_index: 0,
+        };
+        let replay = Replay { spans, records: Bytes::new(), next: Location::new(&head, 0) };
+        Ok(RecoveredLog { log, writer, replay, torn_bytes })
+    }
+
+    /// Gives the position of the first entry after `applied`, and the end of the intact entries.
+    fn walk(&self, segment: &Segment, applied: u64) -> Result<(usize, End)> {
+        let mut end = End { position: FIRST_ENTRY, next_index: segment.header.first_index };
+        let mut replay_from = FIRST_ENTRY;
+        while let Some((header, payload)) = entry_at(segment, end.position) {
+            if u32::from(header.version) > FORMAT_VERSION || header.kind > kind::RECORDS {
+                let path = self.disk.path(&Segment::name(segment.header.number));
+                return Err(Error::NewerFormat { path, version: header.version.into() });
+            }
+            if header.index != end.next_index || !header.matches(&payload) {
+                break;
+            }
+            end = End { position: end.position + header.entry_size(), next_index: header.index + 1 };
+            if header.index <= applied {
+                replay_from = end.position;
+            }
+        }
+        Ok((replay_from, end))
+    }
+
+    /// Zeroes what follows the end, lest it pass for an entry later, and syncs what a killed
+    /// process may have left in the page cache.
+    fn cut_tail(&self, head: &Segment, end: &End) -> Result<usize> {
+        let (disk, name) = (&*self.disk, Segment::name(head.header.number));
+        let data_end = self.last_file.data_end().context("read", disk, &name)? as usize;
+        let tail = head.get(end.position..data_end.min(head.header.size)).unwrap_or_default();
+        let torn = without_trailing_zeros(&tail);
+        let vouched = (0..torn).step_by(ENTRY_ALIGNMENT).any(|skip| {
+            EntryHeader::decode(&head.header, end.position + skip, &tail[skip..])
+                .is_some_and(|later| later.durable_index >= end.next_index)
+        });
+        if vouched {
+            return Err(self.lost_entry(head, end));
+        }
+        drop(tail);
+        self.last_file.write_at(&vec![0; torn], end.position as u64).context("write", disk, &name)?;
+        self.last_file.sync().context("sync", disk, &name)?;
+        disk.sync().context("sync", disk, "")?;
+        Ok(torn)
+    }
+
+    fn lost_entry(&self, segment: &Segment, end: &End) -> Error {
+        let problem = format!("entry {} was once on disk, but is now missing or altered", end.next_index);
+        damage(&*self.disk, segment.header.number, end.position, problem)
+    }
+}
+
+fn without_trailing_zeros(bytes: &[u8]) -> usize {
+    const ZEROS: [u8; 4096] = [0; 4096];
+    let zero_blocks = bytes.rchunks_exact(ZEROS.len()).take_while(|block| **block == ZEROS).count();
+    let rest = &bytes[..bytes.len() - zero_blocks * ZEROS.len()];
+    rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+}
+
+fn entry_at(segment: &Segment, position: usize) -> Option<(EntryHeader, Bytes)> {
+    let payload = position + EntryHeader::SIZE;
+    let header = EntryHeader::decode(&segment.header, position, &segment.get(position..payload)?)?;
+    Some((header, segment.get(payload..payload + header.payload_size)?))
+}
+
+/// The records that the checkpoint does not cover, in order and already checked.
+pub struct Replay {
+    spans: VecDeque<Span>,
+    records: Bytes,
+    next: Location,
+}
+
+struct Span {
+    segment: Segment,
+    position: usize,
+    end: usize,
+}
+
+impl Iterator for Replay {
+    type Item = (Location, Bytes);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.records.is_empty() {
+            let span = self.spans.front_mut()?;
+            if span.position == span.end {
+                self.spans.pop_front();
+                continue;
+            }
+            let (header, payload) = entry_at(&span.segment, span.position).expect("recovery checked it");
+            self.next = Location::new(&span.segment.header, span.position + EntryHeader::SIZE);
+            self.records = payload;
+            span.position += header.entry_size();
+        }
+        let framed_size = Frame::SIZE + Frame::decode(&self.records).expect("recovery checked it").size;
+        let location = self.next;
+        self.next.position += framed_size as u32;
+        Some((location, self.records.split_to(framed_size).split_off(Frame::SIZE)))
+    }
+}

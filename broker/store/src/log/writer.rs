@@ -1,0 +1,89 @@
+use std::sync::Arc;
+
+use super::segment::Segment;
+use super::{Batch, SealedEntry};
+use crate::disk::{Context, Disk, File};
+use crate::{Error, Result};
+
+/// The half of the log that blocks on the disk. Appends use `pwrite`, so a full disk is an error
+/// and not a SIGBUS. After one failure it refuses all work: a failed sync may have dropped pages
+/// that a second sync would report as clean.
+pub struct Writer {
+    disk: Arc<dyn Disk>,
+    file: Arc<dyn File>,
+    segment: u32,
+    written_index: u64,
+    durable_index: u64,
+    new_segments: Vec<Segment>,
+    failed: bool,
+}
+
+/// What the [`Writer`] has done, for [`Store::advance`](crate::Store::advance).
+pub struct Progress {
+    /// The last entry that the operating system has. It survives the process.
+    pub written_index: u64,
+    /// The last entry that the disk has. It survives a power cut.
+    pub durable_index: u64,
+    pub(super) new_segments: Vec<Segment>,
+}
+
+impl Writer {
+    pub(super) fn new(disk: Arc<dyn Disk>, file: Arc<dyn File>, segment: u32, index: u64) -> Self {
+        let new_segments = Vec::new();
+        Self { disk, file, segment, written_index: index, durable_index: index, new_segments, failed: false }
+    }
+
+    /// Hands a batch to the operating system. Batches must come in the order they were taken.
+    pub fn write(&mut self, batch: Batch) -> Result<()> {
+        self.unless_failed(|writer| batch.0.iter().try_for_each(|entry| writer.write_entry(entry)))
+    }
+
+    /// Makes all that was written durable.
+    pub fn sync(&mut self) -> Result<()> {
+        self.unless_failed(Self::sync_segment)
+    }
+
+    /// Whether all that was written is durable.
+    pub fn is_synced(&self) -> bool {
+        self.durable_index == self.written_index
+    }
+
+    /// Reports how far the log has come. Each report must reach the store.
+    pub fn progress(&mut self) -> Progress {
+        Progress {
+            written_index: self.written_index,
+            durable_index: self.durable_index,
+            new_segments: std::mem::take(&mut self.new_segments),
+        }
+    }
+
+    fn unless_failed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.failed {
+            return Err(Error::Stopped);
+        }
+        work(self).inspect_err(|_| self.failed = true)
+    }
+
+    fn write_entry(&mut self, entry: &SealedEntry) -> Result<()> {
+        assert_eq!(entry.index, self.written_index + 1, "entries are written in order");
+        if entry.segment.number != self.segment {
+            // Recovery takes a segment's existence as proof that the ones before it are whole.
+            self.sync_segment()?;
+            let (segment, file) = Segment::create(&*self.disk, entry.segment)?;
+            self.new_segments.push(segment);
+            (self.file, self.segment) = (file, entry.segment.number);
+        }
+        let written = self.file.write_at(&entry.bytes, entry.position as u64);
+        written.context("write", &*self.disk, &Segment::name(self.segment))?;
+        self.written_index = entry.index;
+        Ok(())
+    }
+
+    fn sync_segment(&mut self) -> Result<()> {
+        if !self.is_synced() {
+            self.file.sync().context("sync", &*self.disk, &Segment::name(self.segment))?;
+            self.durable_index = self.written_index;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! The promise: a table behaves as a sorted map, and after any power cut is as the last
+//! checkpoint left it.
+
+use std::collections::BTreeMap;
+
+use reentry_store::disk::{Disk, MemoryDisk};
+use reentry_store::{Error, Slot, Table};
+
+use crate::Harness;
+
+/// Wide rows make deep trees out of few of them.
+const TABLE: Table<4, 40> = Table::new(0);
+
+type Model = BTreeMap<[u64; 4], u64>;
+
+fn rows(log: &mut Harness) -> reentry_store::Result<Model> {
+    let (mut rows, mut from) = (Model::new(), [0; 4]);
+    while let Some((key, value)) = log.store.index().first_from(TABLE, from)? {
+        rows.insert(key, value[39]);
+        from = [key[0], key[1], key[2], key[3] + 1];
+    }
+    Ok(rows)
+}
+
+fn churn(log: &mut Harness, model: &mut Model, random: &mut fastrand::Rng) {
+    let index = log.store.index();
+    let (run, draining) = (random.usize(1..900), random.u8(..5) < 2);
+    let (sequential, mut key) = (random.bool(), [random.u64(..3), 0, 0, random.u64(..3000)]);
+    for _ in 0..run {
+        key[3] = if sequential { key[3] + 1 } else { random.u64(..3000) };
+        let next = model.range(key..).next().map(|(key, value)| (*key, [*value; 40]));
+        assert_eq!(index.first_from(TABLE, key).unwrap(), next);
+        assert_eq!(index.get(TABLE, key).unwrap(), model.get(&key).map(|value| [*value; 40]));
+        if draining {
+            let key = next.map_or(key, |(key, _)| key);
+            assert_eq!(index.remove(TABLE, key).unwrap(), model.remove(&key).map(|value| [value; 40]));
+        } else {
+            let value = random.u64(..);
+            index.insert(TABLE, key, [value; 40]).unwrap();
+            model.insert(key, value);
+        }
+    }
+}
+
+#[test]
+fn a_table_follows_a_model_through_checkpoints_and_power_cuts() {
+    for seed in 0..6 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut disk = MemoryDisk::default();
+        let mut log = Harness::open(&disk).unwrap();
+        let (mut model, mut saved) = (Model::new(), Model::new());
+        for _ in 0..25 {
+            churn(&mut log, &mut model, &mut random);
+            let checkpoint = log.store.checkpoint(Vec::new()).unwrap();
+            let taken = model.clone();
+            // Work goes on while a checkpoint is being saved.
+            churn(&mut log, &mut model, &mut random);
+            let (finishes, cut) = (random.u8(..5) > 0, random.u8(..5) == 0);
+            if finishes {
+                checkpoint.save(0).unwrap();
+                log.store.checkpoint_saved();
+                saved = taken;
+                churn(&mut log, &mut model, &mut random);
+            }
+            if cut || !finishes {
+                disk = disk.after_power_cut(random.u64(..));
+                log = Harness::open(&disk).unwrap();
+                model = saved.clone();
+                assert_eq!(rows(&mut log).unwrap(), model, "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_table_that_fills_and_drains_uses_its_pages_again() {
+    let disk = MemoryDisk::default();
+    let mut log = Harness::open(&disk).unwrap();
+    for round in 0..10 {
+        let keys = (round * 1500..(round + 1) * 1500).map(|n| [0, 0, 0, n]);
+        keys.clone().for_each(|key| log.store.index().insert(TABLE, key, [0; 40]).unwrap());
+        log.checkpoint(b"").unwrap();
+        keys.for_each(|key| assert!(log.store.index().remove(TABLE, key).unwrap().is_some()));
+        log.checkpoint(b"").unwrap();
+    }
+    assert_eq!(rows(&mut log).unwrap(), Model::new());
+    let pages = disk.open("index").unwrap().size().unwrap() / 4096;
+    assert!(pages < 150, "{pages} pages for 1,500 rows at 11 a page");
+}
+
+#[test]
+fn queues_that_grow_side_by_side_fill_their_pages() {
+    let disk = MemoryDisk::default();
+    let mut log = Harness::open(&disk).unwrap();
+    let record = log.commit(b"message");
+    for offset in 0..5000 {
+        for queue in 0..4 {
+            log.store.index().put_slot(queue, Slot { offset, record, time: offset * 10, hint: 7 }).unwrap();
+        }
+    }
+    log.checkpoint(b"").unwrap();
+    let bytes_per_slot = disk.open("index").unwrap().size().unwrap() / 20_000;
+    assert!(bytes_per_slot <= 35, "{bytes_per_slot}");
+
+    let index = log.store.index();
+    assert_eq!(index.remove_slot(2, 100).unwrap(), Some(Slot { offset: 100, record, time: 1000, hint: 7 }));
+    assert_eq!(index.slot_from(2, 100).unwrap().unwrap().offset, 101);
+    assert_eq!(index.slot_from(2, 5000).unwrap(), None);
+    let at = [0, 15, 20, 99_999].map(|time| index.offset_at(2, time, 5000).unwrap());
+    assert_eq!(at, [0, 2, 2, 5000]);
+}
+
+fn checkpointed() -> MemoryDisk {
+    let disk = MemoryDisk::default();
+    let mut log = Harness::open(&disk).unwrap();
+    log.append(b"before");
+    (0..100).for_each(|n| log.store.index().insert(TABLE, [0, 0, 0, n], [n; 40]).unwrap());
+    log.checkpoint(b"state").unwrap();
+    log.commit(b"after!");
+    disk
+}
+
+#[test]
+fn a_checkpoint_spares_replaying_what_it_covers() {
+    let log = Harness::open(&checkpointed()).unwrap();
+    assert_eq!((log.state.unwrap(), log.replayed), (b"state".to_vec(), vec![b"after!".to_vec()]));
+}
+
+#[test]
+fn a_lost_or_damaged_checkpoint_or_index_means_a_full_replay() {
+    let harms: [fn(&MemoryDisk); 5] = [
+        |disk| disk.remove("checkpoint").unwrap(),
+        |disk| disk.remove("index").unwrap(),
+        |disk| drop(disk.create("index")),
+        |disk| disk.open("checkpoint").unwrap().write_at(b"?", 60).unwrap(),
+        |disk| {
+            disk.open("index").unwrap().write_at(b"?", 3 * 4096 + 99).unwrap();
+            let mut log = Harness::open(disk).unwrap();
+            assert!(matches!(rows(&mut log), Err(Error::IndexDamaged { page: 3, .. })));
+        },
+    ];
+    for harm in harms {
+        let disk = checkpointed();
+        harm(&disk);
+        let mut log = Harness::open(&disk).unwrap();
+        assert_eq!(rows(&mut log).unwrap(), Model::new());
+        assert_eq!((log.state, log.replayed), (None, vec![b"before".to_vec(), b"after!".to_vec()]));
+    }
+}
