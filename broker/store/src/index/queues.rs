@@ -6,15 +6,15 @@ use crate::{Location, Result};
 
 const SLOTS: Table<2, 2> = Table(0);
 
-/// One place in a queue.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// One place in a queue. Slots of different queues sort by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
-    /// Its number in the queue.
-    pub offset: u64,
-    /// The record that it stands for.
-    pub record: Location,
     /// When it was added, in microseconds since 1970; below 2^52.
     pub time: u64,
+    /// The record that it stands for.
+    pub record: Location,
+    /// Its number in the queue.
+    pub offset: u64,
     /// [`Slot::HINT_BITS`] bits by which a reader can pass over a record without reading it.
     pub hint: u16,
 }

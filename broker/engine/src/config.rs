@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use crate::Result;
+use crate::error::require;
+use crate::limits::{MAX_DELAY_LEVELS, MAX_DELAY_SETTING, check_queue_count};
+
+/// RocketMQ's delay levels 1 to 18, in seconds.
+const DELAY_LEVELS: [u64; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
+/// The level that the first retry waits.
+const FIRST_RETRY_LEVEL: usize = 3;
+
+/// When a step counts as done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flush {
+    /// Once it is on disk.
+    #[default]
+    Sync,
+    /// Once the operating system has it: it survives the broker, but not yet a power cut.
+    Async,
+}
+
+/// The broker-wide rules. Any may change between runs; what already waits keeps its due time.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// When sends and acks are acknowledged.
+    pub flush: Flush,
+    /// The delay of each level, from level 1.
+    pub delay_levels: Vec<Duration>,
+    /// How often a message comes back before it is dead, unless its group says otherwise.
+    pub max_reconsume_times: u32,
+    /// Whether a topic is made on first use.
+    pub auto_create_topics: bool,
+    /// How many queues a topic gets unless it asks for a number.
+    pub default_queues: u32,
+    /// How far ahead a message may be scheduled.
+    pub max_delay: Duration,
+    /// Sizes for the store, and the seed of all that is random.
+    pub store: reentry_store::Options,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            flush: Flush::Sync,
+            delay_levels: DELAY_LEVELS.map(Duration::from_secs).into(),
+            max_reconsume_times: 16,
+            auto_create_topics: true,
+            default_queues: 8,
+            max_delay: Duration::from_hours(366 * 24),
+            store: reentry_store::Options::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Refuses a setting that is out of range, by name.
+    pub fn check(&self) -> Result<()> {
+        let levels = self.delay_levels.len();
+        require!(
+            (1..=MAX_DELAY_LEVELS).contains(&levels),
+            IllegalSetting,
+            "delay_levels must list 1 to {MAX_DELAY_LEVELS} delays, not {levels}"
+        );
+        require!(self.max_delay <= MAX_DELAY_SETTING, IllegalSetting, "max_delay may be ten years at most");
+        require!(
+            self.delay_levels.iter().all(|level| *level <= MAX_DELAY_SETTING),
+            IllegalSetting,
+            "each of delay_levels may be ten years at most"
+        );
+        require!(
+            reentry_store::SEGMENT_SIZES.contains(&self.store.segment_size),
+            IllegalSetting,
+            "segment_size must be from 1MiB to 2GiB, not {} bytes",
+            self.store.segment_size
+        );
+        check_queue_count(self.default_queues)
+    }
+
+    /// The delay of `level`, counted from 1; one past the last is the last.
+    pub fn level(&self, level: u32) -> Duration {
+        self.delay_levels[(level as usize).clamp(1, self.delay_levels.len()) - 1]
+    }
+
+    /// What retries 1, 2, ... wait in a group with no list of its own. The last entry repeats.
+    pub fn default_backoff(&self) -> &[Duration] {
+        &self.delay_levels[FIRST_RETRY_LEVEL.min(self.delay_levels.len()) - 1..]
+    }
+
+    /// The queue of the schedule topic under which `delay` shows: that of the nearest level.
+    pub(crate) fn schedule_queue(&self, delay: Duration) -> u32 {
+        let nearest = (0..).zip(&self.delay_levels).min_by_key(|(_, level)| level.abs_diff(delay));
+        nearest.map_or(0, |(queue, _)| queue)
+    }
+}

@@ -1,0 +1,270 @@
+//! The engine itself: opening it, the passing of time, and its dealings with the log's writer.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message as _;
+use reentry_store::disk::Disk;
+use reentry_store::{Batch, Checkpoint, Location, Opened, Options, Progress, Store, Writer};
+
+use crate::alarms::{Alarm, Alarms};
+use crate::ops::members::Member;
+use crate::record::{Event, Item, Record, Started};
+use crate::state::ById;
+use crate::state::groups::{Group, Subscription};
+use crate::state::ledger::Ledger;
+use crate::state::producers::Producers;
+use crate::state::snapshot::{STATE_VERSION, Snapshot};
+use crate::state::topics::{FIRST_FREE_ID, SCHEDULE_ID, Topic};
+use crate::{Address, Config, Error, Flush, Mode, Result, Time};
+
+/// The most rows that one call looks at, so that no call keeps others waiting for long.
+pub(crate) const STEP_LIMIT: usize = 4096;
+
+/// Names a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicId(pub(crate) u32);
+
+/// Names one group's reading of one topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SubscriptionId(pub(crate) u32);
+
+/// Names a consumer for as long as it is in its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemberId(pub(crate) u64);
+
+/// What a long poll waits for. A receive that found nothing waits for its topic and its subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Interest {
+    /// New messages can be read.
+    Topic(TopicId),
+    /// A message that was owed already can be delivered.
+    Subscription(SubscriptionId),
+    /// The member's subscriptions have changed, or it has left.
+    Member(MemberId),
+    /// A transaction is due for a check.
+    Checks(TopicId),
+}
+
+/// The broker's state and rules. See the [crate] for how it is driven.
+pub struct Engine {
+    pub(crate) config: Config,
+    pub(crate) store: Store,
+
+    // What follows from the log.
+    pub(crate) run: Started,
+    pub(crate) next_id: u32,
+    pub(crate) topics: ById<Topic>,
+    pub(crate) topic_ids: BTreeMap<Arc<str>, u32>,
+    pub(crate) groups: ById<Group>,
+    pub(crate) group_ids: BTreeMap<Arc<str>, u32>,
+    pub(crate) subscriptions: ById<Subscription>,
+    pub(crate) producers: Producers,
+
+    // What lasts for this run only.
+    pub(crate) members: BTreeMap<MemberId, Member>,
+    /// Members that are known by their heartbeats: by name, then by group.
+    pub(crate) named_members: BTreeMap<Arc<str>, BTreeMap<u32, MemberId>>,
+    pub(crate) alarms: Alarms,
+    pub(crate) woken: BTreeSet<Interest>,
+    /// Places taken that readers cannot see yet, each with its log entry.
+    pub(crate) uncommitted: VecDeque<(u64, Address)>,
+    pub(crate) random: fastrand::Rng,
+    committed: u64,
+    serial: u64,
+}
+
+impl Engine {
+    /// Recovers the engine from `disk`, or starts an empty one there.
+    pub fn open(disk: Arc<dyn Disk>, config: Config, now: Time) -> Result<(Self, Writer)> {
+        config.check()?;
+        match Self::recover(disk.clone(), config.clone(), now) {
+            Err(Error::Store(damage @ reentry_store::Error::IndexDamaged { .. })) => {
+                tracing::warn!("{damage}");
+                Self::recover(disk, config, now)
+            }
+            other => other,
+        }
+    }
+
+    fn recover(disk: Arc<dyn Disk>, config: Config, now: Time) -> Result<(Self, Writer)> {
+        let mut random = fastrand::Rng::with_seed(config.store.seed);
+        let options = Options { state_version: STATE_VERSION, seed: random.u64(..), ..config.store };
+        let Opened { store, mut writer, state, replay, torn_bytes } = Store::open(disk, options)?;
+        if torn_bytes > 0 {
+            tracing::warn!("cut {torn_bytes} bytes of an unfinished write from the end of the log");
+        }
+        let mut engine = Self {
+            config,
+            store,
+            run: Started { epoch: 0, secret: random.u64(..) },
+            next_id: FIRST_FREE_ID,
+            topics: ById::default(),
+            topic_ids: BTreeMap::new(),
+            groups: ById::default(),
+            group_ids: BTreeMap::new(),
+            subscriptions: ById::default(),
+            producers: Producers::default(),
+            members: BTreeMap::new(),
+            named_members: BTreeMap::new(),
+            alarms: Alarms::default(),
+            woken: BTreeSet::new(),
+            uncommitted: VecDeque::new(),
+            random,
+            committed: 0,
+            serial: 0,
+        };
+        if let Some(state) = state {
+            engine
+                .restore(Snapshot::decode(state).expect("the store checked the snapshot's sum and version"));
+        }
+        for (location, bytes) in replay {
+            let (time, event) = engine.decode(location, bytes)?;
+            engine.apply(event, location, time)?;
+            engine.reveal(u64::MAX);
+        }
+        engine.record(now, Event::Started(Started { epoch: engine.run.epoch + 1, ..engine.run }))?;
+        engine.create_system_topics(now)?;
+        engine.stand_in_for_disagreeing_members(now);
+        for owner in engine.subscriptions.ids().into_iter().chain([SCHEDULE_ID]) {
+            engine.alarms.arm(Alarm::Schedule(owner), now);
+        }
+        // No handle of this epoch may be issued before the epoch is on disk.
+        engine.flush(&mut writer)?;
+        Ok((engine, writer))
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// When [`Engine::tick`] should next be called. Any other call may bring it forward.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.alarms.next()
+    }
+
+    /// Does a bounded share of what is due: fires timers, ends leases that ran out, drops silent
+    /// members and wakes polls. While more is due, the next deadline stays in the past.
+    pub fn tick(&mut self, now: Time) -> Result<()> {
+        let mut steps = 0;
+        while steps < STEP_LIMIT
+            && let Some(alarm) = self.alarms.take_due(now)
+        {
+            steps += 1 + match alarm {
+                Alarm::Schedule(SCHEDULE_ID) => self.fire_timers(now)?,
+                Alarm::Schedule(owner) => match self.subscriptions.get(owner) {
+                    None => usize::from(self.woken.insert(Interest::Checks(TopicId(owner)))),
+                    Some(_) if self.group_of(owner).mode == Mode::Offset => {
+                        self.requeue_retries(owner, now)?
+                    }
+                    Some(_) => usize::from(self.woken.insert(Interest::Subscription(SubscriptionId(owner)))),
+                },
+                Alarm::Leases(subscription) => self.expire_leases(subscription, now)?,
+                Alarm::Silence(member) => self.drop_if_silent(member, now)?,
+            };
+        }
+        Ok(())
+    }
+
+    /// Takes what has become worth another look since the last call.
+    pub fn take_woken(&mut self) -> BTreeSet<Interest> {
+        std::mem::take(&mut self.woken)
+    }
+
+    /// The log entry that holds the latest decision.
+    pub fn last_entry(&self) -> u64 {
+        self.store.last_index()
+    }
+
+    /// The last entry whose decisions may be acknowledged, and whose messages readers see.
+    pub fn committed(&self) -> u64 {
+        self.committed
+    }
+
+    /// Whether messages wait for a commit to become visible.
+    pub fn has_hidden_messages(&self) -> bool {
+        !self.uncommitted.is_empty()
+    }
+
+    /// The store, to ask how much waits for the writer and whether a checkpoint is due.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Takes all that has gathered, for the writer.
+    pub fn take_batch(&mut self) -> Batch {
+        self.store.take_batch()
+    }
+
+    /// Learns what the writer has done, and commits accordingly.
+    pub fn advance(&mut self, progress: Progress) {
+        self.committed = match self.config.flush {
+            Flush::Sync => progress.durable_index,
+            Flush::Async => progress.written_index,
+        };
+        self.store.advance(progress);
+        self.reveal(self.committed);
+    }
+
+    /// Writes, syncs and commits everything, on the caller's thread.
+    pub fn flush(&mut self, writer: &mut Writer) -> Result<()> {
+        writer.write(self.take_batch())?;
+        writer.sync()?;
+        self.advance(writer.progress());
+        Ok(())
+    }
+
+    /// See [`Store::vouch`].
+    pub fn vouch(&mut self) {
+        self.store.vouch();
+    }
+
+    /// Takes a checkpoint. It may be saved once the next batch is durable.
+    pub fn checkpoint(&mut self) -> Result<Checkpoint> {
+        let state = self.snapshot().encode_to_vec();
+        Ok(self.store.checkpoint(state)?)
+    }
+
+    /// Learns that the last checkpoint was saved.
+    pub fn checkpoint_saved(&mut self) {
+        self.store.checkpoint_saved();
+    }
+
+    /// Takes one step: into the log, then into the state.
+    pub(crate) fn record(&mut self, now: Time, event: Event) -> Result<()> {
+        let record = Record { time: now.0, event: Some(event) };
+        let location = self.store.append(record.encoded_len(), |buffer| record.encode_raw(buffer));
+        record.event.map_or(Ok(()), |event| self.apply(event, location, now))
+    }
+
+    pub(crate) fn decode(&self, location: Location, bytes: Bytes) -> reentry_store::Result<(Time, Event)> {
+        match Record::decode(bytes) {
+            Ok(Record { time, event: Some(event) }) => Ok((Time(time), event)),
+            _ => Err(self.store.damage(location, "the record is of a kind that this release does not know")),
+        }
+    }
+
+    /// A number that no run on this log has used or will use.
+    pub(crate) fn unique_number(&mut self) -> u64 {
+        self.serial += 1;
+        u64::from(self.run.epoch) << 42 | self.serial
+    }
+
+    pub(crate) fn ledger(&mut self) -> Ledger<'_> {
+        Ledger(self.store.index())
+    }
+
+    pub(crate) fn wake(&mut self, subscription: u32) {
+        self.woken.insert(Interest::Subscription(SubscriptionId(subscription)));
+    }
+
+    pub(crate) fn group_of(&self, subscription: u32) -> &Group {
+        &self.groups[self.subscriptions[subscription].group]
+    }
+
+    pub(crate) fn address_of(&self, item: Item) -> Address {
+        item.in_topic(self.subscriptions[item.subscription].topic)
+    }
+}

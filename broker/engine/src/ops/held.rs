@@ -1,0 +1,147 @@
+//! Timed messages and transactions, from the time that they are stored.
+
+use std::time::Duration;
+
+use crate::alarms::Alarm;
+use crate::engine::STEP_LIMIT;
+use crate::error::require;
+use crate::record::{Checked, Event, Moved};
+use crate::state::ledger::{Due, Holding};
+use crate::state::topics::{HALF_ID, SCHEDULE_ID};
+use crate::{
+    Address, Budget, Engine, Found, Refusal, Result, Ticket, Time, TopicId, UNDECIDED_TOPIC, unless_fatal,
+};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_CHECKS: u32 = 15;
+
+/// A question for a producer: was this transaction committed or rolled back?
+#[derive(Clone, Debug)]
+pub struct Check {
+    /// The transaction's id.
+    pub ticket: Ticket,
+    /// Its message, under the name of the topic that it was sent to.
+    pub found: Found,
+}
+
+impl Engine {
+    /// The first row of `owner` if it is due. If it is not, the alarm is set for it.
+    pub(crate) fn first_due(&mut self, owner: u32, from: Due, now: Time) -> Result<Option<Due>> {
+        let first = self.ledger().scheduled_from(owner, from)?;
+        if let Some(later) = first.filter(|due| due.time > now) {
+            self.alarms.arm(Alarm::Schedule(owner), later.time);
+            return Ok(None);
+        }
+        Ok(first)
+    }
+
+    /// Does `step` for a bounded number of the due rows of `owner`; it must remove the row.
+    pub(crate) fn drain_due(
+        &mut self,
+        owner: u32,
+        now: Time,
+        mut step: impl FnMut(&mut Self, [u64; 2]) -> Result<()>,
+    ) -> Result<usize> {
+        for done in 0..STEP_LIMIT {
+            let Some(due) = self.first_due(owner, Due::default(), now)? else { return Ok(done) };
+            step(self, due.key)?;
+        }
+        self.alarms.arm(Alarm::Schedule(owner), now);
+        Ok(STEP_LIMIT)
+    }
+
+    pub(crate) fn fire_timers(&mut self, now: Time) -> Result<usize> {
+        self.drain_due(SCHEDULE_ID, now, |engine, key| {
+            let from = Address::from_key(key);
+            let holding = engine.ledger().holding(from)?.expect("a scheduled timer is held");
+            engine.deliver_held(from, holding, now)
+        })
+    }
+
+    fn deliver_held(&mut self, from: Address, holding: Holding, now: Time) -> Result<()> {
+        self.record(now, Event::Moved(Moved { from, to: self.end_of(holding.topic, holding.queue) }))
+    }
+
+    fn open_ticket(&self, topic: &str, ticket: Ticket, held_in: u32, what: &str) -> Result<(Address, u32)> {
+        let (address, sent_to) = ticket.open(self.run.secret)?;
+        require!(
+            address.topic == held_in && self.topic_ids.get(topic) == Some(&sent_to),
+            InvalidTicket,
+            "{ticket} is not {what} of the topic {}",
+            crate::quoted(topic)
+        );
+        Ok((address, sent_to))
+    }
+
+    /// Takes back a timed message that is not due yet, and gives its id. Doing so again gives none.
+    pub fn recall(&mut self, topic: &str, ticket: Ticket, now: Time) -> Result<Option<String>> {
+        let (address, _) = self.open_ticket(topic, ticket, SCHEDULE_ID, "a recall handle")?;
+        if self.ledger().holding(address)?.is_none() {
+            let recalled = self.ledger().outcome(address)?.is_some();
+            require!(recalled, InvalidTicket, "it is too late to recall the message: it has been delivered");
+            return Ok(None);
+        }
+        let id = unless_fatal(self.load_at(address))?.ok().map(|found| found.message.id);
+        self.record(now, Event::Dropped(address))?;
+        Ok(id)
+    }
+
+    /// Commits or rolls back a transaction. Saying the same again does nothing.
+    pub fn end_transaction(&mut self, topic: &str, ticket: Ticket, commit: bool, now: Time) -> Result<()> {
+        let (address, sent_to) = self.open_ticket(topic, ticket, HALF_ID, "a transaction")?;
+        let ended = match self.ledger().holding(address)? {
+            Some(holding) if commit => return self.deliver_held(address, holding, now),
+            Some(_) => return self.record(now, Event::Dropped(address)),
+            None => self.ledger().outcome(address)?,
+        };
+        let how = match (ended, commit) {
+            (Some(0), false) => return Ok(()),
+            (Some(went_to), true) if went_to == sent_to => return Ok(()),
+            (Some(0), true) => "was rolled back".into(),
+            (Some(went_to), false) if went_to == sent_to => "was committed".into(),
+            (Some(_), _) => {
+                format!("stayed undecided through {MAX_CHECKS} checks, and is in {UNDECIDED_TOPIC}")
+            }
+            (None, _) => "is not known".into(),
+        };
+        Err(Refusal::InvalidTicket.because(format!("the transaction {ticket} {how}")))
+    }
+
+    /// Whether a transaction of `topic` is due for a check. If not, [`Interest::Checks`] will say.
+    ///
+    /// [`Interest::Checks`]: crate::Interest::Checks
+    pub fn has_check(&mut self, topic: TopicId, now: Time) -> Result<bool> {
+        Ok(self.first_due(topic.0, Due::default(), now)?.is_some())
+    }
+
+    /// Takes transactions of `topic` that are due for a check, to put to a producer. Only such
+    /// checks count, so a transaction waits for as long as no producer is there to ask.
+    pub fn take_checks(&mut self, topic: TopicId, mut budget: Budget, now: Time) -> Result<Vec<Check>> {
+        let mut checks = Vec::new();
+        while !budget.is_spent()
+            && let Some(due) = self.first_due(topic.0, Due::default(), now)?
+        {
+            let address = Address::from_key(due.key);
+            let holding = self.ledger().holding(address)?.expect("a scheduled check is held");
+            match unless_fatal(self.load_at(address))? {
+                Ok(found) if holding.checks < MAX_CHECKS => {
+                    budget.spend(&found.message);
+                    let next_due = (now + CHECK_INTERVAL).0;
+                    self.record(
+                        now,
+                        Event::Checked(Checked { address, checks: holding.checks + 1, next_due }),
+                    )?;
+                    let found = Found { topic: self.topics[topic.0].name.clone(), origin: None, ..found };
+                    checks.push(Check { ticket: Ticket::new(address, topic.0, self.run.secret), found });
+                }
+                _ => {
+                    let name = &self.topics[topic.0].name;
+                    tracing::warn!("no producer decided a transaction of {name}; see {UNDECIDED_TOPIC}");
+                    let topic = self.own_topic(UNDECIDED_TOPIC, now)?;
+                    self.deliver_held(address, Holding { topic, queue: 0, ..holding }, now)?;
+                }
+            }
+        }
+        Ok(checks)
+    }
+}

@@ -1,0 +1,325 @@
+//! Consumers joining and leaving groups, and what they subscribe to.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::alarms::Alarm;
+use crate::error::require;
+use crate::limits::label;
+use crate::record::{Event, Extended, Filtered, Item, Subscribed, Switched};
+use crate::state::groups::Lease;
+use crate::{
+    Address, Engine, Failure, Filter, Hold, Interest, MemberId, Mode, RETRY_PREFIX, Refusal, Result, Retry,
+    Role, SubscriptionId, Time, TopicId,
+};
+
+/// A topic whose oldest message is younger than this is read from its start by a new stock group.
+const YOUNG_TOPIC: Duration = Duration::from_hours(1);
+/// How long after a restart the filters of members that disagreed are honoured in their absence.
+const REJOIN_TIME: Duration = Duration::from_secs(30);
+const RECONNECT_TIME: Duration = Duration::from_secs(3);
+const DOUBTFUL_LEASE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Member {
+    pub group: u32,
+    pub name: Arc<str>,
+    /// None for a stand-in, which consumes nothing.
+    pub mode: Option<Mode>,
+    pub subscriptions: BTreeSet<u32>,
+    /// How many unacked messages it has.
+    pub held: u32,
+    /// It has a message that must be handled alone, or is next in line for one.
+    pub must_drain: bool,
+    pub silent_at: Option<Time>,
+    /// Its latest batches: the hash of the attempt id, the subscription and the leases' token.
+    pub attempts: VecDeque<(u64, u32, u64)>,
+}
+
+/// Where a group begins in a topic that it has not read before.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Start {
+    /// At the oldest message.
+    #[default]
+    Oldest,
+    /// After the newest message.
+    Newest,
+    /// At the first message stored at this time or later.
+    Time(Time),
+    /// As stock RocketMQ clients expect: at the oldest if no group has read the topic or its oldest
+    /// message is under an hour old, and otherwise after the newest.
+    Stock,
+}
+
+/// How a member left.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departure {
+    /// It said goodbye, or the broker is stopping.
+    Clean,
+    /// It was just gone, and a message that it held may be why.
+    Vanished,
+}
+
+impl Engine {
+    /// Adds a consumer to a group, which is made if need be and switches to `mode` if it can.
+    ///
+    /// Without a `silence_limit` each call makes a new member, which stays until it leaves. With
+    /// one, the member is known by its name, the call is also its heartbeat, and silence ends it.
+    pub fn join(
+        &mut self,
+        group: &str,
+        name: &str,
+        mode: Mode,
+        silence_limit: Option<Duration>,
+        now: Time,
+    ) -> Result<MemberId> {
+        let (id, name) = (self.use_group(group, now)?, label(name));
+        let known = silence_limit.and_then(|_| self.named_members.get(name)?.get(&id).copied());
+        let rival = |member: &MemberId| Some(*member) != known && self.members[member].mode.is_some();
+        if self.groups[id].mode != mode {
+            require!(
+                !self.groups[id].members.iter().any(rival),
+                ModeInUse,
+                "the group {group} has live consumers that {}; stop them first, or use another group",
+                if mode == Mode::Lease { "pull by offset" } else { "ack each message" }
+            );
+            self.record(now, Event::Switched(Switched { group: id, mode: mode.into() }))?;
+        }
+        let member = known.unwrap_or_else(|| self.add_member(id, name, Some(mode)));
+        if let Some(limit) = silence_limit {
+            if known.is_none() {
+                self.named_members.entry(name.into()).or_default().insert(id, member);
+            }
+            self.expect_by(member, now + limit);
+        }
+        Ok(member)
+    }
+
+    fn add_member(&mut self, group: u32, name: &str, mode: Option<Mode>) -> MemberId {
+        let id = MemberId(self.unique_number());
+        let member = Member { group, name: name.into(), mode, ..Member::default() };
+        self.members.insert(id, member);
+        self.groups[group].members.insert(id);
+        id
+    }
+
+    /// The members that joined with a silence limit under `name`, in any group.
+    pub fn members_named(&self, name: &str) -> Vec<MemberId> {
+        self.named_members.get(label(name)).into_iter().flat_map(|groups| groups.values().copied()).collect()
+    }
+
+    /// The member that joined `group` with a silence limit under `name`.
+    pub fn find_member(&self, group: &str, name: &str) -> Option<MemberId> {
+        self.named_members.get(label(name))?.get(self.group_ids.get(group)?).copied()
+    }
+
+    /// Takes `member` to have vanished at `time`, unless it is heard from before.
+    pub fn expect_by(&mut self, member: MemberId, time: Time) {
+        if let Some(found) = self.members.get_mut(&member) {
+            found.silent_at = Some(time);
+            self.alarms.arm(Alarm::Silence(member), time);
+        }
+    }
+
+    /// Learns that a member known by its name has lost its connection. It has vanished unless it is
+    /// soon back. Even then a batch may have been lost on the way, so its leases get a deadline.
+    pub fn disconnected(&mut self, member: MemberId, now: Time) -> Result<()> {
+        self.expect_by(member, now + RECONNECT_TIME);
+        let until = (now + DOUBTFUL_LEASE).0;
+        for item in self.held_by(member) {
+            if self.lease(item).is_some_and(|lease| lease.terms.until.is_none_or(|later| later > until)) {
+                self.record(now, Event::Extended(Extended { item, until }))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The messages whose leases end with `id`.
+    fn held_by(&self, id: MemberId) -> Vec<Item> {
+        let Some(member) = self.members.get(&id).filter(|member| member.held > 0) else { return Vec::new() };
+        let is_its =
+            |lease: &Lease| lease.terms.member == id.0 && !lease.acked && lease.terms.hold() != Hold::Timed;
+        let subscriptions = self.groups[member.group].subscriptions.values();
+        subscriptions.flat_map(|&subscription| self.leased_items(subscription, is_its)).collect()
+    }
+
+    pub(crate) fn drop_if_silent(&mut self, member: MemberId, now: Time) -> Result<usize> {
+        match self.members.get(&member).and_then(|member| member.silent_at) {
+            Some(time) if time > now => self.alarms.arm(Alarm::Silence(member), time),
+            _ => self.leave(member, Departure::Vanished, now)?,
+        }
+        Ok(0)
+    }
+
+    /// Takes a member out of its group, and back what it held other than by a timed lease. That
+    /// counts as a failure only if it vanished while holding one message alone.
+    pub fn leave(&mut self, id: MemberId, departure: Departure, now: Time) -> Result<()> {
+        let held = self.held_by(id);
+        let Some(member) = self.members.remove(&id) else { return Ok(()) };
+        self.groups[member.group].members.remove(&id);
+        if let Some(groups) = self.named_members.get_mut(&member.name) {
+            groups.retain(|_, named| *named != id);
+            if groups.is_empty() {
+                self.named_members.remove(&member.name);
+            }
+        }
+        member.subscriptions.iter().for_each(|&subscription| self.set_filter(id, subscription, None));
+        match (&held[..], departure) {
+            (&[item], Departure::Vanished) => {
+                let reason = "the consumer vanished while it held this message alone".into();
+                let failure = Failure { reason, retry: Retry::After(Duration::ZERO), ..Failure::default() };
+                self.fail_leased(item, &failure, true, now).map(drop)
+            }
+            _ => self.release_items(held, None, departure == Departure::Vanished, now),
+        }
+    }
+
+    /// Notes that `member` holds one message fewer.
+    pub(crate) fn let_go(&mut self, member: MemberId) {
+        let Some(member) = self.members.get_mut(&member) else { return };
+        member.held -= 1;
+        if member.held == 0 && member.must_drain {
+            member.subscriptions.clone().into_iter().for_each(|subscription| self.wake(subscription));
+        }
+    }
+
+    pub(crate) fn member(&self, id: MemberId) -> Result<&Member> {
+        self.members.get(&id).ok_or_else(|| Refusal::NotAMember.because("the consumer has left its group"))
+    }
+
+    /// Lets `member` read `topic` through `filter`. `start` applies only if its group is new there.
+    pub fn subscribe(
+        &mut self,
+        member: MemberId,
+        topic: TopicId,
+        filter: Filter,
+        start: Start,
+        now: Time,
+    ) -> Result<SubscriptionId> {
+        let id = self.use_subscription(self.member(member)?.group, topic, &filter, start, now)?;
+        if self.subscriptions[id].members.get(&member) != Some(&filter) {
+            self.set_filter(member, id, Some(filter));
+        }
+        Ok(SubscriptionId(id))
+    }
+
+    /// Ends a member's interest in a topic. Its group keeps its place there.
+    pub fn unsubscribe(&mut self, member: MemberId, subscription: SubscriptionId) {
+        self.set_filter(member, subscription.0, None);
+    }
+
+    /// The subscriptions of `member`, each with its topic.
+    pub fn subscriptions_of(&self, member: MemberId) -> Vec<(SubscriptionId, TopicId)> {
+        let ids = self.members.get(&member).into_iter().flat_map(|member| &member.subscriptions);
+        ids.map(|&id| (SubscriptionId(id), TopicId(self.subscriptions[id].topic))).collect()
+    }
+
+    pub(crate) fn use_subscription(
+        &mut self,
+        group: u32,
+        topic: TopicId,
+        filter: &Filter,
+        start: Start,
+        now: Time,
+    ) -> Result<u32> {
+        if let Some(&id) = self.groups[group].subscriptions.get(&topic.0) {
+            return Ok(id);
+        }
+        let (name, role) = (&self.topics[topic.0].name, self.topics[topic.0].role);
+        require!(role != Role::Waiting, IllegalTopic, "{name} can be read, but not by a consumer group");
+        require!(
+            role != Role::Retries || name.strip_prefix(RETRY_PREFIX) == Some(&self.groups[group].name),
+            IllegalTopic,
+            "{name} holds the retries of another group"
+        );
+        let cursors =
+            self.positions(topic, if role == Role::Retries { Start::Oldest } else { start }, now)?;
+        let (id, filters) = (self.next_id, vec![filter.source().clone()]);
+        self.record(now, Event::Subscribed(Subscribed { id, group, topic: topic.0, cursors, filters }))?;
+        Ok(id)
+    }
+
+    /// For each queue of `topic`, the offset that `start` stands for.
+    pub fn positions(&mut self, topic: TopicId, start: Start, now: Time) -> Result<Vec<u64>> {
+        let queues = self.topics[topic.0].queues.iter().map(|queue| queue.visible);
+        let ends: Vec<_> =
+            (0..).zip(queues).map(|(queue, offset)| Address { topic: topic.0, queue, offset }).collect();
+        let index = self.store.index();
+        let from = match start {
+            Start::Oldest => Time(0),
+            Start::Newest => Time(u64::MAX),
+            Start::Time(time) => time,
+            Start::Stock => {
+                let mut oldest = now;
+                for end in &ends {
+                    oldest = index
+                        .slot_from(end.queue_key(), 0)?
+                        .map_or(oldest, |slot| oldest.min(Time(slot.time)));
+                }
+                let is_stale = self.topics[topic.0].was_read && now.since(oldest) >= YOUNG_TOPIC;
+                Time(if is_stale { u64::MAX } else { 0 })
+            }
+        };
+        ends.iter().map(|end| Ok(index.offset_at(end.queue_key(), from.0, end.offset)?)).collect()
+    }
+
+    fn set_filter(&mut self, member: MemberId, id: u32, filter: Option<Filter>) {
+        self.woken.insert(Interest::Member(member));
+        let subscription = &mut self.subscriptions[id];
+        if let Some(found) = self.members.get_mut(&member) {
+            _ = if filter.is_some() {
+                found.subscriptions.insert(id)
+            } else {
+                found.subscriptions.remove(&id)
+            };
+        }
+        _ = match filter {
+            Some(filter) => subscription.members.insert(member, filter),
+            None => subscription.members.remove(&member),
+        };
+        let mut live: Vec<Filter> = subscription.members.values().cloned().collect();
+        live.sort_by(|a, b| a.source().cmp(b.source()));
+        live.dedup();
+        if live != subscription.live_filters {
+            subscription.live_filters = live;
+            self.wake(id);
+        }
+    }
+
+    /// Logs the live filters if they have changed. It waits until messages are judged by them, so
+    /// that members who leave one by one as the broker stops are still expected after it starts.
+    pub(crate) fn log_filters(&mut self, id: u32, now: Time) -> Result<()> {
+        let subscription = &self.subscriptions[id];
+        let live = subscription.live_filters.iter().map(Filter::source);
+        if live.clone().eq(&subscription.filters) {
+            return Ok(());
+        }
+        let filters: Vec<_> = live.cloned().collect();
+        if filters.len() > 1 {
+            let (group, topic) = (&self.group_of(id).name, &self.topics[subscription.topic].name);
+            let expressions: Vec<_> =
+                filters.iter().map(|filter| crate::quoted(&filter.expression)).collect();
+            tracing::warn!(
+                "members of {group} disagree on the filter for {topic}: {}",
+                expressions.join(", ")
+            );
+        }
+        self.record(now, Event::Filtered(Filtered { subscription: id, filters }))
+    }
+
+    /// Without stand-ins, the first member back would pass over what only the others want.
+    pub(crate) fn stand_in_for_disagreeing_members(&mut self, now: Time) {
+        for id in self.subscriptions.ids() {
+            let subscription = &self.subscriptions[id];
+            let (group, sources) = (subscription.group, subscription.filters.clone());
+            if sources.len() > 1 {
+                for filter in sources.into_iter().flat_map(Filter::parse) {
+                    let member = self.add_member(group, "(expected back after the restart)", None);
+                    self.set_filter(member, id, Some(filter));
+                    self.expect_by(member, now + REJOIN_TIME);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! What the engine can be asked. Each operation checks its request, decides, and records the
+//! outcome; only applying that record changes what the log stands for.
+
+pub(crate) mod catalog;
+pub(crate) mod held;
+pub(crate) mod inspect;
+pub(crate) mod members;
+pub(crate) mod offsets;
+pub(crate) mod read;
+pub(crate) mod receive;
+pub(crate) mod send;
+pub(crate) mod settle;

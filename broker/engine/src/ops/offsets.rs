@@ -1,0 +1,123 @@
+//! Offset mode: clients pull from queues that they own, commit a position, and send back failures.
+
+use super::read::Arrivals;
+use crate::error::require;
+use crate::limits::label;
+use crate::record::{Event, Item, Requeued};
+use crate::{
+    Address, Budget, Engine, Failure, Fate, Filter, Found, Mode, RETRY_PREFIX, Result, Role, Start,
+    SubscriptionId, Time, TopicId,
+};
+
+/// What [`Engine::pull`] found.
+#[derive(Debug)]
+pub struct Pulled {
+    /// The messages that match, in order.
+    pub messages: Vec<Found>,
+    /// Where the next pull begins.
+    pub next: u64,
+    /// The offset that the queue's next message will have.
+    pub end: u64,
+}
+
+impl Engine {
+    /// Reads one queue from `offset` on. Past the end it finds nothing, and `next` is the end.
+    pub fn pull(
+        &mut self,
+        topic: TopicId,
+        queue: u32,
+        offset: u64,
+        filter: &Filter,
+        budget: Budget,
+    ) -> Result<Pulled> {
+        self.check_queue(topic.0, queue)?;
+        let end = self.topics[topic.0].queues[queue as usize].visible;
+        let mut next = offset;
+        let arrivals = Arrivals::new(self, topic.0, [(queue, offset)])?;
+        let reading = self.read_arrivals(arrivals, filter, budget, |passed| next = passed.offset + 1)?;
+        Ok(Pulled { messages: reading.messages, next: if reading.more { next } else { end }, end })
+    }
+
+    /// The group's position in a queue: below it, everything is consumed or waits for a retry.
+    pub fn position(&self, subscription: SubscriptionId, queue: u32) -> Result<u64> {
+        let subscription = &self.subscriptions[subscription.0];
+        self.check_queue(subscription.topic, queue)?;
+        Ok(subscription.cursors[queue as usize])
+    }
+
+    /// Sets the group's position in a queue. It may move back.
+    pub fn commit(&mut self, subscription: SubscriptionId, queue: u32, offset: u64, now: Time) -> Result<()> {
+        let unchanged = self.position(subscription, queue)? == offset;
+        let id = subscription.0;
+        self.require_offset_mode(self.subscriptions[id].group)?;
+        let end = self.topics[self.subscriptions[id].topic].queues[queue as usize].visible;
+        require!(
+            offset <= end,
+            IllegalOffset,
+            "offset {offset} is past the end of queue {queue}, which is {end}"
+        );
+        if !self.subscriptions[id].members.is_empty() {
+            self.log_filters(id, now)?;
+        }
+        if unchanged {
+            Ok(())
+        } else {
+            self.record(now, Event::Committed(Item { subscription: id, queue, offset }))
+        }
+    }
+
+    /// Counts a failure of the message that `group` pulled from `address`. A delivery that has been
+    /// sent back before is left alone, and gives no fate.
+    pub fn send_back(
+        &mut self,
+        group: &str,
+        consumer: &str,
+        address: Address,
+        failure: &Failure,
+        now: Time,
+    ) -> Result<Option<Fate>> {
+        let group = self.find_group(group)?;
+        self.require_offset_mode(group)?;
+        let exists = self.store.index().slot(address.queue_key(), address.offset)?.is_some();
+        require!(exists, MessageNotFound, "there is no such message to send back");
+        let subscription =
+            self.use_subscription(group, TopicId(address.topic), &Filter::all(), Start::Stock, now)?;
+        let is_retry = self.topics[address.topic].role == Role::Retries;
+        let (item, failures, is_repeat) = match self.ledger().cause(address)?.filter(|_| is_retry) {
+            Some(cause) => {
+                let is_current =
+                    self.ledger().debt(cause.item)?.is_some_and(|debt| debt.shown_at == Some(address));
+                (cause.item, cause.failures, !is_current)
+            }
+            None => {
+                let item = Item { subscription, queue: address.queue, offset: address.offset };
+                (item, 0, self.ledger().debt(item)?.is_some() || self.has_died(item)?)
+            }
+        };
+        if is_repeat {
+            return Ok(None);
+        }
+        self.fail_item(item, failures, label(consumer).into(), failure, false, now).map(Some)
+    }
+
+    /// Moves due retries to the group's retry topic, where its clients pull them.
+    pub(crate) fn requeue_retries(&mut self, subscription: u32, now: Time) -> Result<usize> {
+        let name = format!("{RETRY_PREFIX}{}", self.group_of(subscription).name);
+        self.drain_due(subscription, now, |engine, key| {
+            let retries = engine.own_topic(&name, now)?;
+            let requeued = Requeued { item: Item::from_key(key), to: engine.end_of(retries, 0) };
+            engine.record(now, Event::Requeued(requeued))
+        })
+    }
+
+    fn require_offset_mode(&self, group: u32) -> Result<()> {
+        let group = &self.groups[group];
+        require!(
+            group.mode == Mode::Offset,
+            ModeInUse,
+            "the group {} acks each message and has no offsets",
+            group.name
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Reading messages by their place, which owes and changes nothing.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use reentry_store::{Location, Slot};
+
+use crate::engine::STEP_LIMIT;
+use crate::record::{Event, Failed, Item};
+use crate::{
+    Address, Attempt, Engine, Filter, Found, Message, Origin, Refusal, Result, Role, Time, TopicId,
+    unless_fatal,
+};
+
+/// How much one call may return. It returns one message even if that is over `bytes`.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The most messages.
+    pub messages: usize,
+    /// The most bytes of bodies and properties.
+    pub bytes: usize,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { messages: 32, bytes: 1 << 20 }
+    }
+}
+
+impl Budget {
+    /// Whether there is room for nothing more.
+    pub fn is_spent(&self) -> bool {
+        self.messages == 0 || self.bytes == 0
+    }
+
+    /// Takes a message out of the budget.
+    pub fn spend(&mut self, message: &Message) {
+        self.messages = self.messages.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(prost::Message::encoded_len(message));
+    }
+
+    /// Whether `message` can follow others without going over. If not, the budget counts as spent.
+    pub(crate) fn fits(&mut self, message: &Message) -> bool {
+        if message.body.len() > self.bytes {
+            self.bytes = 0;
+        }
+        !self.is_spent()
+    }
+}
+
+/// What [`Engine::read`] found.
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// The messages, oldest first.
+    pub messages: Vec<Found>,
+    /// Whether there is more to look at already.
+    pub more: bool,
+}
+
+/// Walks the queues of a topic together, in the order in which their messages arrived.
+pub(crate) struct Arrivals {
+    topic: u32,
+    heads: BinaryHeap<Reverse<(Slot, u32)>>,
+}
+
+impl Arrivals {
+    pub fn new(
+        engine: &mut Engine,
+        topic: u32,
+        positions: impl IntoIterator<Item = (u32, u64)>,
+    ) -> Result<Self> {
+        let mut arrivals = Self { topic, heads: BinaryHeap::new() };
+        positions.into_iter().try_for_each(|(queue, offset)| arrivals.look(engine, queue, offset))?;
+        Ok(arrivals)
+    }
+
+    fn look(&mut self, engine: &mut Engine, queue: u32, offset: u64) -> Result<()> {
+        let visible = engine.topics[self.topic].queues[queue as usize].visible;
+        let queue_key = Address { topic: self.topic, queue, offset }.queue_key();
+        if offset < visible
+            && let Some(slot) = engine.store.index().slot_from(queue_key, offset)?
+            && slot.offset < visible
+        {
+            self.heads.push(Reverse((slot, queue)));
+        }
+        Ok(())
+    }
+
+    pub fn peek(&self) -> Option<(Address, Slot)> {
+        let &Reverse((slot, queue)) = self.heads.peek()?;
+        Some((Address { topic: self.topic, queue, offset: slot.offset }, slot))
+    }
+
+    pub fn advance(&mut self, engine: &mut Engine) -> Result<()> {
+        self.heads.pop().map_or(Ok(()), |Reverse((slot, queue))| self.look(engine, queue, slot.offset + 1))
+    }
+}
+
+impl Engine {
+    /// Reads on from `positions`, one for each queue, and moves them past what was looked at.
+    pub fn read(
+        &mut self,
+        topic: TopicId,
+        positions: &mut Vec<u64>,
+        filter: &Filter,
+        budget: Budget,
+    ) -> Result<Reading> {
+        positions.resize(self.topics[topic.0].queues.len(), 0);
+        let arrivals = Arrivals::new(self, topic.0, (0..).zip(positions.iter().copied()))?;
+        self.read_arrivals(arrivals, filter, budget, |passed| {
+            positions[passed.queue as usize] = passed.offset + 1
+        })
+    }
+
+    pub(crate) fn read_arrivals(
+        &mut self,
+        mut arrivals: Arrivals,
+        filter: &Filter,
+        mut budget: Budget,
+        mut pass: impl FnMut(Address),
+    ) -> Result<Reading> {
+        let mut messages = Vec::new();
+        for _ in 0..STEP_LIMIT {
+            let Some((address, slot)) = arrivals.peek().filter(|_| !budget.is_spent()) else { break };
+            if filter.may_match(slot.hint) {
+                match unless_fatal(self.load(address, slot))? {
+                    Ok(found) if !filter.matches(&found.message) => {}
+                    Ok(found) if !messages.is_empty() && !budget.fits(&found.message) => break,
+                    Ok(found) => {
+                        budget.spend(&found.message);
+                        messages.push(found);
+                    }
+                    // `load` has logged it, and a reader must not stall on it.
+                    Err(_) => {}
+                }
+            }
+            pass(address);
+            arrivals.advance(self)?;
+        }
+        Ok(Reading { messages, more: arrivals.peek().is_some() })
+    }
+
+    /// The message at `address`.
+    pub fn load_at(&mut self, address: Address) -> Result<Found> {
+        let slot = self.store.index().slot(address.queue_key(), address.offset)?;
+        self.load(address, slot.ok_or_else(|| Refusal::MessageNotFound.because("there is no such message"))?)
+    }
+
+    pub(crate) fn load(&mut self, address: Address, slot: Slot) -> Result<Found> {
+        let (_, Event::Stored(stored)) = self.read_record(slot.record)? else {
+            unreachable!("a slot points at a message");
+        };
+        let mut message = stored.message;
+        if let Some(sequence) = stored.sequence.filter(|_| message.id.is_empty()) {
+            message.id = hex::encode_upper(
+                (u128::from(sequence.producer) << 64 | u128::from(sequence.number)).to_be_bytes(),
+            );
+        }
+        self.found(message, address, slot)
+    }
+
+    pub(crate) fn found(&mut self, message: Message, address: Address, slot: Slot) -> Result<Found> {
+        let topic = &self.topics[address.topic];
+        let (topic, role) = (topic.name.clone(), topic.role);
+        let has_origin = matches!(role, Role::DeadLetters | Role::Retries | Role::Waiting);
+        let origin = if has_origin { self.origin_at(address, role)?.map(Box::new) } else { None };
+        Ok(Found { message, topic, address, stored_at: Time(slot.time), origin })
+    }
+
+    fn origin_at(&mut self, address: Address, role: Role) -> Result<Option<Origin>> {
+        let Some(cause) = self.ledger().cause(address)? else {
+            return Ok(self.ledger().holding(address)?.map(|holding| Origin {
+                topic: self.topics[holding.topic].name.clone(),
+                group: None,
+                failures: 0,
+                due: Some(holding.due),
+                attempts: Vec::new(),
+            }));
+        };
+        let due =
+            if role == Role::Waiting { self.ledger().debt(cause.item)?.map(|debt| debt.due) } else { None };
+        self.origin(cause.item, cause.failures, due, Some(cause.record)).map(Some)
+    }
+
+    /// The history of `item`, as far as the record `until`.
+    pub(crate) fn origin(
+        &mut self,
+        item: Item,
+        failures: u32,
+        due: Option<Time>,
+        until: Option<Location>,
+    ) -> Result<Origin> {
+        let mut records = self.ledger().attempts(item)?;
+        records.retain(|&record| until.is_none_or(|until| record <= until));
+        let attempts = records.into_iter().filter_map(|record| match self.read_record(record) {
+            Ok((time, Event::Failed(Failed { consumer, reason, .. }))) => {
+                Some(Attempt { time, consumer, reason })
+            }
+            _ => None,
+        });
+        Ok(Origin {
+            topic: self.topics[self.address_of(item).topic].name_for_senders(),
+            group: Some(self.group_of(item.subscription).name.clone()),
+            failures,
+            due,
+            attempts: attempts.collect(),
+        })
+    }
+
+    /// Whether the last that is known of `item` is that it died.
+    pub(crate) fn has_died(&mut self, item: Item) -> Result<bool> {
+        let last = self.ledger().attempts(item)?.pop().map(|record| self.read_record(record));
+        Ok(matches!(last, Some(Ok((_, Event::Failed(Failed { due: None, .. }))))))
+    }
+
+    /// A damaged record concerns one message, so it is a refusal and does not stop the engine.
+    fn read_record(&self, location: Location) -> Result<(Time, Event)> {
+        self.store.read(location).and_then(|bytes| self.decode(location, bytes)).map_err(|damage| {
+            tracing::error!("{damage}");
+            Refusal::Damaged.because(damage.to_string())
+        })
+    }
+}

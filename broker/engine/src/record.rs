@@ -1,0 +1,379 @@
+//! What the engine writes to the log. Each record is one whole step, and states its outcome
+//! (offsets, counts, due times), so replay decides nothing and needs no settings.
+//!
+//! Records are Protocol Buffers. Numbers are final: add fields and events, and change none.
+
+use crate::{Address, Message, MessageType};
+
+#[derive(prost::Message)]
+pub(crate) struct Record {
+    #[prost(fixed64, tag = "1")]
+    pub time: u64,
+    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    pub event: Option<Event>,
+}
+
+#[derive(prost::Oneof)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one, and boxing it costs a call")]
+pub(crate) enum Event {
+    #[prost(message, tag = "2")]
+    Stored(Stored),
+    #[prost(message, tag = "3")]
+    Leased(Leased),
+    #[prost(message, tag = "4")]
+    Acked(Items),
+    #[prost(message, tag = "5")]
+    Failed(Failed),
+    #[prost(message, tag = "6")]
+    Released(Released),
+    #[prost(message, tag = "7")]
+    Extended(Extended),
+    /// A group in offset mode set its position in a queue.
+    #[prost(message, tag = "8")]
+    Committed(Item),
+    #[prost(message, tag = "9")]
+    Requeued(Requeued),
+    #[prost(message, tag = "10")]
+    Moved(Moved),
+    /// A held message was recalled or rolled back.
+    #[prost(message, tag = "11")]
+    Dropped(Address),
+    #[prost(message, tag = "12")]
+    Checked(Checked),
+    #[prost(message, tag = "13")]
+    Started(Started),
+    #[prost(message, tag = "14")]
+    TopicSet(TopicSet),
+    #[prost(message, tag = "15")]
+    GroupSet(GroupSet),
+    #[prost(message, tag = "16")]
+    Subscribed(Subscribed),
+    #[prost(message, tag = "17")]
+    Filtered(Filtered),
+    #[prost(message, tag = "18")]
+    Switched(Switched),
+}
+
+/// A broker began to run on this log.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Started {
+    /// Part of every lease's token, so that one lost in a crash is never issued again.
+    #[prost(uint32, tag = "1")]
+    pub epoch: u32,
+    /// Keys the check digits of handles. It stays as the first run chose it.
+    #[prost(fixed64, tag = "2")]
+    pub secret: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct TopicSet {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(uint32, tag = "3")]
+    pub queues: u32,
+    #[prost(enumeration = "MessageType", tag = "4")]
+    pub accepts: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct GroupSet {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// In microseconds; empty for the delay levels.
+    #[prost(uint64, repeated, tag = "3")]
+    pub backoff: Vec<u64>,
+    #[prost(uint32, optional, tag = "4")]
+    pub max_reconsume_times: Option<u32>,
+    #[prost(uint32, tag = "5")]
+    pub jitter_percent: u32,
+    #[prost(bool, tag = "6")]
+    pub fifo: bool,
+    #[prost(bool, tag = "7")]
+    pub lite: bool,
+}
+
+/// How a group consumes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Mode {
+    /// The broker hands out messages and takes acks in any order.
+    Lease = 0,
+    /// Clients own queues and commit a position.
+    Offset = 1,
+}
+
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Switched {
+    #[prost(uint32, tag = "1")]
+    pub group: u32,
+    #[prost(enumeration = "Mode", tag = "2")]
+    pub mode: i32,
+}
+
+/// A group began to read a topic.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Subscribed {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(uint32, tag = "2")]
+    pub group: u32,
+    #[prost(uint32, tag = "3")]
+    pub topic: u32,
+    /// For each queue, the first offset that has not been looked at.
+    #[prost(uint64, repeated, tag = "4")]
+    pub cursors: Vec<u64>,
+    #[prost(message, repeated, tag = "5")]
+    pub filters: Vec<FilterSource>,
+}
+
+/// The members of a subscription now want other messages.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Filtered {
+    #[prost(uint32, tag = "1")]
+    pub subscription: u32,
+    #[prost(message, repeated, tag = "2")]
+    pub filters: Vec<FilterSource>,
+}
+
+/// A filter as its consumer wrote it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+pub struct FilterSource {
+    /// Whether it is SQL92, not a list of tags.
+    #[prost(bool, tag = "1")]
+    pub sql: bool,
+    /// Its text.
+    #[prost(string, tag = "2")]
+    pub expression: String,
+}
+
+/// The only record that holds a body. Retries, dead letters and fan-out point at it.
+#[derive(prost::Message)]
+pub(crate) struct Stored {
+    #[prost(message, required, tag = "1")]
+    pub address: Address,
+    #[prost(message, required, tag = "2")]
+    pub message: Message,
+    #[prost(message, optional, tag = "3")]
+    pub sequence: Option<Sequence>,
+    /// Present while `address` is only where the message waits.
+    #[prost(message, optional, tag = "4")]
+    pub held: Option<Held>,
+    /// Further places where it shows.
+    #[prost(message, repeated, tag = "5")]
+    pub copies: Vec<Address>,
+}
+
+/// What lets the engine know a resend.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Sequence {
+    /// Chosen at random by the producer.
+    #[prost(fixed64, tag = "1")]
+    pub producer: u64,
+    /// Rises by one with each message, and stays the same in a resend.
+    #[prost(uint64, tag = "2")]
+    pub number: u64,
+    /// The producer will not send any number below this again.
+    #[prost(uint64, tag = "3")]
+    pub settled_below: u64,
+}
+
+/// Where a timed or half-committed message is bound.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Held {
+    #[prost(uint32, tag = "1")]
+    pub topic: u32,
+    #[prost(uint32, tag = "2")]
+    pub queue: u32,
+    /// When it is delivered or, in a transaction, first checked.
+    #[prost(uint64, tag = "3")]
+    pub due: u64,
+}
+
+/// A held message came due or was committed.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Moved {
+    #[prost(message, required, tag = "1")]
+    pub from: Address,
+    #[prost(message, required, tag = "2")]
+    pub to: Address,
+}
+
+/// A producer was asked how a transaction ended.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Checked {
+    #[prost(message, required, tag = "1")]
+    pub address: Address,
+    #[prost(uint32, tag = "2")]
+    pub checks: u32,
+    #[prost(uint64, tag = "3")]
+    pub next_due: u64,
+}
+
+/// One message as one group's subscription owes it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+pub(crate) struct Item {
+    #[prost(uint32, tag = "1")]
+    pub subscription: u32,
+    #[prost(uint32, tag = "2")]
+    pub queue: u32,
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
+}
+
+impl Item {
+    pub fn key(self) -> [u64; 2] {
+        self.in_topic(self.subscription).key()
+    }
+
+    pub fn from_key(key: [u64; 2]) -> Self {
+        let Address { topic: subscription, queue, offset } = Address::from_key(key);
+        Self { subscription, queue, offset }
+    }
+
+    pub fn in_topic(self, topic: u32) -> Address {
+        Address { topic, queue: self.queue, offset: self.offset }
+    }
+}
+
+/// Items of one queue, as ranges.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Items {
+    #[prost(uint32, tag = "1")]
+    pub subscription: u32,
+    #[prost(uint32, tag = "2")]
+    pub queue: u32,
+    /// Pairs of a first offset and a count.
+    #[prost(uint64, repeated, tag = "3")]
+    pub runs: Vec<u64>,
+}
+
+impl Items {
+    pub fn push(&mut self, offset: u64) {
+        match &mut self.runs[..] {
+            [.., first, count] if *first + *count == offset => *count += 1,
+            _ => self.runs.extend([offset, 1]),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Item> {
+        let offsets = self.runs.as_chunks().0.iter().flat_map(|&[first, count]| first..first + count);
+        offsets.map(|offset| Item { subscription: self.subscription, queue: self.queue, offset })
+    }
+
+    /// Sorts items into one list for each queue.
+    pub fn gather(mut items: Vec<Item>) -> Vec<Self> {
+        items.sort_unstable();
+        items.dedup();
+        let same_queue = |a: &Item, b: &Item| (a.subscription, a.queue) == (b.subscription, b.queue);
+        let gathered = items.chunk_by(same_queue).map(|run| {
+            let mut items = Self { subscription: run[0].subscription, queue: run[0].queue, runs: Vec::new() };
+            run.iter().for_each(|item| items.push(item.offset));
+            items
+        });
+        gathered.collect()
+    }
+}
+
+/// What keeps a lease alive, besides its deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Hold {
+    /// Nothing: it lasts to its deadline whatever becomes of its member.
+    Timed = 0,
+    /// Its member's connection, so a restart of the broker ends it at once.
+    Connection = 1,
+    /// Its member's heartbeats. After a restart the member has a few seconds to settle it.
+    Renewed = 2,
+}
+
+/// The terms that the leases of one batch share.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Terms {
+    #[prost(uint64, tag = "1")]
+    pub token: u64,
+    #[prost(enumeration = "Hold", tag = "2")]
+    pub hold: i32,
+    #[prost(uint64, optional, tag = "3")]
+    pub until: Option<u64>,
+    #[prost(uint64, tag = "4")]
+    pub member: u64,
+    #[prost(string, tag = "5")]
+    pub consumer: String,
+}
+
+/// A queue's cursor moved on, and messages were handed out. What the cursor passed is no longer
+/// owed, unless it is leased or kept.
+#[derive(prost::Message)]
+pub(crate) struct Leased {
+    #[prost(message, required, tag = "1")]
+    pub items: Items,
+    #[prost(message, required, tag = "2")]
+    pub terms: Terms,
+    #[prost(uint64, tag = "3")]
+    pub cursor: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub kept: Vec<Kept>,
+}
+
+/// A passed message that waits its turn in a lane, or for a member that wants it.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Kept {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// The hash of its message group; zero for none.
+    #[prost(fixed64, tag = "2")]
+    pub lane: u64,
+}
+
+/// A delivery failed, so the message is scheduled, or dead.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Failed {
+    #[prost(message, required, tag = "1")]
+    pub item: Item,
+    /// This one included.
+    #[prost(uint32, tag = "2")]
+    pub failures: u32,
+    #[prost(string, tag = "3")]
+    pub consumer: String,
+    #[prost(string, tag = "4")]
+    pub reason: String,
+    /// Absent when the message is dead.
+    #[prost(uint64, optional, tag = "5")]
+    pub due: Option<u64>,
+    /// Its new place in the schedule topic or the dead-letter topic.
+    #[prost(message, optional, tag = "6")]
+    pub shown_at: Option<Address>,
+    #[prost(bool, tag = "7")]
+    pub vanished: bool,
+}
+
+/// Leases ended without a failure being counted.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Released {
+    #[prost(message, required, tag = "1")]
+    pub items: Items,
+    /// Absent for at once.
+    #[prost(uint64, optional, tag = "2")]
+    pub due: Option<u64>,
+    #[prost(bool, tag = "3")]
+    pub vanished: bool,
+}
+
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Extended {
+    #[prost(message, required, tag = "1")]
+    pub item: Item,
+    #[prost(uint64, tag = "2")]
+    pub until: u64,
+}
+
+/// A retry of a group in offset mode came due and took a place in the group's retry topic.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Requeued {
+    #[prost(message, required, tag = "1")]
+    pub item: Item,
+    #[prost(message, required, tag = "2")]
+    pub to: Address,
+}

@@ -1,0 +1,76 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::record::{FilterSource, GroupSet, Subscribed, Terms};
+use crate::{Engine, Filter, MemberId, Mode, Time};
+
+pub(crate) struct Group {
+    pub name: Arc<str>,
+    pub settings: GroupSet,
+    pub mode: Mode,
+    /// By topic.
+    pub subscriptions: BTreeMap<u32, u32>,
+    pub members: BTreeSet<MemberId>,
+}
+
+/// One group's progress through one topic. A message below its queue's cursor is owed only if it
+/// has a lease here or a debt in the ledger, so acks need no table of their own.
+pub(crate) struct Subscription {
+    pub group: u32,
+    pub topic: u32,
+    pub cursors: Vec<u64>,
+    /// By queue and offset.
+    pub leases: BTreeMap<(u32, u64), Lease>,
+    pub deadlines: BTreeSet<(Time, u32, u64)>,
+    /// How many debts it has, and how many of them have failed before.
+    pub debts: u64,
+    pub failed_debts: u64,
+    /// The filters as last logged. More than one is a conflict.
+    pub filters: Vec<FilterSource>,
+    pub members: BTreeMap<MemberId, Filter>,
+    /// The distinct filters of `members`, sorted.
+    pub live_filters: Vec<Filter>,
+}
+
+pub(crate) struct Lease {
+    pub terms: Arc<Terms>,
+    /// As in its debt, if it has one. A first delivery outside a lane has none, and touches no table.
+    pub failures: Option<u32>,
+    /// Acked, but behind an unacked message of its lane, so it may yet be repeated.
+    pub acked: bool,
+    /// Taken before a restart, which may be why it was never settled: running out counts nothing.
+    pub inherited: bool,
+}
+
+impl Engine {
+    pub(super) fn apply_group_set(&mut self, set: GroupSet) {
+        self.next_id = self.next_id.max(set.id + 1);
+        let group = self.groups.entry(set.id).or_insert_with(|| Group {
+            name: set.name.as_str().into(),
+            settings: GroupSet::default(),
+            mode: Mode::Lease,
+            subscriptions: BTreeMap::new(),
+            members: BTreeSet::new(),
+        });
+        self.group_ids.insert(group.name.clone(), set.id);
+        group.settings = set;
+    }
+
+    pub(super) fn apply_subscribed(&mut self, Subscribed { id, group, topic, cursors, filters }: Subscribed) {
+        self.next_id = self.next_id.max(id + 1);
+        self.groups[group].subscriptions.insert(topic, id);
+        self.topics[topic].subscriptions.push(id);
+        self.subscriptions.entry(id).or_insert(Subscription {
+            group,
+            topic,
+            cursors,
+            leases: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            debts: 0,
+            failed_debts: 0,
+            filters,
+            members: BTreeMap::new(),
+            live_filters: Vec::new(),
+        });
+    }
+}

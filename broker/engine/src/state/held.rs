@@ -1,0 +1,49 @@
+//! Applies the steps of timed messages and transactions, which wait in a system topic.
+
+use super::ledger::{Due, Holding};
+use super::topics::SCHEDULE_ID;
+use crate::alarms::Alarm;
+use crate::record::{Checked, Held};
+use crate::{Address, Engine, Result, Time};
+
+/// Timers are the broker's to fire. Checks wait under their topic until a producer can be asked.
+fn owner(address: Address, holding: &Holding) -> u32 {
+    if address.topic == SCHEDULE_ID { SCHEDULE_ID } else { holding.topic }
+}
+
+impl Engine {
+    pub(super) fn hold(&mut self, address: Address, Held { topic, queue, due }: Held) -> Result<()> {
+        self.put_holding(address, Holding { topic, queue, due: Time(due), checks: 0 })
+    }
+
+    pub(super) fn apply_checked(&mut self, Checked { address, checks, next_due }: Checked) -> Result<()> {
+        let holding = self.take_holding(address)?;
+        self.put_holding(address, Holding { checks, due: Time(next_due), ..holding })
+    }
+
+    pub(super) fn apply_unheld(&mut self, address: Address, to: Option<Address>, now: Time) -> Result<()> {
+        self.take_holding(address)?;
+        if let Some(to) = to {
+            self.point(address, to, now)?;
+        }
+        // A timer that is neither held nor noted here has fired.
+        if to.is_none() || address.topic != SCHEDULE_ID {
+            self.ledger().set_outcome(address, to.map_or(0, |to| to.topic))?;
+        }
+        self.dequeue(address)
+    }
+
+    fn put_holding(&mut self, address: Address, holding: Holding) -> Result<()> {
+        let owner = owner(address, &holding);
+        self.alarms.arm(Alarm::Schedule(owner), holding.due);
+        self.ledger().schedule(owner, Due { time: holding.due, key: address.key() })?;
+        Ok(self.ledger().set_holding(address, Some(holding))?)
+    }
+
+    fn take_holding(&mut self, address: Address) -> Result<Holding> {
+        let holding = self.ledger().holding(address)?.expect("only a held message is moved or checked");
+        self.ledger().unschedule(owner(address, &holding), Due { time: holding.due, key: address.key() })?;
+        self.ledger().set_holding(address, None)?;
+        Ok(holding)
+    }
+}

@@ -1,0 +1,186 @@
+//! Applies what happens to a message in a consumer's hands.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reentry_store::Location;
+
+use super::groups::Lease;
+use super::ledger::{Cause, Debt};
+use crate::alarms::Alarm;
+use crate::ops::receive::MAX_IN_FLIGHT;
+use crate::record::{Extended, Failed, Item, Leased, Released, Terms};
+use crate::{Engine, Hold, MemberId, Result, Time};
+
+/// How long a client that outlived the broker has to come back and settle what it held.
+const RESTART_GRACE: Duration = Duration::from_secs(5);
+
+impl Engine {
+    pub(crate) fn lease(&self, item: Item) -> Option<&Lease> {
+        self.subscriptions[item.subscription].leases.get(&(item.queue, item.offset))
+    }
+
+    pub(super) fn start_lease(&mut self, item: Item, lease: Lease) {
+        let subscription = &mut self.subscriptions[item.subscription];
+        if !lease.acked {
+            if let Some(until) = lease.terms.until.map(Time) {
+                subscription.deadlines.insert((until, item.queue, item.offset));
+                self.alarms.arm(Alarm::Leases(item.subscription), until);
+            }
+            if let Some(member) = self.members.get_mut(&MemberId(lease.terms.member)) {
+                member.held += 1;
+            }
+        }
+        subscription.leases.insert((item.queue, item.offset), lease);
+    }
+
+    pub(super) fn end_lease(&mut self, item: Item) -> Option<Lease> {
+        let subscription = &mut self.subscriptions[item.subscription];
+        let was_full = subscription.leases.len() >= MAX_IN_FLIGHT;
+        let lease = subscription.leases.remove(&(item.queue, item.offset))?;
+        if let Some(until) = lease.terms.until {
+            subscription.deadlines.remove(&(Time(until), item.queue, item.offset));
+        }
+        if was_full {
+            self.wake(item.subscription);
+        }
+        if !lease.acked {
+            self.let_go(MemberId(lease.terms.member));
+        }
+        Some(lease)
+    }
+
+    pub(super) fn apply_leased(
+        &mut self,
+        Leased { items, terms, cursor, kept }: Leased,
+        now: Time,
+    ) -> Result<()> {
+        let subscription = &mut self.subscriptions[items.subscription];
+        let first_fresh = std::mem::replace(&mut subscription.cursors[items.queue as usize], cursor);
+        self.topics[subscription.topic].was_read = true;
+        let kept_item = |offset| Item { subscription: items.subscription, queue: items.queue, offset };
+        for kept in &kept {
+            let item = kept_item(kept.offset);
+            let debt = Debt { due: self.due_at_once(item, now)?, lane: kept.lane, ..Debt::default() };
+            self.write_debt(item, None, Some(debt))?;
+            if kept.lane != 0 {
+                self.ledger().join_lane(item, kept.lane)?;
+            }
+            self.schedule_debt(item, &debt, now)?;
+        }
+        let terms = Arc::new(terms);
+        for item in items.iter() {
+            let may_have_debt = item.offset < first_fresh || self.subscriptions[item.subscription].debts > 0;
+            let debt = if may_have_debt { self.ledger().debt(item)? } else { None };
+            if let Some(debt) = debt {
+                let taken = self.unschedule_debt(item, debt)?;
+                self.write_debt(item, Some(debt), Some(taken))?;
+            }
+            let failures = debt.map(|debt| debt.failures);
+            self.start_lease(item, Lease { terms: terms.clone(), failures, acked: false, inherited: false });
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_acked(&mut self, item: Item, now: Time) -> Result<()> {
+        match self.end_lease(item) {
+            Some(Lease { failures: None, .. }) => Ok(()),
+            Some(lease) if self.is_behind_another(item)? => {
+                self.start_lease(item, Lease { acked: true, ..lease });
+                Ok(())
+            }
+            _ => self.clear_debt(item, now),
+        }
+    }
+
+    fn is_behind_another(&mut self, item: Item) -> Result<bool> {
+        let lane = self.ledger().debt(item)?.map_or(0, |debt| debt.lane);
+        Ok(!self.ledger().leads(item, lane)?)
+    }
+
+    pub(super) fn apply_failed(&mut self, failed: &Failed, record: Location, now: Time) -> Result<()> {
+        let Failed { item, failures, shown_at, vanished, .. } = *failed;
+        self.end_lease(item);
+        self.ledger().add_attempt(item, record)?;
+        if let Some(address) = shown_at {
+            self.point(self.address_of(item), address, now)?;
+            self.ledger().set_cause(address, Some(Cause { item, failures, record }))?;
+        }
+        match failed.due.map(Time) {
+            None => self.clear_debt(item, now),
+            Some(due) => self.put_back(item, vanished, now, |debt| Debt { failures, due, shown_at, ..debt }),
+        }
+    }
+
+    pub(super) fn apply_released(&mut self, released: &Released, now: Time) -> Result<()> {
+        released
+            .items
+            .iter()
+            .try_for_each(|item| self.release_lease(item, released.due, released.vanished, now))
+    }
+
+    fn release_lease(&mut self, item: Item, due: Option<u64>, vanished: bool, now: Time) -> Result<()> {
+        // Releasing the head of a lane has already taken back those behind it.
+        if self.end_lease(item).is_none() {
+            return Ok(());
+        }
+        let due = due.map_or_else(|| self.due_at_once(item, now), |due| Ok(Time(due)))?;
+        self.put_back(item, vanished, now, |debt| Debt { due, ..debt })
+    }
+
+    /// Makes `item` wait for another delivery. Whatever followed it in its lane must follow it again.
+    fn put_back(
+        &mut self,
+        item: Item,
+        vanished: bool,
+        now: Time,
+        change: impl FnOnce(Debt) -> Debt,
+    ) -> Result<()> {
+        let before = self.ledger().debt(item)?;
+        let mut debt = change(before.map_or(Ok(Debt::default()), |debt| self.unschedule_debt(item, debt))?);
+        debt.vanishes = debt.vanishes.saturating_add(vanished.into());
+        self.write_debt(item, before, Some(debt))?;
+        let mut last = item;
+        while debt.lane != 0
+            && let Some(follower) = self.ledger().lane_after(last, debt.lane)?
+            && self.end_lease(follower).is_some()
+        {
+            last = follower;
+        }
+        self.schedule_debt(item, &debt, now)
+    }
+
+    pub(super) fn apply_extended(&mut self, Extended { item, until }: Extended) {
+        self.amend_lease(item, false, |terms| terms.until = Some(until));
+    }
+
+    fn amend_lease(&mut self, item: Item, inherited: bool, amend: impl FnOnce(&mut Terms)) {
+        if let Some(mut lease) = self.end_lease(item) {
+            amend(Arc::make_mut(&mut lease.terms));
+            self.start_lease(item, Lease { inherited, ..lease });
+        }
+    }
+
+    /// A restart counts against no message, and keeps every lease whose holder may still be at work.
+    pub(super) fn inherit_leases(&mut self, now: Time) -> Result<()> {
+        let grace = (now + RESTART_GRACE).0;
+        for id in self.subscriptions.ids() {
+            for item in self.leased_items(id, |_| true) {
+                match self.lease(item).filter(|lease| !lease.acked).map(|lease| lease.terms.hold()) {
+                    Some(Hold::Connection) => self.release_lease(item, None, false, now)?,
+                    Some(Hold::Timed) => self.amend_lease(item, true, |_| {}),
+                    Some(Hold::Renewed) => self.amend_lease(item, true, |terms| {
+                        terms.until = Some(terms.until.map_or(grace, |until| until.min(grace)));
+                    }),
+                    None => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn leased_items(&self, subscription: u32, wanted: impl Fn(&Lease) -> bool) -> Vec<Item> {
+        let leases = self.subscriptions[subscription].leases.iter().filter(|(_, lease)| wanted(lease));
+        leases.map(|(&(queue, offset), _)| Item { subscription, queue, offset }).collect()
+    }
+}

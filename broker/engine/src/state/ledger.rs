@@ -1,0 +1,194 @@
+//! The engine's tables on disk, and their rows as structs. A change of layout needs a new
+//! [`STATE_VERSION`](super::snapshot::STATE_VERSION), on which they are rebuilt from the log.
+
+use reentry_store::{Index, Location, Result, Table};
+
+use crate::record::Item;
+use crate::{Address, Time};
+
+/// (owner, due, key). The one scheduler: the owner is a subscription for its retries, the schedule
+/// topic for timed messages, or a topic for its transactions' checks.
+const SCHEDULE: Table<4, 0> = Table::new(0);
+const DEBTS: Table<2, 5> = Table::new(1);
+/// (queue, lane, offset): the owed messages of each message group, in order.
+const LANES: Table<3, 0> = Table::new(2);
+/// (item, record): each failure.
+const ATTEMPTS: Table<3, 0> = Table::new(3);
+const CAUSES: Table<2, 4> = Table::new(4);
+const HOLDS: Table<2, 3> = Table::new(5);
+/// Held address to the topic that the message went to, or zero if it was dropped.
+const OUTCOMES: Table<2, 1> = Table::new(6);
+
+/// What is known of a message that is owed, unless it is on its first delivery and in no lane.
+/// It is in the schedule unless it is leased, behind another in its lane, or in a retry topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Debt {
+    pub failures: u32,
+    /// How many consumers have vanished while they held it.
+    pub vanishes: u32,
+    pub due: Time,
+    /// Zero for none.
+    pub lane: u64,
+    /// Its place in the schedule topic or a retry topic.
+    pub shown_at: Option<Address>,
+}
+
+impl Debt {
+    fn from_row([counts, due, lane, queue, offset]: [u64; 5]) -> Self {
+        let shown_at = (queue != 0).then(|| Address::from_key([queue, offset]));
+        Self { failures: counts as u32, vanishes: (counts >> 32) as u32, due: Time(due), lane, shown_at }
+    }
+}
+
+/// Why a message shows in a schedule, retry or dead-letter topic.
+#[derive(Clone, Copy)]
+pub(crate) struct Cause {
+    pub item: Item,
+    pub failures: u32,
+    pub record: Location,
+}
+
+/// A timed or half-committed message.
+#[derive(Clone, Copy)]
+pub(crate) struct Holding {
+    pub topic: u32,
+    pub queue: u32,
+    pub due: Time,
+    pub checks: u32,
+}
+
+/// A row of the schedule, within its owner.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Due {
+    pub time: Time,
+    pub key: [u64; 2],
+}
+
+impl Due {
+    pub fn next(self) -> Self {
+        Self { key: [self.key[0], self.key[1] + 1], ..self }
+    }
+
+    fn row(self, owner: u32) -> [u64; 4] {
+        [owner.into(), self.time.0, self.key[0], self.key[1]]
+    }
+}
+
+pub(crate) struct Ledger<'a>(pub &'a mut Index);
+
+impl Ledger<'_> {
+    pub fn schedule(&mut self, owner: u32, due: Due) -> Result<()> {
+        self.0.insert(SCHEDULE, due.row(owner), [])
+    }
+
+    pub fn unschedule(&mut self, owner: u32, due: Due) -> Result<()> {
+        self.0.remove(SCHEDULE, due.row(owner)).map(drop)
+    }
+
+    pub fn scheduled_from(&mut self, owner: u32, from: Due) -> Result<Option<Due>> {
+        let row = self.0.first_from(SCHEDULE, from.row(owner))?.filter(|(key, _)| key[0] == u64::from(owner));
+        Ok(row.map(|([_, time, queue, offset], _)| Due { time: Time(time), key: [queue, offset] }))
+    }
+
+    pub fn debt(&mut self, item: Item) -> Result<Option<Debt>> {
+        Ok(self.0.get(DEBTS, item.key())?.map(Debt::from_row))
+    }
+
+    /// The first debt of the same subscription at `from` or later, in any queue.
+    pub fn debt_from(&mut self, from: Item) -> Result<Option<(Item, Debt)>> {
+        let row = self.0.first_from(DEBTS, from.key())?;
+        let found = row.map(|(key, value)| (Item::from_key(key), Debt::from_row(value)));
+        Ok(found.filter(|(item, _)| item.subscription == from.subscription))
+    }
+
+    pub fn set_debt(&mut self, item: Item, debt: Option<Debt>) -> Result<()> {
+        let Some(debt) = debt else { return self.0.remove(DEBTS, item.key()).map(drop) };
+        let [queue, offset] = debt.shown_at.map_or([0; 2], Address::key);
+        let counts = u64::from(debt.vanishes) << 32 | u64::from(debt.failures);
+        self.0.insert(DEBTS, item.key(), [counts, debt.due.0, debt.lane, queue, offset])
+    }
+
+    pub fn join_lane(&mut self, item: Item, lane: u64) -> Result<()> {
+        self.0.insert(LANES, [item.key()[0], lane, item.offset], [])
+    }
+
+    pub fn leave_lane(&mut self, item: Item, lane: u64) -> Result<()> {
+        self.0.remove(LANES, [item.key()[0], lane, item.offset]).map(drop)
+    }
+
+    /// The first item of the lane in the queue of `item`.
+    pub fn lane_head(&mut self, item: Item, lane: u64) -> Result<Option<Item>> {
+        self.lane_from(Item { offset: 0, ..item }, lane)
+    }
+
+    pub fn lane_after(&mut self, item: Item, lane: u64) -> Result<Option<Item>> {
+        self.lane_from(Item { offset: item.offset + 1, ..item }, lane)
+    }
+
+    fn lane_from(&mut self, from: Item, lane: u64) -> Result<Option<Item>> {
+        let [queue, offset] = from.key();
+        let row =
+            self.0.first_from(LANES, [queue, lane, offset])?.filter(|(key, _)| key[..2] == [queue, lane]);
+        Ok(row.map(|(key, _)| Item { offset: key[2], ..from }))
+    }
+
+    /// Whether nothing stands before `item` in its lane.
+    pub fn leads(&mut self, item: Item, lane: u64) -> Result<bool> {
+        Ok(lane == 0 || self.lane_head(item, lane)? == Some(item))
+    }
+
+    pub fn add_attempt(&mut self, item: Item, record: Location) -> Result<()> {
+        self.0.insert(ATTEMPTS, [item.key()[0], item.offset, record.to_word()], [])
+    }
+
+    /// The records of the failures of `item`, oldest first.
+    pub fn attempts(&mut self, item: Item) -> Result<Vec<Location>> {
+        let (mut from, mut records) = ([item.key()[0], item.offset, 0], Vec::new());
+        while let Some((key, _)) = self.0.first_from(ATTEMPTS, from)?.filter(|(key, _)| key[..2] == from[..2])
+        {
+            records.push(Location::from_word(key[2]));
+            from[2] = key[2] + 1;
+        }
+        Ok(records)
+    }
+
+    pub fn cause(&mut self, address: Address) -> Result<Option<Cause>> {
+        Ok(self.0.get(CAUSES, address.key())?.map(|[queue, offset, failures, record]| Cause {
+            item: Item::from_key([queue, offset]),
+            failures: failures as u32,
+            record: Location::from_word(record),
+        }))
+    }
+
+    pub fn set_cause(&mut self, address: Address, cause: Option<Cause>) -> Result<()> {
+        let Some(cause) = cause else { return self.0.remove(CAUSES, address.key()).map(drop) };
+        let [queue, offset] = cause.item.key();
+        self.0.insert(CAUSES, address.key(), [queue, offset, cause.failures.into(), cause.record.to_word()])
+    }
+
+    pub fn holding(&mut self, address: Address) -> Result<Option<Holding>> {
+        Ok(self.0.get(HOLDS, address.key())?.map(|[bound_for, due, checks]| {
+            let Address { topic, queue, .. } = Address::from_key([bound_for, 0]);
+            Holding { topic, queue, due: Time(due), checks: checks as u32 }
+        }))
+    }
+
+    pub fn set_holding(&mut self, address: Address, holding: Option<Holding>) -> Result<()> {
+        let Some(Holding { topic, queue, due, checks }) = holding else {
+            return self.0.remove(HOLDS, address.key()).map(drop);
+        };
+        self.0.insert(
+            HOLDS,
+            address.key(),
+            [Address { topic, queue, offset: 0 }.queue_key(), due.0, checks.into()],
+        )
+    }
+
+    pub fn outcome(&mut self, held_at: Address) -> Result<Option<u32>> {
+        Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[topic]| topic as u32))
+    }
+
+    pub fn set_outcome(&mut self, held_at: Address, topic: u32) -> Result<()> {
+        self.0.insert(OUTCOMES, held_at.key(), [topic.into()])
+    }
+}

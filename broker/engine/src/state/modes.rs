@@ -1,0 +1,85 @@
+//! Applies the steps of offset mode, and a group's switch between the modes.
+
+use reentry_store::Location;
+
+use super::ledger::{Cause, Debt};
+use super::topics::Role;
+use crate::record::{Item, Requeued, Switched};
+use crate::{Address, Engine, Mode, Result, Time};
+
+impl Engine {
+    pub(super) fn apply_committed(&mut self, position: Item, now: Time) -> Result<()> {
+        let subscription = &mut self.subscriptions[position.subscription];
+        let before = std::mem::replace(&mut subscription.cursors[position.queue as usize], position.offset);
+        let topic_id = subscription.topic;
+        let topic = &mut self.topics[topic_id];
+        topic.was_read = true;
+        if topic.role == Role::Retries {
+            // A retry that was passed without being sent back again has succeeded.
+            for offset in before..position.offset {
+                let address = Address { topic: topic_id, queue: position.queue, offset };
+                if let Some(Cause { item, .. }) = self.ledger().cause(address)?
+                    && self.ledger().debt(item)?.is_some_and(|debt| debt.shown_at == Some(address))
+                {
+                    self.clear_debt(item, now)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_requeued(
+        &mut self,
+        Requeued { item, to }: Requeued,
+        record: Location,
+        now: Time,
+    ) -> Result<()> {
+        let before = self.ledger().debt(item)?.expect("what was scheduled has a debt");
+        let debt = Debt { shown_at: Some(to), ..self.unschedule_debt(item, before)? };
+        self.write_debt(item, Some(before), Some(debt))?;
+        self.point(self.address_of(item), to, now)?;
+        Ok(self.ledger().set_cause(to, Some(Cause { item, failures: debt.failures, record }))?)
+    }
+
+    pub(super) fn apply_switched(&mut self, switched: Switched, now: Time) -> Result<()> {
+        let group = &mut self.groups[switched.group];
+        group.mode = switched.mode();
+        for (topic, id) in group.subscriptions.clone() {
+            for item in self.leased_items(id, |_| true) {
+                if self.end_lease(item).is_some_and(|lease| lease.failures.is_none()) {
+                    self.rewind_to(item);
+                }
+            }
+            let mut from = Item { subscription: id, queue: 0, offset: 0 };
+            while let Some((item, debt)) = self.ledger().debt_from(from)? {
+                self.carry_debt_over(item, debt, now)?;
+                from = Item { offset: item.offset + 1, ..item };
+            }
+            if switched.mode() == Mode::Lease && self.topics[topic].role == Role::Retries {
+                // What waited there is back in the schedule.
+                self.subscriptions[id].cursors =
+                    self.topics[topic].queues.iter().map(|queue| queue.end).collect();
+            }
+        }
+        Ok(())
+    }
+
+    /// A retry keeps its count and due time. Anything else that is owed falls behind the cursor again.
+    fn carry_debt_over(&mut self, item: Item, before: Debt, now: Time) -> Result<()> {
+        self.ledger().leave_lane(item, before.lane)?;
+        if before.failures == 0 {
+            self.unschedule_debt(item, before)?;
+            self.rewind_to(item);
+            return self.write_debt(item, Some(before), None);
+        }
+        let shown_at = before.shown_at.filter(|address| self.topics[address.topic].role == Role::Waiting);
+        let debt = Debt { lane: 0, shown_at, ..before };
+        self.write_debt(item, Some(before), Some(debt))?;
+        self.schedule_debt(item, &debt, now)
+    }
+
+    fn rewind_to(&mut self, item: Item) {
+        let cursor = &mut self.subscriptions[item.subscription].cursors[item.queue as usize];
+        *cursor = item.offset.min(*cursor);
+    }
+}

@@ -1,0 +1,98 @@
+use crate::*;
+
+/// The message group is the body's first letter.
+fn send_grouped(broker: &mut Broker, bodies: &[&str]) {
+    broker.engine.set_topic("t", Some(1), None, broker.now).unwrap();
+    bodies
+        .iter()
+        .for_each(|body| _ = broker.send("t", Message { message_group: body[..1].into(), ..text(body) }));
+}
+
+#[test]
+fn a_failing_message_holds_back_its_own_message_group_only() {
+    let mut broker = Broker::with(Config { max_reconsume_times: 1, ..config() });
+    send_grouped(&mut broker, &["a1", "b1", "a2", "b2", "a3"]);
+    let consumer = broker.consumer("g", "t");
+    let held = broker.receive(consumer);
+    assert_eq!(bodies(&held), ["a1", "b1"]);
+    broker.fail(consumer, &held[0]);
+    broker.ack(consumer, &held[1]).unwrap();
+    let b2 = broker.receive_one(consumer);
+    broker.ack(consumer, &b2).unwrap();
+    assert_eq!((body(&b2.found), broker.counts("g")), ("b2", [2, 0, 1]));
+
+    broker.restart();
+    let consumer = broker.consumer("g", "t");
+    assert!(broker.receive(consumer).is_empty());
+    broker.wait(10 * SECOND);
+    let a1 = broker.receive_one(consumer);
+    assert_eq!(broker.fail(consumer, &a1), Fate::Dead);
+    for expected in ["a2", "a3"] {
+        let next = broker.receive_one(consumer);
+        assert_eq!((body(&next.found), next.reconsume_times), (expected, 0));
+        broker.ack(consumer, &next).unwrap();
+    }
+    assert_eq!(broker.counts("g"), [0; 3]);
+}
+
+#[test]
+fn a_batch_repeats_from_its_first_unacked_message() {
+    let mut broker = Broker::new();
+    send_grouped(&mut broker, &["a1", "a2", "a3", "a4", "a5"]);
+    let consumer = broker.consumer("g", "t").leasing(10 * SECOND).at_most(3);
+    let held = broker.receive(consumer);
+    assert_eq!(bodies(&held), ["a1", "a2", "a3"]);
+    broker.ack(consumer, &held[0]).unwrap();
+    broker.ack(consumer, &held[2]).unwrap();
+    assert!(broker.receive(consumer).is_empty());
+    broker.wait(10 * SECOND);
+
+    let again = broker.receive(consumer);
+    assert_eq!(bodies(&again), ["a2", "a3", "a4"]);
+    assert_eq!(again.iter().map(|delivery| delivery.reconsume_times).collect::<Vec<_>>(), [1, 0, 0]);
+    again.iter().rev().for_each(|delivery| broker.ack(consumer, delivery).unwrap());
+    assert_eq!(bodies(&broker.receive(consumer)), ["a5"]);
+}
+
+#[test]
+fn a_blocked_group_with_a_long_backlog_does_not_hide_what_is_behind_it() {
+    let mut broker = Broker::new();
+    send_grouped(&mut broker, &["a"; 5000]);
+    send_grouped(&mut broker, &["b"]);
+    let consumer = broker.consumer("g", "t");
+    assert_eq!(bodies(&broker.receive(consumer)), ["a"]);
+    assert_eq!(bodies(&broker.receive(consumer)), ["b"]);
+}
+
+#[test]
+fn a_fifo_group_orders_each_queue_even_without_message_groups() {
+    let mut broker = Broker::new();
+    broker.engine.set_topic("t", Some(1), None, broker.now).unwrap();
+    broker.set_group("g", GroupChange { fifo: Some(true), ..Default::default() });
+    broker.send_all("t", &["first", "second"]);
+    let (ordered, plain) = (broker.consumer("g", "t"), broker.consumer("plain", "t"));
+    assert_eq!(bodies(&broker.receive(ordered)), ["first"]);
+    assert_eq!(bodies(&broker.receive(plain)), ["first", "second"]);
+}
+
+#[test]
+fn a_lite_topic_is_an_ordered_view_of_its_parent() {
+    let mut broker = Broker::new();
+    for body in ["a1", "b1", "a2"] {
+        broker.send("parent", Message { lite_topic: body[..1].into(), ..text(body) });
+    }
+    let everything = broker.consumer("all", "parent");
+    assert_eq!(bodies(&broker.receive(everything)), ["a1", "b1", "a2"]);
+
+    let parent = broker.engine.find_topic("parent").unwrap();
+    let lite = broker.engine.use_lite_topic(parent, "a", broker.now).unwrap();
+    let member = broker.engine.join("g", "worker", Mode::Lease, None, broker.now).unwrap();
+    let subscription =
+        broker.engine.subscribe(member, lite, Filter::all(), Start::Oldest, broker.now).unwrap();
+    let consumer = Consumer { group: "g", member, subscription, want: Want::default() };
+    for expected in ["a1", "a2"] {
+        let delivery = broker.receive_one(consumer);
+        assert_eq!(body(&delivery.found), expected);
+        broker.ack(consumer, &delivery).unwrap();
+    }
+}

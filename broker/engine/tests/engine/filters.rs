@@ -1,0 +1,210 @@
+use crate::*;
+
+fn send_tagged(broker: &mut Broker, sent: &[&str]) {
+    sent.iter().for_each(|tag| _ = broker.send("t", Message { tag: (*tag).into(), ..text(tag) }));
+}
+
+fn wanting(broker: &mut Broker, expression: &str) -> Consumer {
+    broker.consumer_with("g", "t", Mode::Lease, tags(expression), Start::Oldest)
+}
+
+#[test]
+fn tags_match_exactly_and_the_rest_is_passed_over() {
+    let mut broker = Broker::new();
+    // The first two have the same hash code in Java.
+    send_tagged(&mut broker, &["Aa", "BB", "aa", "paid"]);
+    broker.send("t", text("untagged"));
+    let consumer = wanting(&mut broker, " paid ||Aa|| ");
+    assert_eq!(bodies(&broker.receive(consumer)), ["Aa", "paid"]);
+    assert_eq!(broker.counts("g"), [0, 2, 0]);
+    assert_eq!(tags("b || a"), tags("a||b"));
+}
+
+#[test]
+fn members_that_disagree_each_get_what_they_want_also_after_a_restart() {
+    let mut broker = Broker::new();
+    let (red, blue) = (wanting(&mut broker, "red"), wanting(&mut broker, "blue"));
+    send_tagged(&mut broker, &["red", "blue", "green"]);
+    let got = [red, blue].map(|consumer| broker.receive_one(consumer));
+    assert_eq!(bodies(&got), ["red", "blue"]);
+    got.iter().for_each(|delivery| broker.ack(red, delivery).unwrap());
+    assert_eq!(broker.engine.group_report("g").unwrap().subscriptions[0].filters.len(), 2);
+
+    broker.restart();
+    send_tagged(&mut broker, &["blue", "red"]);
+    for colour in ["red", "blue"] {
+        let consumer = wanting(&mut broker, colour);
+        assert_eq!(bodies(&broker.receive(consumer)), [colour]);
+    }
+}
+
+#[test]
+fn a_stuck_member_holds_up_the_others_only_until_it_leaves() {
+    let mut broker = Broker::new();
+    let (red, blue) = (wanting(&mut broker, "red"), wanting(&mut broker, "blue"));
+    send_tagged(&mut broker, &["blue"; 1100]);
+    send_tagged(&mut broker, &["red"]);
+    assert!(broker.receive(red).is_empty());
+    broker.was_woken(red);
+    broker.leave(blue, Departure::Clean);
+    assert!(broker.was_woken(red));
+    assert_eq!(bodies(&broker.receive(red)), ["red"]);
+}
+
+fn sql(expression: &str) -> Result<Filter> {
+    Filter::parse(FilterSource { sql: true, expression: expression.into() })
+}
+
+fn with_properties(properties: &[(&str, &str)]) -> Message {
+    let properties = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    Message { properties, tag: "paid".into(), keys: vec!["k1".into(), "k2".into()], ..text("m") }
+}
+
+#[test]
+fn sql_follows_rocketmq_in_its_corners() {
+    let message = with_properties(&[
+        ("price", "30"),
+        ("ratio", "10.5"),
+        ("name", "it's"),
+        ("ok", "TRUE"),
+        ("big", "3000000000"),
+    ]);
+    let passing = "TRUE; price>20; price between 30 and 30 AND name IS NOT NUll; ratio > 10.0; price > ratio; \
+        name = 'it''s'; ok = true; TAGS in ('paid', 'x'); KEYS = 'k1 k2'; missing IS NULL; 20 < price; \
+        price > -1 /* note */ AND price <> 3e2 -- note; big > 2147483648L; NOT (missing CONTAINS 'x'); \
+        price = 30 OR ratio > 10; missing = 1 OR TRUE; name NOT STARTSWITH 'x'; price > 0.0; (price = 30) = TRUE";
+    let failing = "FALSE; ok; missing = 1; missing <> 1; NOT (missing = 1); missing NOT IN ('a'); ratio > 10; \
+        ratio > 10 OR TRUE; big > 1; missing NOT CONTAINS 'x'; Price = 30; name CONTAINS ''; name > price";
+    for (expressions, expected) in [(passing, true), (failing, false)] {
+        for expression in expressions.split("; ") {
+            assert_eq!(sql(expression).unwrap().matches(&message), expected, "{expression}");
+        }
+    }
+}
+
+#[test]
+fn bad_sql_is_refused_with_its_cause() {
+    let (deep, long) = ("(".repeat(8000) + "a", "a = 1 OR ".repeat(2000) + "TRUE");
+    let negations = "NOT ".repeat(4000) + "a";
+    for (expression, cause) in [
+        ("", "expected a property or a value at the end"),
+        ("a != 1", "write <>"),
+        ("a LIKE 'x'", "expected AND, OR or the end at \"LIKE 'x'\""),
+        ("a > 'x'", "only numbers"),
+        ("a = NULL", "IS NULL"),
+        ("a BETWEEN 2 AND 1", "reversed"),
+        ("'a' IN ('a')", "only a property"),
+        ("NOT a = 1", "NOT (a = 1)"),
+        ("a = 'open", "not closed"),
+        ("a = 9223372036854775808", "64 bits"),
+        (&deep, "nested"),
+        (&negations, "nested"),
+        (&long, "too long"),
+    ] {
+        let error = sql(expression).unwrap_err();
+        assert!(
+            error.refusal() == Some(Refusal::IllegalFilter) && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+}
+
+/// What the model makes of an expression, ordered so that AND is the minimum and OR the maximum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Model {
+    False,
+    Unknown,
+    True,
+    Rejected,
+}
+
+fn negate(value: Model) -> Model {
+    match value {
+        Model::False => Model::True,
+        Model::True => Model::False,
+        other => other,
+    }
+}
+
+/// A random expression, with its value for `message` worked out beside it.
+fn generate(random: &mut fastrand::Rng, message: &Message, depth: u32) -> (String, Model) {
+    let known = |value| if value { Model::True } else { Model::False };
+    if depth > 0 && random.u8(..4) > 0 {
+        let ((left, a), (right, b)) =
+            (generate(random, message, depth - 1), generate(random, message, depth - 1));
+        let rejected = |stops_at| a == Model::Rejected || a != stops_at && b == Model::Rejected;
+        return match random.u8(..3) {
+            0 => (format!("not ({left})"), negate(a)),
+            1 => (
+                format!("({left}) AND ({right})"),
+                if rejected(Model::False) { Model::Rejected } else { a.min(b) },
+            ),
+            _ => (format!("{left} or {right}"), if a == Model::True { a } else { a.max(b) }),
+        };
+    }
+    let name = random.choice(["a", "b", "c"]).unwrap();
+    let (value, n) = (message.properties.get(name), random.i32(-2..4));
+    let number = |test: &dyn Fn(i32) -> bool| {
+        value
+            .map_or(Model::Unknown, |value| value.parse().map_or(Model::Rejected, |value| known(test(value))))
+    };
+    let text = |test: &dyn Fn(&str) -> bool| value.map_or(Model::Unknown, |value| known(test(value)));
+    let part = |test: &dyn Fn(&str) -> bool| known(value.is_some_and(|value| test(value)));
+    let (rest, model) = match random.u8(..14) {
+        0 => (format!("= {n}"), number(&|value| value == n)),
+        1 => (format!("<>{n}"), number(&|value| value != n)),
+        2 => (format!("< {n}"), number(&|value| value < n)),
+        3 => (format!(">= {n}"), number(&|value| value >= n)),
+        4 => (format!("BETWEEN {n} AND 3"), number(&|value| (n..=3).contains(&value))),
+        5 => (format!("NOT BETWEEN -2 AND {n}"), number(&|value| !(-2..=n).contains(&value))),
+        6 => (format!("= '{n}'"), text(&|value| value == n.to_string())),
+        7 => (format!("IN ('x1', '{n}')"), text(&|value| value == "x1" || value == n.to_string())),
+        8 => ("NOT IN ('1')".into(), text(&|value| value != "1")),
+        9 => ("IS NULL".into(), known(value.is_none())),
+        10 => ("is not null".into(), known(value.is_some())),
+        11 => ("STARTSWITH 'x'".into(), part(&|value| value.starts_with('x'))),
+        12 => ("NOT ENDSWITH '1'".into(), part(&|value| !value.ends_with('1'))),
+        _ => ("CONTAINS '.'".into(), part(&|value| value.contains('.'))),
+    };
+    (format!("{name} {rest}"), model)
+}
+
+#[test]
+fn sql_agrees_with_a_simple_model() {
+    let mut seen = std::collections::BTreeSet::new();
+    for seed in 0..5000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let values = [None, Some("-1"), Some("0"), Some("1"), Some("3"), Some("x1"), Some("1.5")];
+        let properties = ["a", "b", "c"].map(|name| Some((name, random.choice(values)??)));
+        let message = with_properties(&properties.into_iter().flatten().collect::<Vec<_>>());
+        let (expression, model) = generate(&mut random, &message, 4);
+        // Its negation tells false from unknown.
+        for (expression, model) in [(format!("NOT ({expression})"), negate(model)), (expression, model)] {
+            assert_eq!(
+                sql(&expression).unwrap().matches(&message),
+                model == Model::True,
+                "seed {seed}: {expression}"
+            );
+        }
+        seen.insert(model);
+    }
+    assert_eq!(seen.len(), 4);
+}
+
+#[test]
+fn any_jumble_of_sql_is_parsed_or_refused() {
+    let pieces: Vec<_> =
+        "a b ( ) , ' '' 'x' = <> < > - + . 1 1e 9.9 NOT AND OR IS NULL IN BETWEEN TRUE /* */ -- é CONTAINS"
+            .split(' ')
+            .collect();
+    let mut random = fastrand::Rng::with_seed(0);
+    let parsed = (0..30_000).filter_map(|_| {
+        let jumble: Vec<_> = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        Some(
+            sql(&jumble.join(if random.bool() { " " } else { "" }))
+                .ok()?
+                .matches(&with_properties(&[("a", "1")])),
+        )
+    });
+    assert!(parsed.count() > 300);
+}

@@ -1,0 +1,234 @@
+mod crashes;
+mod fifo;
+mod filters;
+mod held;
+mod leases;
+mod offsets;
+mod retries;
+mod sends;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reentry_engine::*;
+use reentry_store::disk::{Disk, MemoryDisk};
+
+const SECOND: Duration = Duration::from_secs(1);
+const INSTANT: Duration = Duration::from_micros(1);
+
+/// An engine on a disk in memory, with a clock that moves only when told to.
+struct Broker {
+    engine: Engine,
+    writer: Writer,
+    disk: MemoryDisk,
+    now: Time,
+}
+
+#[derive(Clone, Copy)]
+struct Consumer {
+    group: &'static str,
+    member: MemberId,
+    subscription: SubscriptionId,
+    want: Want<'static>,
+}
+
+fn config() -> Config {
+    let store = reentry_store::Options { segment_size: 1 << 20, seed: 1, ..Default::default() };
+    Config { store, ..Config::default() }
+}
+
+fn text(body: &str) -> Message {
+    Message { id: format!("id-{body}"), body: body.to_owned().into(), ..Message::default() }
+}
+
+fn body(found: &Found) -> &str {
+    std::str::from_utf8(&found.message.body).unwrap()
+}
+
+fn bodies(deliveries: &[Delivery]) -> Vec<&str> {
+    deliveries.iter().map(|delivery| body(&delivery.found)).collect()
+}
+
+fn tags(expression: &str) -> Filter {
+    Filter::parse(FilterSource { sql: false, expression: expression.into() }).unwrap()
+}
+
+#[track_caller]
+fn refusal<T: std::fmt::Debug>(result: Result<T>) -> Refusal {
+    result.unwrap_err().refusal().unwrap()
+}
+
+impl Consumer {
+    fn leasing(self, lease: Duration) -> Self {
+        Self { want: Want { hold: Hold::Timed, lease: Some(lease), in_order: true, ..self.want }, ..self }
+    }
+
+    fn at_most(self, messages: usize) -> Self {
+        Self { want: Want { budget: Budget { messages, ..self.want.budget }, ..self.want }, ..self }
+    }
+}
+
+impl Broker {
+    fn new() -> Self {
+        Self::with(config())
+    }
+
+    fn with(config: Config) -> Self {
+        Self::open(MemoryDisk::default(), config, Time::from_millis(1_800_000_000_000))
+    }
+
+    fn open(disk: MemoryDisk, config: Config, now: Time) -> Self {
+        let (engine, writer) = Engine::open(Arc::new(disk.clone()), config, now).unwrap();
+        Self { engine, writer, disk, now }
+    }
+
+    fn flush(&mut self) {
+        self.engine.flush(&mut self.writer).unwrap();
+    }
+
+    fn checkpoint(&mut self) {
+        let checkpoint = self.engine.checkpoint().unwrap();
+        self.flush();
+        checkpoint.save(self.engine.committed()).unwrap();
+        self.engine.checkpoint_saved();
+    }
+
+    /// Cuts the power, without a flush.
+    fn crash(&mut self, seed: u64) {
+        *self = Self::open(self.disk.after_power_cut(seed), self.engine.config().clone(), self.now);
+    }
+
+    /// Restarts from a checkpoint, which must give the same state as the log alone does.
+    fn restart(&mut self) {
+        self.checkpoint();
+        self.crash(0);
+        self.assert_log_alone_gives_the_same();
+    }
+
+    fn assert_log_alone_gives_the_same(&mut self) {
+        let bare = self.disk.after_power_cut(0);
+        bare.remove("index").unwrap();
+        assert_eq!(Self::open(bare, self.engine.config().clone(), self.now).describe(), self.describe());
+    }
+
+    fn describe(&mut self) -> String {
+        let engine = &mut self.engine;
+        let all = Budget { messages: usize::MAX, bytes: usize::MAX };
+        let mut lines = Vec::new();
+        for topic in engine.topic_names() {
+            lines.push(format!("{:?}", engine.topic_report(&topic)));
+        }
+        for group in engine.group_names() {
+            lines.push(format!("{:?}", engine.group_report(&group)));
+            lines.push(format!("{:?}", engine.retries(&group, [0; 2], all)));
+            lines.push(format!("{:?}", engine.dead_letters(&group, [0; 2], all)));
+        }
+        lines.join("\n")
+    }
+
+    fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        while self.engine.next_deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.engine.tick(self.now).unwrap();
+        }
+        self.flush();
+    }
+
+    fn try_send(&mut self, topic: &str, outgoing: Outgoing) -> Result<Receipt> {
+        let route = self.engine.route(topic, None, self.now)?;
+        let receipt = self.engine.send(route, outgoing, self.now);
+        self.wait(INSTANT);
+        receipt
+    }
+
+    fn send(&mut self, topic: &str, message: Message) -> Receipt {
+        self.try_send(topic, Outgoing::new(message)).unwrap()
+    }
+
+    fn send_all(&mut self, topic: &str, bodies: &[&str]) {
+        bodies.iter().for_each(|body| _ = self.send(topic, text(body)));
+    }
+
+    fn consumer(&mut self, group: &'static str, topic: &str) -> Consumer {
+        self.consumer_with(group, topic, Mode::Lease, Filter::all(), Start::Oldest)
+    }
+
+    fn consumer_with(
+        &mut self,
+        group: &'static str,
+        topic: &str,
+        mode: Mode,
+        filter: Filter,
+        start: Start,
+    ) -> Consumer {
+        let member = self.engine.join(group, "worker", mode, None, self.now).unwrap();
+        let topic = self.engine.use_topic(topic, self.now).unwrap();
+        let subscription = self.engine.subscribe(member, topic, filter, start, self.now).unwrap();
+        Consumer { group, member, subscription, want: Want::default() }
+    }
+
+    fn receive(&mut self, consumer: Consumer) -> Vec<Delivery> {
+        loop {
+            let received =
+                self.engine.receive(consumer.member, consumer.subscription, &consumer.want, self.now);
+            match received.unwrap() {
+                Received { deliveries, more: true } if deliveries.is_empty() => {}
+                Received { deliveries, .. } => return deliveries,
+            }
+        }
+    }
+
+    #[track_caller]
+    fn receive_one(&mut self, consumer: Consumer) -> Delivery {
+        <[_; 1]>::try_from(self.receive(consumer)).map(|[only]| only).expect("exactly one delivery")
+    }
+
+    fn ack(&mut self, consumer: Consumer, delivery: &Delivery) -> Result<()> {
+        self.engine.ack(consumer.group, &[delivery.handle], self.now).unwrap().remove(0)
+    }
+
+    fn fail_with(&mut self, consumer: Consumer, delivery: &Delivery, retry: Retry) -> Fate {
+        let failure = Failure {
+            reason: format!("attempt {}", delivery.reconsume_times + 1),
+            retry,
+            ..Default::default()
+        };
+        let fate = self.engine.fail(consumer.group, delivery.handle, &failure, self.now).unwrap();
+        self.flush();
+        fate
+    }
+
+    fn fail(&mut self, consumer: Consumer, delivery: &Delivery) -> Fate {
+        self.fail_with(consumer, delivery, Retry::Backoff)
+    }
+
+    fn leave(&mut self, consumer: Consumer, departure: Departure) {
+        self.engine.leave(consumer.member, departure, self.now).unwrap();
+    }
+
+    fn set_group(&mut self, group: &str, change: GroupChange) {
+        self.engine.set_group(group, change, self.now).unwrap();
+    }
+
+    fn read(&mut self, topic: &str) -> Vec<Found> {
+        let topic = self.engine.find_topic(topic).unwrap();
+        self.engine.read(topic, &mut Vec::new(), &Filter::all(), Budget::default()).unwrap().messages
+    }
+
+    fn dead_letters(&mut self, group: &str) -> Vec<Found> {
+        self.engine
+            .dead_letters(group, [0; 2], Budget { messages: usize::MAX, ..Budget::default() })
+            .unwrap()
+            .messages
+    }
+
+    /// Lag, in flight and retrying.
+    fn counts(&self, group: &str) -> [u64; 3] {
+        let report = &self.engine.group_report(group).unwrap().subscriptions[0];
+        [report.lag, report.in_flight, report.retrying]
+    }
+
+    fn was_woken(&mut self, consumer: Consumer) -> bool {
+        self.engine.take_woken().contains(&Interest::Subscription(consumer.subscription))
+    }
+}

@@ -1,0 +1,115 @@
+use crate::*;
+
+fn one_queue(bodies: &[&str]) -> Broker {
+    let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+    broker.send_all("t", bodies);
+    broker
+}
+
+fn puller(broker: &mut Broker, topic: &str) -> Consumer {
+    broker.consumer_with("g", topic, Mode::Offset, Filter::all(), Start::Oldest)
+}
+
+fn pull(broker: &mut Broker, topic: &str, offset: u64) -> Vec<Found> {
+    let topic = broker.engine.use_topic(topic, broker.now).unwrap();
+    broker.engine.pull(topic, 0, offset, &Filter::all(), Budget::default()).unwrap().messages
+}
+
+fn send_back(broker: &mut Broker, found: &Found) -> Option<Fate> {
+    let failure = Failure { limit: Some(2), ..Failure::default() };
+    broker.engine.send_back("g", "classic", found.address, &failure, broker.now).unwrap()
+}
+
+fn commit(broker: &mut Broker, consumer: Consumer, offset: u64) {
+    broker.engine.commit(consumer.subscription, 0, offset, broker.now).unwrap();
+}
+
+#[test]
+fn a_send_back_returns_through_the_retry_topic_and_counts_once() {
+    let mut broker = one_queue(&["m"]);
+    let (consumer, retries) = (puller(&mut broker, "t"), puller(&mut broker, "%RETRY%g"));
+    let mut found = pull(&mut broker, "t", 0).remove(0);
+    for (offset, gap) in [(0, 10), (1, 30)] {
+        assert_eq!(send_back(&mut broker, &found), Some(Fate::Retry(broker.now + gap * SECOND)));
+        assert_eq!(send_back(&mut broker, &found), None);
+        commit(&mut broker, consumer, 1);
+        commit(&mut broker, retries, offset);
+        broker.wait(gap * SECOND - INSTANT);
+        assert!(pull(&mut broker, "%RETRY%g", offset).is_empty());
+        broker.wait(INSTANT);
+        assert_eq!(send_back(&mut broker, &found), None);
+        found = pull(&mut broker, "%RETRY%g", offset).remove(0);
+        let origin = found.origin.as_ref().unwrap();
+        assert_eq!(
+            (&*found.message.id, &*origin.topic, u64::from(origin.failures)),
+            ("id-m", "t", offset + 1)
+        );
+    }
+    assert_eq!(send_back(&mut broker, &found), Some(Fate::Dead));
+    assert_eq!(send_back(&mut broker, &found), None);
+    let original = pull(&mut broker, "t", 0).remove(0);
+    assert_eq!(send_back(&mut broker, &original), None);
+    assert_eq!(broker.dead_letters("g")[0].origin.as_ref().unwrap().attempts.len(), 3);
+    assert_eq!((broker.dead_letters("g").len(), broker.counts("g")), (1, [0; 3]));
+}
+
+#[test]
+fn committing_past_a_retry_settles_it_and_a_position_may_move_back() {
+    let mut broker = one_queue(&["a", "b"]);
+    let (consumer, retries) = (puller(&mut broker, "t"), puller(&mut broker, "%RETRY%g"));
+    let found = pull(&mut broker, "t", 0).remove(0);
+    send_back(&mut broker, &found);
+    commit(&mut broker, consumer, 2);
+    broker.wait(10 * SECOND);
+    assert_eq!(broker.counts("g"), [0, 0, 1]);
+    commit(&mut broker, retries, 1);
+    assert_eq!(broker.counts("g"), [0; 3]);
+
+    assert_eq!(
+        refusal(broker.engine.commit(consumer.subscription, 0, 3, broker.now)),
+        Refusal::IllegalOffset
+    );
+    assert_eq!(refusal(broker.engine.commit(consumer.subscription, 1, 0, broker.now)), Refusal::IllegalQueue);
+    commit(&mut broker, consumer, 1);
+    broker.restart();
+    assert_eq!(broker.engine.position(consumer.subscription, 0).unwrap(), 1);
+}
+
+#[test]
+fn a_switch_to_offsets_keeps_the_position_and_waiting_retries() {
+    let mut broker = one_queue(&["failed", "acked", "held", "acked too", "new"]);
+    let consumer = broker.consumer("g", "t").at_most(4);
+    let held = broker.receive(consumer);
+    broker.fail(consumer, &held[0]);
+    [1, 3].iter().for_each(|&nth| broker.ack(consumer, &held[nth]).unwrap());
+    assert_eq!(
+        refusal(broker.engine.join("g", "classic", Mode::Offset, None, broker.now)),
+        Refusal::ModeInUse
+    );
+    broker.leave(consumer, Departure::Clean);
+
+    let consumer = puller(&mut broker, "t");
+    assert_eq!(broker.engine.position(consumer.subscription, 0).unwrap(), 2);
+    broker.restart();
+    broker.wait(10 * SECOND);
+    assert_eq!(pull(&mut broker, "%RETRY%g", 0).iter().map(body).collect::<Vec<_>>(), ["failed"]);
+}
+
+#[test]
+fn a_switch_to_leases_keeps_the_position_and_waiting_retries() {
+    let mut broker = one_queue(&["due", "consumed", "waiting", "new"]);
+    let consumer = puller(&mut broker, "t");
+    let pulled = pull(&mut broker, "t", 0);
+    send_back(&mut broker, &pulled[0]);
+    broker.wait(10 * SECOND);
+    send_back(&mut broker, &pulled[2]);
+    commit(&mut broker, consumer, 2);
+    broker.leave(consumer, Departure::Clean);
+
+    let consumer = broker.consumer("g", "t");
+    let held = broker.receive(consumer);
+    assert_eq!((bodies(&held), held[0].reconsume_times), (vec!["due", "new"], 1));
+    broker.wait(10 * SECOND);
+    let retry = broker.receive_one(consumer);
+    assert_eq!((body(&retry.found), retry.reconsume_times), ("waiting", 1));
+}
