@@ -1,1 +1,53 @@
+//! The Rust client for the Reentry message broker.
+//!
+//! ```no_run
+//! use reentry_client::{Client, Message, Outcome};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect("127.0.0.1:8081").await?;
+//!
+//! let producer = client.producer();
+//! producer.send(Message::new("orders", "order 7").tag("paid")).await?;
+//!
+//! let consumer = client.consumer("billing").subscribe("orders").push(|order| async move {
+//!     match order.text() {
+//!         Some(text) if text.starts_with("order") => Outcome::Success,
+//!         // It comes back after 10 s, 30 s, 1 m ... and at last becomes a dead letter.
+//!         _ => Outcome::reconsume_later("this is no order"),
+//!     }
+//! }).await?;
+//! consumer.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | send: sync, async, oneway, timed or in a transaction | [`Producer`] |
+//! | have a handler called for each message | [`PushConsumer`] |
+//! | take messages one by one in a loop of your own | [`StreamConsumer`] |
+//! | poll, and ack within a time that you choose | [`SimpleConsumer`] |
+//! | read a topic without a group | [`Reader`] |
+//! | manage topics and groups, list retries and dead letters | [`Admin`] |
+//!
+//! All of them reconnect by themselves, and all must be used within a tokio runtime.
+#![warn(missing_docs)]
 
+pub mod admin;
+mod client;
+mod consumer;
+mod error;
+mod message;
+mod producer;
+mod reader;
+mod transaction;
+
+pub use admin::Admin;
+pub use client::{Client, DEFAULT_ADDRESS, Tls};
+pub use consumer::{
+    ConsumerBuilder, Failure, Filter, Lease, Outcome, PushConsumer, SimpleConsumer, Start, StreamConsumer,
+};
+pub use error::{Code, Error, FlushError, Result, SendError};
+pub use message::{Attempt, Delivery, Message, Origin};
+pub use producer::{PendingSend, Producer, ProducerOptions, Receipt};
+pub use reader::Reader;
+pub use transaction::{Resolution, Transaction, TransactionChecker};

@@ -1,0 +1,100 @@
+use std::time::Duration;
+
+use reentry_proto::v1::{self, micros};
+
+use super::MAX_WAIT;
+use crate::{Client, Delivery, Error, Failure, Result};
+
+/// Polls for a group's messages and settles each by hand. A message that is not settled within its
+/// lease comes back, and that counts as a failure. Leases outlast connections and broker restarts.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use reentry_client::{Client, Failure};
+/// # async fn example(client: Client) -> reentry_client::Result<()> {
+/// let consumer = client.consumer("billing").subscribe("orders").simple().await?;
+/// for order in consumer.receive(16, Duration::from_secs(30), Duration::from_secs(10)).await? {
+///     match order.text() {
+///         Some(_) => consumer.ack(&order).await?,
+///         None => consumer.nack(&order, Failure::new("not UTF-8").dead_letter()).await?,
+///     }
+/// }
+/// consumer.close().await
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct SimpleConsumer {
+    client: Client,
+    membership: v1::Membership,
+}
+
+impl SimpleConsumer {
+    pub(super) async fn start(client: Client, membership: v1::Membership) -> Result<Self> {
+        let consumer = Self { client, membership };
+        // Asking for nothing joins the group, which fixes where a new group starts.
+        consumer.receive(0, Duration::from_secs(1), Duration::ZERO).await?;
+        Ok(consumer)
+    }
+
+    /// Takes up to `max_messages`, each hidden from the rest of the group for `lease` (12 h at
+    /// most). Gives none if none came within `wait` (a minute at most).
+    ///
+    /// Several messages of one message group may come together; handle them in order.
+    pub async fn receive(&self, max_messages: u32, lease: Duration, wait: Duration) -> Result<Vec<Delivery>> {
+        let (membership, wait) = (Some(self.membership.clone()), wait.min(MAX_WAIT));
+        let request =
+            v1::ReceiveRequest { membership, max_messages, lease: micros(lease), wait: micros(wait) };
+        let response =
+            self.client.call(wait, async || self.client.broker().receive(request.clone()).await).await?;
+        Ok(response.messages.into_iter().map(Delivery::from_wire).collect())
+    }
+
+    /// Says that a message is done with, and waits until that is on disk.
+    pub async fn ack(&self, delivery: &Delivery) -> Result<()> {
+        self.ack_all([delivery]).await
+    }
+
+    /// Acks several messages in one call. If one ack is refused, the others still hold.
+    pub async fn ack_all(&self, deliveries: impl IntoIterator<Item = &Delivery>) -> Result<()> {
+        let acks = deliveries.into_iter().map(|delivery| delivery.handle.clone()).collect();
+        self.settle(v1::Settlement { acks, ..Default::default() }).await
+    }
+
+    /// Says that a message failed: it comes back later, or becomes a dead letter.
+    pub async fn nack(&self, delivery: &Delivery, failure: Failure) -> Result<()> {
+        self.settle(v1::Settlement {
+            failures: vec![failure.into_wire(delivery.handle.clone())],
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// Hands a message back at once, with no failure counted.
+    pub async fn release(&self, delivery: &Delivery) -> Result<()> {
+        self.settle(v1::Settlement { releases: vec![delivery.handle.clone()], ..Default::default() }).await
+    }
+
+    /// Makes a message's lease end `lease` from now.
+    pub async fn extend(&self, delivery: &Delivery, lease: Duration) -> Result<()> {
+        let extension = v1::Extension { handle: delivery.handle.clone(), lease: micros(lease) };
+        self.settle(v1::Settlement { extensions: vec![extension], ..Default::default() }).await
+    }
+
+    /// Leaves the group, which otherwise notices after two minutes of silence. Leases run on.
+    pub async fn close(self) -> Result<()> {
+        self.client
+            .call(Duration::ZERO, async || self.client.broker().leave(self.membership.clone()).await)
+            .await
+            .map(drop)
+    }
+
+    async fn settle(&self, settlement: v1::Settlement) -> Result<()> {
+        let request =
+            v1::SettleRequest { group: self.membership.group.clone(), settlement: Some(settlement) };
+        let settled = self
+            .client
+            .call(Duration::ZERO, async || self.client.broker().settle(request.clone()).await)
+            .await?;
+        settled.refusals.into_iter().next().map_or(Ok(()), |refusal| Err(Error::refused(refusal)))
+    }
+}

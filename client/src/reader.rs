@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use reentry_proto::v1::{self, micros};
+
+use crate::{Client, Delivery, Result, Start};
+
+/// Reads a topic without a group, in the order in which its messages arrived.
+#[derive(Debug)]
+pub struct Reader {
+    client: Client,
+    request: v1::ReadRequest,
+    /// What came with the answer that fixed the starting point.
+    first: Vec<Delivery>,
+}
+
+impl Reader {
+    pub(crate) async fn start(client: Client, subscription: v1::Subscription, start: Start) -> Result<Self> {
+        let request = v1::ReadRequest {
+            subscription: Some(subscription),
+            start: Some(start.into_wire()),
+            ..Default::default()
+        };
+        let mut reader = Self { client, request, first: Vec::new() };
+        reader.first = reader.read(Duration::ZERO).await?;
+        Ok(reader)
+    }
+
+    /// Gives the next messages, or none if none came within `wait` (a minute at most).
+    /// Cancelling it loses nothing.
+    pub async fn read(&mut self, wait: Duration) -> Result<Vec<Delivery>> {
+        if !self.first.is_empty() {
+            return Ok(std::mem::take(&mut self.first));
+        }
+        let wait = wait.min(crate::consumer::MAX_WAIT);
+        let request = v1::ReadRequest { wait: micros(wait), ..self.request.clone() };
+        let response =
+            self.client.call(wait, async || self.client.broker().read(request.clone()).await).await?;
+        self.request.positions = response.positions;
+        Ok(response.messages.into_iter().map(Delivery::from_wire).collect())
+    }
+}
