@@ -1,1 +1,30 @@
+//! The Reentry broker as a library, to run one inside a test or a program of your own.
+//!
+//! ```
+//! use reentry::{Broker, Settings};
+//! use reentry_client::{Client, Message};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let directory = tempfile::tempdir()?;
+//! let broker = Broker::start(Settings::on_free_ports(directory.path())).await?;
+//! let client = Client::connect(&broker.grpc_address().to_string()).await?;
+//! client.producer().send(Message::new("orders", "order 7")).await?;
+//! broker.shutdown().await?;
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
 
+mod body;
+mod grpc;
+mod net;
+mod runtime;
+mod server;
+mod settings;
+
+pub use grpc::server_builder;
+pub use reentry_engine::{Config, Flush};
+pub use server::{Broker, Error};
+pub use settings::{Settings, TlsFiles};
+
+/// What RocketMQ's clients are told that this broker is called.
+const BROKER_NAME: &str = "reentry";

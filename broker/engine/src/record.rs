@@ -9,7 +9,7 @@ use crate::{Address, Message, MessageType};
 pub(crate) struct Record {
     #[prost(fixed64, tag = "1")]
     pub time: u64,
-    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub event: Option<Event>,
 }
 
@@ -52,6 +52,9 @@ pub(crate) enum Event {
     Filtered(Filtered),
     #[prost(message, tag = "18")]
     Switched(Switched),
+    /// A group begins anew at an offset of a queue, and owes nothing else there.
+    #[prost(message, tag = "19")]
+    Reset(Item),
 }
 
 /// A broker began to run on this log.

@@ -210,9 +210,9 @@ impl Engine {
     }
 
     /// The subscriptions of `member`, each with its topic.
-    pub fn subscriptions_of(&self, member: MemberId) -> Vec<(SubscriptionId, TopicId)> {
-        let ids = self.members.get(&member).into_iter().flat_map(|member| &member.subscriptions);
-        ids.map(|&id| (SubscriptionId(id), TopicId(self.subscriptions[id].topic))).collect()
+    pub fn subscriptions_of(&self, member: MemberId) -> Result<Vec<(SubscriptionId, TopicId)>> {
+        let ids = self.member(member)?.subscriptions.iter();
+        Ok(ids.map(|&id| (SubscriptionId(id), TopicId(self.subscriptions[id].topic))).collect())
     }
 
     pub(crate) fn use_subscription(
@@ -262,6 +262,12 @@ impl Engine {
             }
         };
         ends.iter().map(|end| Ok(index.offset_at(end.queue_key(), from.0, end.offset)?)).collect()
+    }
+
+    /// The offset that `start` stands for in one queue.
+    pub fn offset_of(&mut self, topic: TopicId, queue: u32, start: Start, now: Time) -> Result<u64> {
+        self.check_queue(topic.0, queue)?;
+        Ok(self.positions(topic, start, now)?[queue as usize])
     }
 
     fn set_filter(&mut self, member: MemberId, id: u32, filter: Option<Filter>) {

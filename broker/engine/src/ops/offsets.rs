@@ -47,23 +47,33 @@ impl Engine {
 
     /// Sets the group's position in a queue. It may move back.
     pub fn commit(&mut self, subscription: SubscriptionId, queue: u32, offset: u64, now: Time) -> Result<()> {
-        let unchanged = self.position(subscription, queue)? == offset;
-        let id = subscription.0;
+        let (id, position) = (subscription.0, self.check_position(subscription, queue, offset)?);
         self.require_offset_mode(self.subscriptions[id].group)?;
-        let end = self.topics[self.subscriptions[id].topic].queues[queue as usize].visible;
+        if !self.subscriptions[id].members.is_empty() {
+            self.log_filters(id, now)?;
+        }
+        if self.position(subscription, queue)? == offset {
+            Ok(())
+        } else {
+            self.record(now, Event::Committed(position))
+        }
+    }
+
+    /// Has the group begin anew at `offset`, in either mode. Its leases and retries in that queue end.
+    pub fn reset(&mut self, subscription: SubscriptionId, queue: u32, offset: u64, now: Time) -> Result<()> {
+        self.record(now, Event::Reset(self.check_position(subscription, queue, offset)?))
+    }
+
+    fn check_position(&self, subscription: SubscriptionId, queue: u32, offset: u64) -> Result<Item> {
+        let topic = self.subscriptions[subscription.0].topic;
+        self.check_queue(topic, queue)?;
+        let end = self.topics[topic].queues[queue as usize].visible;
         require!(
             offset <= end,
             IllegalOffset,
             "offset {offset} is past the end of queue {queue}, which is {end}"
         );
-        if !self.subscriptions[id].members.is_empty() {
-            self.log_filters(id, now)?;
-        }
-        if unchanged {
-            Ok(())
-        } else {
-            self.record(now, Event::Committed(Item { subscription: id, queue, offset }))
-        }
+        Ok(Item { subscription: subscription.0, queue, offset })
     }
 
     /// Counts a failure of the message that `group` pulled from `address`. A delivery that has been

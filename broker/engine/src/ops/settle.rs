@@ -68,6 +68,11 @@ impl Engine {
         Ok((item, self.lease(item).filter(is_live).ok_or_else(over)?))
     }
 
+    /// Refuses a handle that was never issued to `group`, whether or not its lease still runs.
+    pub fn check_handle(&self, group: &str, handle: Handle) -> Result<()> {
+        self.open_handle(group, handle).map(drop)
+    }
+
     /// What keeps the lease of `handle` alive.
     pub fn hold_of(&self, group: &str, handle: Handle, now: Time) -> Result<Hold> {
         Ok(self.live_lease(group, handle, now)?.1.terms.hold())

@@ -45,15 +45,22 @@ impl Engine {
         Ok(slot.map_or(now, |slot| now.min(Time(slot.time))))
     }
 
+    /// Takes every trace of a debt out of the ledger.
+    pub(super) fn drop_debt(&mut self, item: Item, debt: Debt) -> Result<()> {
+        self.unschedule_debt(item, debt)?;
+        if debt.lane != 0 {
+            self.ledger().leave_lane(item, debt.lane)?;
+        }
+        self.write_debt(item, Some(debt), None)
+    }
+
     /// Ends what the group owes for `item`, which has no lease, and lets its lane move up.
     pub(super) fn clear_debt(&mut self, mut item: Item, now: Time) -> Result<()> {
         while let Some(debt) = self.ledger().debt(item)? {
-            self.unschedule_debt(item, debt)?;
-            self.write_debt(item, Some(debt), None)?;
+            self.drop_debt(item, debt)?;
             if debt.lane == 0 {
                 break;
             }
-            self.ledger().leave_lane(item, debt.lane)?;
             let Some(head) = self.ledger().lane_head(item, debt.lane)? else { break };
             match self.lease(head).map(|lease| lease.acked) {
                 Some(true) => _ = self.end_lease(head),

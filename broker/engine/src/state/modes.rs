@@ -1,4 +1,4 @@
-//! Applies the steps of offset mode, and a group's switch between the modes.
+//! Applies the steps that move a group's position: those of offset mode, a reset, a switch of mode.
 
 use reentry_store::Location;
 
@@ -41,6 +41,23 @@ impl Engine {
         Ok(self.ledger().set_cause(to, Some(Cause { item, failures: debt.failures, record }))?)
     }
 
+    pub(super) fn apply_reset(&mut self, position: Item) -> Result<()> {
+        for item in self.leased_items(position.subscription, |_| true) {
+            if item.queue == position.queue {
+                self.end_lease(item);
+            }
+        }
+        let first = Item { offset: 0, ..position };
+        while let Some((item, debt)) =
+            self.ledger().debt_from(first)?.filter(|(item, _)| item.queue == position.queue)
+        {
+            self.drop_debt(item, debt)?;
+        }
+        self.subscriptions[position.subscription].cursors[position.queue as usize] = position.offset;
+        self.wake(position.subscription);
+        Ok(())
+    }
+
     pub(super) fn apply_switched(&mut self, switched: Switched, now: Time) -> Result<()> {
         let group = &mut self.groups[switched.group];
         group.mode = switched.mode();
@@ -66,12 +83,11 @@ impl Engine {
 
     /// A retry keeps its count and due time. Anything else that is owed falls behind the cursor again.
     fn carry_debt_over(&mut self, item: Item, before: Debt, now: Time) -> Result<()> {
-        self.ledger().leave_lane(item, before.lane)?;
         if before.failures == 0 {
-            self.unschedule_debt(item, before)?;
             self.rewind_to(item);
-            return self.write_debt(item, Some(before), None);
+            return self.drop_debt(item, before);
         }
+        self.ledger().leave_lane(item, before.lane)?;
         let shown_at = before.shown_at.filter(|address| self.topics[address.topic].role == Role::Waiting);
         let debt = Debt { lane: 0, shown_at, ..before };
         self.write_debt(item, Some(before), Some(debt))?;

@@ -113,3 +113,17 @@ fn a_switch_to_leases_keeps_the_position_and_waiting_retries() {
     let retry = broker.receive_one(consumer);
     assert_eq!((body(&retry.found), retry.reconsume_times), ("waiting", 1));
 }
+
+#[test]
+fn a_reset_ends_the_leases_and_retries_of_its_queue() {
+    let mut broker = one_queue(&["failed", "held", "acked"]);
+    let consumer = broker.consumer("g", "t");
+    let held = broker.receive(consumer);
+    broker.fail(consumer, &held[0]);
+    broker.ack(consumer, &held[2]).unwrap();
+    broker.engine.reset(consumer.subscription, 0, 1, broker.now).unwrap();
+    assert_eq!(refusal(broker.ack(consumer, &held[1])), Refusal::InvalidHandle);
+    broker.wait(10 * SECOND);
+    assert_eq!(bodies(&broker.receive(consumer)), ["held", "acked"]);
+    assert!(broker.read(SCHEDULE_TOPIC).is_empty());
+}

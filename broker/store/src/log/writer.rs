@@ -43,6 +43,11 @@ impl Writer {
         self.unless_failed(Self::sync_segment)
     }
 
+    /// The last entry that the disk has.
+    pub fn durable_index(&self) -> u64 {
+        self.durable_index
+    }
+
     /// Whether all that was written is durable.
     pub fn is_synced(&self) -> bool {
         self.durable_index == self.written_index

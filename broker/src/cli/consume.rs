@@ -1,0 +1,152 @@
+//! `reentry consume`.
+
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use futures_util::FutureExt;
+use reentry_client::{Client, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
+use tokio_util::sync::CancellationToken;
+
+use super::output::{Format, json_line, message_json, printable};
+use super::units::{Lapse, parse_start};
+use super::{exec, interruption, say};
+
+#[derive(Args)]
+pub struct Options {
+    topic: String,
+    /// Consume in this group, which remembers its place. Without one, nothing is acked or retried
+    #[arg(long)]
+    group: Option<String>,
+    /// Run this in a shell for each delivery, with the body on its standard input. Exit 0 acks;
+    /// anything else is RECONSUME_LATER, with the end of its standard error as the reason
+    #[arg(long, value_name = "COMMAND")]
+    exec: Option<String>,
+    /// Stop after this many deliveries
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Stop when nothing has come for this long
+    #[arg(long, value_name = "TIME")]
+    idle_exit: Option<Lapse>,
+    /// Where to begin, unless the group has a place: oldest, newest, a duration ago or a time
+    #[arg(long, value_name = "WHEN", default_value = "oldest", value_parser = parse_start)]
+    from: Start,
+    /// Only messages with one of these tags, such as "paid || refunded"
+    #[arg(long, value_name = "TAGS", conflicts_with = "sql")]
+    tag: Option<String>,
+    /// Only messages whose properties pass this SQL92 test, such as "price > 20"
+    #[arg(long, value_name = "TEST")]
+    sql: Option<String>,
+}
+
+enum Source {
+    Group(StreamConsumer),
+    Topic(Box<Reader>, VecDeque<Delivery>),
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<(Delivery, Option<Lease>)> {
+        match self {
+            Self::Group(consumer) => {
+                Ok(consumer.next().await.map(|(delivery, lease)| (delivery, Some(lease)))?)
+            }
+            Self::Topic(reader, read) => loop {
+                if let Some(delivery) = read.pop_front() {
+                    return Ok((delivery, None));
+                }
+                read.extend(reader.read(Duration::from_secs(20)).await?);
+            },
+        }
+    }
+
+    /// The next message if it is here already.
+    fn next_at_hand(&mut self) -> Option<Result<(Delivery, Option<Lease>)>> {
+        match self {
+            Self::Group(_) => self.next().now_or_never(),
+            Self::Topic(_, read) => read.pop_front().map(|delivery| Ok((delivery, None))),
+        }
+    }
+}
+
+pub async fn run(options: Options, client: Client, format: Format) -> Result<()> {
+    let filter =
+        options.sql.as_ref().map(Filter::sql).or(options.tag.as_ref().map(Filter::tags)).unwrap_or_default();
+    let mut source = match &options.group {
+        Some(group) => {
+            let consumer =
+                client.consumer(group).name(format_args!("reentry-consume-{}", std::process::id()));
+            let consumer = consumer.subscribe_with(&options.topic, filter).start(options.from);
+            let at_once =
+                if options.exec.is_some() { 1 } else { options.count.unwrap_or(u64::MAX).min(256) as usize };
+            Source::Group(consumer.concurrency(at_once).stream().await?)
+        }
+        None => {
+            Source::Topic(client.reader(&options.topic, filter, options.from).await?.into(), VecDeque::new())
+        }
+    };
+    let consumed = consume(&options, &mut source, format, &interruption()?).await;
+    if let Source::Group(consumer) = source {
+        consumer.close().await?;
+    }
+    consumed
+}
+
+async fn consume(
+    options: &Options,
+    source: &mut Source,
+    format: Format,
+    interrupted: &CancellationToken,
+) -> Result<()> {
+    let idle_limit = options.idle_exit.map_or(Duration::MAX, |limit| limit.0);
+    let mut left = options.count.unwrap_or(u64::MAX);
+    while left > 0
+        && let Some(Ok(next)) =
+            interrupted.run_until_cancelled(tokio::time::timeout(idle_limit, source.next())).await
+    {
+        let (delivery, lease) = next?;
+        left -= 1;
+        if let Some(command) = &options.exec {
+            match (exec::run(command, &delivery).await?, lease) {
+                // Ctrl-C has reached the command too, which says nothing about the message.
+                (Err(_), _) if interrupted.is_cancelled() => {}
+                (result, Some(lease)) => lease.settle(result),
+                (Err(_), None) => say(format_args!(
+                    "{} failed, and is not retried without --group",
+                    printable(&delivery.id)
+                )),
+                (Ok(()), None) => {}
+            }
+            continue;
+        }
+        let (mut deliveries, mut leases) = (vec![delivery], Vec::from_iter(lease));
+        while left > 0
+            && let Some((delivery, lease)) = source.next_at_hand().transpose()?
+        {
+            deliveries.push(delivery);
+            leases.extend(lease);
+            left -= 1;
+        }
+        // Only what has been written is acked. On an error the leases are dropped, which hands them back.
+        print_all(&deliveries, format)?;
+        leases.into_iter().for_each(|lease| lease.settle(Outcome::Success));
+    }
+    Ok(())
+}
+
+fn print_all(deliveries: &[Delivery], format: Format) -> io::Result<()> {
+    let is_terminal = io::stdout().is_terminal();
+    let mut text = Vec::new();
+    for delivery in deliveries {
+        match format {
+            Format::Json => text.extend(json_line(&message_json(delivery)).bytes()),
+            Format::Text if is_terminal => {
+                text.extend(printable(&String::from_utf8_lossy(&delivery.body)).bytes())
+            }
+            Format::Text => text.extend_from_slice(&delivery.body),
+        }
+        text.push(b'\n');
+    }
+    io::stdout().write_all(&text).and_then(|()| io::stdout().flush())
+}

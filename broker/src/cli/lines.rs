@@ -1,0 +1,189 @@
+//! `reentry send --lines`: a message for each line, in constant memory.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use reentry_client::{Client, Message, PendingSend, Producer, ProducerOptions, Receipt, SendError};
+use reentry_engine::limits::MAX_BODY;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::output::{Format, print_json};
+use super::send::Mode;
+use super::{cannot_read, interruption, say};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Long enough to ride out a restart of the broker.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often the broker is asked what became of the lines so far.
+const FLUSH_EVERY: Duration = Duration::from_millis(250);
+
+/// A line without its ending, or `None` for one that is too long to be a message.
+type Line = Option<Bytes>;
+
+/// Passes on what it has before any read that may block, so that a lone line leaves at once.
+fn read_lines(input: impl Read, batches: &mpsc::Sender<io::Result<Vec<Line>>>) -> io::Result<()> {
+    const LONGEST: usize = BYTE_ORDER_MARK.len() + MAX_BODY + "\r\n".len();
+    let mut input = BufReader::with_capacity(256 << 10, input);
+    let (mut line, mut batch, mut is_first) = (Vec::new(), Vec::new(), true);
+    while input.by_ref().take(LONGEST as u64).read_until(b'\n', &mut line)? > 0 {
+        let is_cut = line.len() == LONGEST && !line.ends_with(b"\n");
+        if is_cut {
+            input.skip_until(b'\n')?;
+        }
+        let text = line.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_first).unwrap_or(&line);
+        let text = text.strip_suffix(b"\n").unwrap_or(text);
+        let text = text.strip_suffix(b"\r").unwrap_or(text);
+        batch.push((!is_cut && text.len() <= MAX_BODY).then(|| Bytes::copy_from_slice(text)));
+        if !input.buffer().contains(&b'\n') && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err()
+        {
+            break;
+        }
+        line.clear();
+        is_first = false;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Tally {
+    read: u64,
+    handed_over: u64,
+    empty: u64,
+    too_long: u64,
+    lost: u64,
+    unconfirmed: u64,
+    /// Why it is no use to go on.
+    fatal: Option<anyhow::Error>,
+}
+
+struct Sender {
+    producer: Producer,
+    mode: Mode,
+    pending: VecDeque<(u64, PendingSend)>,
+    tally: Tally,
+}
+
+impl Sender {
+    async fn send(&mut self, line: Line, message: impl Fn(Bytes) -> Message) {
+        self.tally.read += 1;
+        let number = self.tally.read;
+        let message = match line {
+            Some(body) if body.is_empty() => return self.tally.empty += 1,
+            Some(body) => message(body),
+            None => {
+                say(format_args!("line {number} is too large: the limit is {MAX_BODY} bytes (4 MiB)"));
+                return self.tally.too_long += 1;
+            }
+        };
+        self.tally.handed_over += 1;
+        match self.mode {
+            Mode::Oneway => self.producer.send_oneway(message).await,
+            Mode::Async => self.pending.push_back((number, self.producer.send_async(message).await)),
+            Mode::Sync => {
+                let result = self.producer.send(message).await;
+                self.note(number, result);
+            }
+        }
+    }
+
+    fn note(&mut self, number: u64, result: Result<Receipt, SendError>) {
+        if let Err(error) = result {
+            *if error.may_be_stored { &mut self.tally.unconfirmed } else { &mut self.tally.lost } += 1;
+            self.tally.fatal.get_or_insert_with(|| anyhow::anyhow!("line {number}: {error}"));
+        }
+    }
+
+    fn note_finished(&mut self) {
+        while let Some((number, result)) =
+            self.pending.front_mut().and_then(|(number, sent)| Some((*number, sent.now_or_never()?)))
+        {
+            self.pending.pop_front();
+            self.note(number, result);
+        }
+    }
+
+    async fn flush(&mut self) {
+        if let Err(trouble) = self.producer.flush().await {
+            (self.tally.lost, self.tally.unconfirmed) =
+                (self.tally.lost + trouble.lost, self.tally.unconfirmed + trouble.unconfirmed);
+            match trouble.lost {
+                0 => say(format_args!("before line {}: {trouble}", self.tally.read + 1)),
+                _ => _ = self.tally.fatal.get_or_insert(trouble.cause.into()),
+            }
+        }
+        while let Some((number, sent)) = self.pending.pop_front() {
+            self.note(number, sent.await);
+        }
+    }
+}
+
+pub async fn send(
+    path: &Path,
+    mode: Mode,
+    message: impl Fn(Bytes) -> Message,
+    client: &Client,
+    format: Format,
+) -> Result<()> {
+    let input: Box<dyn Read + Send> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(|| cannot_read(path))?)
+    };
+    let (outlet, mut batches) = mpsc::channel(2);
+    std::thread::spawn(move || read_lines(input, &outlet).map_err(|error| outlet.blocking_send(Err(error))));
+
+    let producer =
+        client.producer_with(ProducerOptions { timeout: SEND_TIMEOUT, ..ProducerOptions::default() });
+    let mut sender = Sender { producer, mode, pending: VecDeque::new(), tally: Tally::default() };
+    let (interrupted, mut flushes) = (interruption()?, interval(FLUSH_EVERY));
+    flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while sender.tally.fatal.is_none() {
+        tokio::select! {
+            biased;
+            () = interrupted.cancelled() => sender.tally.fatal = Some(anyhow::anyhow!("interrupted")),
+            _ = flushes.tick() => sender.flush().await,
+            batch = batches.recv() => match batch {
+                None => break,
+                Some(Err(error)) => sender.tally.fatal = Some(anyhow::Error::new(error).context(cannot_read(path))),
+                Some(Ok(lines)) => {
+                    for line in lines {
+                        if sender.tally.fatal.is_none() && (mode != Mode::Sync || !interrupted.is_cancelled()) {
+                            sender.send(line, &message).await;
+                        }
+                    }
+                    sender.note_finished();
+                }
+            },
+        }
+    }
+    sender.flush().await;
+    report(sender.tally, format)
+}
+
+fn report(tally: Tally, format: Format) -> Result<()> {
+    let Tally { read, handed_over, empty, too_long, lost, unconfirmed, fatal } = tally;
+    let (sent, failed) = (handed_over - lost - unconfirmed, too_long + lost);
+    if format == Format::Json {
+        print_json([json!({ "sent": sent, "empty": empty, "failed": failed, "unconfirmed": unconfirmed })])?;
+    } else {
+        let others =
+            [(empty, "empty and skipped"), (failed, "not sent"), (unconfirmed, "perhaps not stored")];
+        let others: String = others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!(", {count} {what}"))
+            .collect();
+        say(format_args!("{sent} {} sent{others}", if sent == 1 { "line" } else { "lines" }));
+    }
+    fatal.map_or(Ok(()), |error| Err(error.context(format!("stopped after line {read}"))))?;
+    ensure!(failed + unconfirmed == 0, "not every line is known to be stored");
+    Ok(())
+}

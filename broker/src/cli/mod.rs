@@ -1,0 +1,176 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod consume;
+mod demo;
+mod exec;
+mod failed;
+mod group;
+mod lines;
+mod output;
+mod send;
+mod serve;
+mod topic;
+mod units;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use reentry_client::{Client, DEFAULT_ADDRESS, Tls};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A RocketMQ-compatible message broker, made for the message that fails.
+#[derive(Parser)]
+#[command(name = "reentry", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a message fail, come back and become a dead letter, on a temporary broker
+    Demo(demo::Options),
+    /// Run the broker
+    Serve(serve::Options),
+    /// Send a message, or each line of a file
+    Send(Remote<send::Options>),
+    /// Print messages, or run a command for each
+    Consume(Remote<consume::Options>),
+    /// Take back a timed message that is not due yet
+    Recall(Remote<send::Ticket>),
+    /// End a transaction that `send --transaction` began
+    Transaction(Remote<Sub<send::Ending>>),
+    /// Create and inspect topics
+    Topic(Remote<Sub<topic::Command>>),
+    /// Configure and inspect consumer groups
+    Group(Remote<Sub<group::Command>>),
+    /// Inspect messages that wait for a retry
+    Retry(Remote<Sub<failed::RetryCommand>>),
+    /// Inspect dead letters
+    Dlq(Remote<Sub<failed::DlqCommand>>),
+}
+
+/// A command that talks to a running broker.
+#[derive(Args)]
+struct Remote<T: Args> {
+    #[command(flatten)]
+    options: T,
+    #[command(flatten)]
+    context: Connection,
+}
+
+#[derive(Args)]
+struct Sub<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+}
+
+#[derive(Args)]
+struct Connection {
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+    /// The broker's gRPC address
+    #[arg(long, global = true, env = "REENTRY_SERVER", default_value = DEFAULT_ADDRESS, value_name = "HOST:PORT")]
+    server: String,
+    /// Use TLS, and trust this machine's certificate authorities
+    #[arg(long, global = true, env = "REENTRY_TLS")]
+    tls: bool,
+    /// Use TLS, and trust the certificate in this PEM file
+    #[arg(long, global = true, env = "REENTRY_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Connection {
+    async fn open(&self) -> Result<Client> {
+        let tls = match &self.tls_ca {
+            Some(path) => Some(Tls::Certificate(std::fs::read(path).with_context(|| cannot_read(path))?)),
+            None => self.tls.then_some(Tls::SystemRoots),
+        };
+        let connected = match tls {
+            Some(tls) => Client::connect_tls(&self.server, tls).await,
+            None => Client::connect(&self.server).await,
+        };
+        connected.map_err(|error| match error.code() {
+            None => {
+                anyhow::anyhow!("{error}\nStart one with `reentry serve`, or name another with --server.")
+            }
+            Some(_) => error.into(),
+        })
+    }
+}
+
+impl<T: Args> Remote<T> {
+    async fn run(self, command: impl AsyncFnOnce(T, Client, output::Format) -> Result<()>) -> Result<()> {
+        let format = if self.context.json { output::Format::Json } else { output::Format::Text };
+        command(self.options, self.context.open().await?, format).await
+    }
+}
+
+pub async fn run() -> Result<()> {
+    let command = Cli::parse().command;
+    let level =
+        if matches!(command, Command::Serve(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level).init();
+    match command {
+        Command::Demo(options) => demo::run(options).await,
+        Command::Serve(options) => serve::run(options).await,
+        Command::Send(remote) => remote.run(send::run).await,
+        Command::Consume(remote) => remote.run(consume::run).await,
+        Command::Recall(remote) => {
+            remote.run(async |ticket, client, _| send::recall(ticket, client).await).await
+        }
+        Command::Transaction(remote) => {
+            remote.run(async |sub, client, _| send::end(sub.command, client).await).await
+        }
+        Command::Topic(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Group(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Retry(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Dlq(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+    }
+}
+
+/// Tells the user something on standard error, which may have been closed.
+pub fn say(text: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Whether the reader of our output has had enough, as `head` does. That is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn cannot_read(path: &std::path::Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+/// Is cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.
+fn interruption() -> io::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let first = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if first.is_cancelled() {
+                std::process::exit(130);
+            }
+            first.cancel();
+        }
+    });
+    Ok(token)
+}

@@ -1,0 +1,100 @@
+//! Tables and JSON lines. What users wrote reaches a terminal only as text.
+
+use std::io::{self, Write};
+
+use base64::Engine as _;
+use comfy_table::{Table, presets};
+use reentry_client::Delivery;
+use serde_json::{Value, json};
+
+use super::units::show_time;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// What a terminal would act on, or reorder text by.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape_with(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unsafe(c) { safe.push_str(&escape(c)) } else { safe.push(c) });
+    safe
+}
+
+pub fn printable(text: &str) -> String {
+    escape_with(text, |c| c.escape_default().to_string())
+}
+
+/// The start of a text that may be long, for a table.
+pub fn excerpt(bytes: &[u8], characters: usize) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * characters + 4)]);
+    let cut = text.char_indices().nth(characters);
+    cut.map_or_else(|| text.to_string(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+pub fn json_line(value: &Value) -> String {
+    escape_with(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn print_json(values: impl IntoIterator<Item = Value>) -> io::Result<()> {
+    values.into_iter().try_for_each(|value| print(json_line(&value)))
+}
+
+/// Prints rows in aligned columns, under `header` unless that is empty.
+pub fn print_table<R: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    print(table.trim_fmt())
+}
+
+pub fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> io::Result<()> {
+    print_table(&[], fields.into_iter().map(|(name, value)| [format!("{name}:"), value]))
+}
+
+pub fn message_json(message: &Delivery) -> Value {
+    let mut object = json!({ "id": message.id, "topic": message.topic });
+    match message.text() {
+        Some(text) => object["body"] = text.into(),
+        None => {
+            object["body_base64"] = base64::engine::general_purpose::STANDARD.encode(&message.body).into()
+        }
+    }
+    let rest = [
+        ("reconsume_times", message.reconsume_times.into()),
+        ("tag", json!(message.tag)),
+        ("keys", json!(message.keys)),
+        ("properties", json!(message.properties)),
+        ("message_group", json!(message.message_group)),
+        ("queue", message.queue.into()),
+        ("offset", message.offset.into()),
+        ("stored_at", show_time(message.stored_at, 3).into()),
+    ];
+    rest.into_iter().for_each(|(name, value)| object[name] = value);
+    if let Some(origin) = &message.origin {
+        let attempts = origin.attempts.iter().map(|attempt| {
+            json!({ "time": show_time(attempt.time, 3), "consumer": attempt.consumer, "reason": attempt.reason })
+        });
+        object["origin_topic"] = json!(origin.topic);
+        object["group"] = json!(origin.group);
+        object["due"] = json!(origin.due.map(|due| show_time(due, 3)));
+        object["attempts"] = attempts.collect();
+    }
+    object
+}

@@ -1,0 +1,90 @@
+//! The gRPC port: RocketMQ 5's API, Reentry's own, health and reflection.
+
+mod native;
+mod rocketmq;
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reentry_proto::rocketmq::messaging_service_server::MessagingServiceServer;
+use reentry_proto::v1::MAX_REQUEST_BYTES;
+use reentry_proto::v1::admin_server::AdminServer;
+use reentry_proto::v1::broker_server::BrokerServer;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tokio_util::either::Either;
+use tonic::Status;
+use tonic::service::Routes;
+use tonic::transport::Server;
+
+use crate::net::Port;
+use crate::runtime::Runtime;
+
+/// Well over the largest message, so that an oversized one gets the error that names its fault.
+const MAX_STOCK_REQUEST_BYTES: usize = 64 << 20;
+/// How long a consumer that holds no stream may be silent before it counts as gone.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
+type Responses<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+/// The broker's HTTP/2 settings, so that a benchmark's baseline server can have the same.
+#[doc(hidden)]
+pub fn server_builder() -> Server {
+    Server::builder()
+        .initial_stream_window_size(8 << 20)
+        .initial_connection_window_size(16 << 20)
+        .max_frame_size(1 << 20)
+        .max_concurrent_streams(10_000)
+        .http2_keepalive_interval(Some(Duration::from_secs(20)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+}
+
+async fn routes(runtime: &Runtime, store_host: String) -> Routes {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<MessagingServiceServer<rocketmq::Service>>().await;
+    reporter.set_serving::<BrokerServer<native::Service>>().await;
+    reporter.set_serving::<AdminServer<native::Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(reentry_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let stock = rocketmq::Service::new(runtime.clone(), store_host);
+    Routes::new(MessagingServiceServer::new(stock).max_decoding_message_size(MAX_STOCK_REQUEST_BYTES))
+        .add_service(
+            BrokerServer::new(native::Service(runtime.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(AdminServer::new(native::Service(runtime.clone())))
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the descriptors were made by the build"))
+        .add_service(reflection().build_v1alpha().expect("the descriptors were made by the build"))
+}
+
+/// Serves until the broker stops and the calls under way have ended.
+pub(crate) async fn serve(port: Port, mut tls: rustls::ServerConfig, runtime: Runtime) {
+    let routes = routes(&runtime, port.address().to_string()).await;
+    tls.alpn_protocols = vec![b"h2".into()];
+    let ((plain, plain_queue), (secure, secure_queue)) = (mpsc::channel(64), mpsc::channel(64));
+    let accept =
+        port.accept(Arc::new(tls).into(), runtime.clone(), async move |connection| match connection {
+            Either::Left(connection) => _ = plain.send(connection).await,
+            Either::Right(connection) => _ = secure.send(connection).await,
+        });
+    let plain = ReceiverStream::new(plain_queue).map(Ok::<_, Infallible>);
+    let secure = ReceiverStream::new(secure_queue).map(Ok::<_, Infallible>);
+    let ((), plain, secure) = tokio::join!(
+        accept,
+        server_builder().add_routes(routes.clone()).serve_with_incoming_shutdown(plain, runtime.stopping()),
+        server_builder().add_routes(routes).serve_with_incoming_shutdown(secure, runtime.stopping()),
+    );
+    if let Err(error) = plain.and(secure) {
+        tracing::error!("the gRPC server failed: {error}");
+    }
+}
+
+fn unavailable() -> Status {
+    Status::unavailable("the broker is stopping")
+}

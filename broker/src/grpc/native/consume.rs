@@ -1,0 +1,213 @@
+//! Consuming in a group: over a stream with credit, or call by call under timed leases.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use reentry_engine::limits::MAX_LEASE;
+use reentry_engine::{
+    Budget, Departure, Engine, Failure, Filter, Handle, Hold, MemberId, Mode, Refusal, Result, Retry, Start,
+    Time, Want, unless_fatal,
+};
+use reentry_proto::v1;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::convert::{self, BUDGET, status};
+use crate::grpc::{Responses, SILENCE_LIMIT, unavailable};
+use crate::runtime::{Commit, Runtime, receive_from_any};
+
+const MAX_WAITING_ANSWERS: usize = 1024;
+
+type Streamed<T> = std::result::Result<T, Status>;
+
+/// A membership whose filters have been parsed.
+struct Joining {
+    group: String,
+    consumer: String,
+    subscriptions: Vec<(String, Filter)>,
+    start: Start,
+}
+
+impl Joining {
+    fn parse(membership: Option<v1::Membership>) -> Result<Self> {
+        let v1::Membership { group, consumer, subscriptions, start } = membership.unwrap_or_default();
+        if subscriptions.is_empty() {
+            return Err(Refusal::IllegalSetting.because("the consumer has subscribed to no topic"));
+        }
+        let subscriptions = subscriptions.into_iter().map(convert::subscription).collect::<Result<_>>()?;
+        Ok(Self { group, consumer, subscriptions, start: convert::start(start) })
+    }
+
+    fn join(&self, engine: &mut Engine, silence_limit: Option<Duration>, now: Time) -> Result<MemberId> {
+        let topics = self
+            .subscriptions
+            .iter()
+            .map(|(name, _)| engine.use_topic(name, now))
+            .collect::<Result<Vec<_>>>()?;
+        let member = engine.join(&self.group, &self.consumer, Mode::Lease, silence_limit, now)?;
+        for (topic, (_, filter)) in topics.into_iter().zip(&self.subscriptions) {
+            if let Err(error) = engine.subscribe(member, topic, filter.clone(), self.start, now) {
+                return engine.leave(member, Departure::Clean, now).and(Err(error));
+            }
+        }
+        Ok(member)
+    }
+}
+
+pub(super) async fn receive(runtime: &Runtime, request: v1::ReceiveRequest) -> Result<v1::ReceiveResponse> {
+    let (joining, lease) = (Joining::parse(request.membership)?, Duration::from_micros(request.lease));
+    if lease.is_zero() || lease > MAX_LEASE {
+        return Err(Refusal::IllegalSetting
+            .because(format!("a lease is over zero and 12 hours at most, not {lease:?}")));
+    }
+    let budget = Budget { messages: BUDGET.messages.min(request.max_messages as usize), ..BUDGET };
+    let want = Want { budget, hold: Hold::Timed, lease: Some(lease), in_order: true, attempt_id: None };
+    let member = runtime.run(|engine, now| joining.join(engine, Some(SILENCE_LIMIT), now))?;
+    if budget.is_spent() {
+        return runtime.commit(|_, _| Ok(v1::ReceiveResponse::default())).await;
+    }
+    let deliveries =
+        runtime.poll(super::until(request.wait), |engine, now| receive_from_any(engine, member, &want, now));
+    Ok(v1::ReceiveResponse {
+        messages: deliveries.await?.into_iter().flatten().map(convert::delivery).collect(),
+    })
+}
+
+pub(super) fn settle(
+    engine: &mut Engine,
+    group: &str,
+    settlement: v1::Settlement,
+    now: Time,
+) -> Result<v1::Settled> {
+    let mut refusals = Vec::new();
+    let mut note = |result: Result<()>| {
+        unless_fatal(result).map(|noted| refusals.extend(noted.err().as_ref().map(convert::refusal)))
+    };
+    let mut handles = [Vec::new(), Vec::new()];
+    for (wire, parsed) in [settlement.acks, settlement.releases].into_iter().zip(&mut handles) {
+        wire.iter()
+            .try_for_each(|bytes| note(Handle::from_bytes(bytes).map(|handle| parsed.push(handle))))?;
+    }
+    let [acks, releases] = handles;
+    engine.ack(group, &acks, now)?.into_iter().try_for_each(&mut note)?;
+    for failure in settlement.failures {
+        note(fail(engine, group, failure, now))?;
+    }
+    note(engine.release(group, &releases, Duration::ZERO, now))?;
+    for v1::Extension { handle, lease } in settlement.extensions {
+        note(
+            Handle::from_bytes(&handle)
+                .and_then(|handle| engine.extend(group, handle, Duration::from_micros(lease), now)),
+        )?;
+    }
+    Ok(v1::Settled { refusals })
+}
+
+fn fail(engine: &mut Engine, group: &str, failure: v1::Failure, now: Time) -> Result<()> {
+    use v1::failure::Retry as Wire;
+    let retry = match failure.retry {
+        None => Retry::Backoff,
+        Some(Wire::Delay(delay)) => Retry::After(Duration::from_micros(delay)),
+        Some(Wire::DelayLevel(level)) => Retry::Level(level),
+        Some(Wire::DeadLetter(_)) => Retry::DeadLetter,
+    };
+    let handle = Handle::from_bytes(&failure.handle)?;
+    let failure = Failure { reason: failure.reason, retry, ..Failure::default() };
+    let failed = engine.fail(group, handle, &failure, now).map(drop);
+    // A stream's consumer has let go of the message, and its lease would never run out.
+    if failed.as_ref().is_err_and(|error| error.refusal() == Some(Refusal::IllegalDeliveryTime))
+        && engine.hold_of(group, handle, now)? == Hold::Connection
+    {
+        engine.fail(group, handle, &Failure { retry: Retry::Backoff, ..failure }, now)?;
+    }
+    failed
+}
+
+/// One consume stream. Deliveries go out at once, while answers wait in line for their commits.
+struct Session {
+    runtime: Runtime,
+    requests: Streaming<v1::ConsumeRequest>,
+    deliveries: mpsc::Sender<v1::ConsumeResponse>,
+    answers: mpsc::Sender<Streamed<(v1::ConsumeResponse, Commit)>>,
+}
+
+pub(super) fn serve(
+    runtime: Runtime,
+    requests: Streaming<v1::ConsumeRequest>,
+) -> Responses<v1::ConsumeResponse> {
+    let ((deliveries, delivered), (answers, answered)) =
+        (mpsc::channel(1), mpsc::channel(MAX_WAITING_ANSWERS));
+    let mut session = Session { runtime, requests, deliveries, answers };
+    tokio::spawn(async move {
+        if let Err(status) = session.run().await {
+            _ = session.answers.send(Err(status)).await;
+        }
+    });
+    let answered = ReceiverStream::new(answered).then(async |waiting| {
+        let (response, commit) = waiting?;
+        commit.wait().await.map(|()| response).map_err(status)
+    });
+    Box::pin(futures_util::stream::select(ReceiverStream::new(delivered).map(Ok), answered))
+}
+
+impl Session {
+    async fn run(&mut self) -> Streamed<()> {
+        let first = self.requests.message().await?.unwrap_or_default();
+        let joining = Joining::parse(first.membership).map_err(status)?;
+        let (member, joined) =
+            self.runtime.submit(|engine, now| joining.join(engine, None, now)).map_err(status)?;
+        _ = self.answers.send(Ok((v1::ConsumeResponse::default(), joined))).await;
+
+        let said_goodbye = self.converse(&joining.group, member, first.credit.unwrap_or_default()).await;
+        let is_clean = matches!(said_goodbye, Ok(true)) || self.runtime.is_stopping();
+        let departure = if is_clean { Departure::Clean } else { Departure::Vanished };
+        let ((), left) =
+            self.runtime.submit(|engine, now| engine.leave(member, departure, now)).map_err(status)?;
+        said_goodbye?;
+        left.wait().await.map_err(status)
+    }
+
+    /// Gives whether the consumer said that it was leaving.
+    async fn converse(&mut self, group: &str, member: MemberId, mut credit: v1::Credit) -> Streamed<bool> {
+        let mut used = v1::Credit::default();
+        loop {
+            let budget = Budget {
+                messages: credit.messages.saturating_sub(used.messages).min(BUDGET.messages as u64) as usize,
+                bytes: credit.bytes.saturating_sub(used.bytes).min(BUDGET.bytes as u64) as usize,
+            };
+            let next_batch = async {
+                // Nothing is leased until the socket can take it.
+                let permit = self.deliveries.reserve().await.map_err(|_| unavailable())?;
+                let want = Want { budget, ..Want::default() };
+                let polled =
+                    self.runtime.poll(None, |engine, now| receive_from_any(engine, member, &want, now)).await;
+                Ok::<_, Status>((permit, polled.map_err(status)?.ok_or_else(unavailable)?))
+            };
+            tokio::select! {
+                biased;
+                request = self.requests.message() => {
+                    let Some(request) = request? else { return Ok(false) };
+                    credit = request.credit.unwrap_or(credit);
+                    if let Some(settlement) = request.settlement {
+                        let settled = self.runtime.submit(|engine, now| settle(engine, group, settlement, now));
+                        let (settled, commit) = settled.map_err(status)?;
+                        let response = v1::ConsumeResponse { messages: Vec::new(), settled: Some(settled) };
+                        _ = self.answers.send(Ok((response, commit))).await;
+                    }
+                    if request.leave {
+                        return Ok(true);
+                    }
+                }
+                batch = next_batch, if !budget.is_spent() => {
+                    let (permit, batch) = batch?;
+                    let messages: Vec<_> = batch.into_iter().map(convert::delivery).collect();
+                    used.messages += messages.len() as u64;
+                    used.bytes += messages.iter().flat_map(|stored| &stored.content).map(|content| content.body.len() as u64).sum::<u64>();
+                    permit.send(v1::ConsumeResponse { messages, settled: None });
+                }
+                () = self.runtime.stopping() => return Err(unavailable()),
+            }
+        }
+    }
+}

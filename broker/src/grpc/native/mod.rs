@@ -1,0 +1,119 @@
+//! `reentry.v1`, which our own client and CLI speak.
+
+mod admin;
+mod consume;
+mod convert;
+mod publish;
+
+use std::time::Duration;
+
+use reentry_engine::{Departure, Interest, Ticket};
+use reentry_proto::v1::broker_server::Broker;
+use reentry_proto::v1::{self, Empty};
+use tokio::time::Instant;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Responses;
+use crate::runtime::{Polled, Runtime};
+use convert::{BUDGET, answer, status};
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Service(pub Runtime);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+fn until(wait: u64) -> Option<Instant> {
+    Some(Instant::now() + Duration::from_micros(wait).min(MAX_WAIT))
+}
+
+#[tonic::async_trait]
+impl Broker for Service {
+    type PublishStream = Responses<v1::PublishResponse>;
+    type ConsumeStream = Responses<v1::ConsumeResponse>;
+    type CheckTransactionsStream = Responses<v1::TransactionCheck>;
+
+    async fn publish(&self, request: Request<Streaming<v1::PublishRequest>>) -> Answer<Self::PublishStream> {
+        Ok(Response::new(publish::serve(self.0.clone(), request.into_inner())))
+    }
+
+    async fn recall(&self, request: Request<v1::Ticket>) -> Answer<Empty> {
+        let v1::Ticket { topic, ticket } = request.into_inner();
+        answer(
+            self.0.commit(|engine, now| engine.recall(&topic, ticket.parse()?, now).map(|_| Empty {})).await,
+        )
+    }
+
+    async fn end_transaction(&self, request: Request<v1::EndTransactionRequest>) -> Answer<Empty> {
+        let v1::EndTransactionRequest { transaction, commit } = request.into_inner();
+        let v1::Ticket { topic, ticket } = transaction.unwrap_or_default();
+        let ticket: Ticket = ticket.parse().map_err(status)?;
+        answer(
+            self.0
+                .commit(|engine, now| engine.end_transaction(&topic, ticket, commit, now).map(|()| Empty {}))
+                .await,
+        )
+    }
+
+    async fn check_transactions(
+        &self,
+        request: Request<v1::CheckTransactionsRequest>,
+    ) -> Answer<Self::CheckTransactionsStream> {
+        let topic =
+            self.0.run(|engine, now| engine.use_topic(&request.get_ref().topic, now)).map_err(status)?;
+        let batches = futures_util::stream::try_unfold(self.0.clone(), move |runtime| async move {
+            let checks = runtime.next_checks(&[topic], Duration::from_millis(20)).await.map_err(status)?;
+            let checks = checks.into_iter().map(|check| {
+                Ok(v1::TransactionCheck {
+                    ticket: check.ticket.to_string(),
+                    message: Some(convert::stored(check.found)),
+                })
+            });
+            Ok::<_, Status>(Some((futures_util::stream::iter(checks), runtime)))
+        });
+        Ok(Response::new(Box::pin(futures_util::TryStreamExt::try_flatten(batches))))
+    }
+
+    async fn consume(&self, request: Request<Streaming<v1::ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
+        Ok(Response::new(consume::serve(self.0.clone(), request.into_inner())))
+    }
+
+    async fn receive(&self, request: Request<v1::ReceiveRequest>) -> Answer<v1::ReceiveResponse> {
+        answer(consume::receive(&self.0, request.into_inner()).await)
+    }
+
+    async fn settle(&self, request: Request<v1::SettleRequest>) -> Answer<v1::Settled> {
+        let v1::SettleRequest { group, settlement } = request.into_inner();
+        answer(
+            self.0
+                .commit(|engine, now| consume::settle(engine, &group, settlement.unwrap_or_default(), now))
+                .await,
+        )
+    }
+
+    async fn leave(&self, request: Request<v1::Membership>) -> Answer<Empty> {
+        let v1::Membership { group, consumer, .. } = request.into_inner();
+        answer(self.0.run(|engine, now| {
+            let member = engine.find_member(&group, &consumer);
+            member.map_or(Ok(()), |member| engine.leave(member, Departure::Clean, now)).map(|()| Empty {})
+        }))
+    }
+
+    async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
+        let v1::ReadRequest { subscription, mut positions, start, wait } = request.into_inner();
+        let (name, filter) = convert::subscription(subscription.unwrap_or_default()).map_err(status)?;
+        let found = self.0.poll(until(wait), |engine, now| {
+            let topic = engine.use_topic(&name, now)?;
+            if positions.is_empty() {
+                positions = engine.positions(topic, convert::start(start), now)?;
+            }
+            let reading = engine.read(topic, &mut positions, &filter, BUDGET)?;
+            Ok(Polled::unless_empty(reading.messages, reading.more, || vec![Interest::Topic(topic)]))
+        });
+        let messages = match found.await.map_err(status)? {
+            None if self.0.is_stopping() => return Err(super::unavailable()),
+            found => found.into_iter().flatten().map(convert::stored).collect(),
+        };
+        Ok(Response::new(v1::ReadResponse { messages, positions }))
+    }
+}

@@ -1,0 +1,136 @@
+//! The publish stream. Requests are read and stored as fast as the disk takes them, while their
+//! responses wait in line for their commits.
+
+use futures_util::StreamExt;
+use reentry_engine::limits::check_message;
+use reentry_engine::{Engine, Outgoing, Receipt, Refusal, Result, Sequence, Time, unless_fatal};
+use reentry_proto::v1::{self, MAX_BATCH};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::convert::{self, status};
+use crate::grpc::{Responses, unavailable};
+use crate::runtime::{Commit, Runtime};
+
+/// How many responses may wait for a commit or for a client that does not read them.
+const MAX_WAITING_RESPONSES: usize = 4096;
+
+type Waiting = std::result::Result<(v1::PublishResponse, Commit), Status>;
+
+/// A batch whose messages have been checked, which needs no lock.
+struct Checked {
+    topic: String,
+    oneway: bool,
+    messages: Vec<Result<Outgoing>>,
+}
+
+pub(super) fn serve(
+    runtime: Runtime,
+    requests: Streaming<v1::PublishRequest>,
+) -> Responses<v1::PublishResponse> {
+    let (line, waiting) = mpsc::channel::<Waiting>(MAX_WAITING_RESPONSES);
+    tokio::spawn(async move {
+        let ended = tokio::select! {
+            ended = store_requests(&runtime, requests, &line) => ended,
+            () = runtime.stopping() => Err(unavailable()),
+        };
+        if let Err(status) = ended {
+            _ = line.send(Err(status)).await;
+        }
+    });
+    Box::pin(ReceiverStream::new(waiting).then(async |waiting| {
+        let (response, commit) = waiting?;
+        commit.wait().await.map(|()| response).map_err(status)
+    }))
+}
+
+async fn store_requests(
+    runtime: &Runtime,
+    mut requests: Streaming<v1::PublishRequest>,
+    line: &mpsc::Sender<Waiting>,
+) -> std::result::Result<(), Status> {
+    // It carries over what there is to say of oneway messages until a response is due.
+    let mut response = v1::PublishResponse::default();
+    while let Some(request) = requests.message().await? {
+        let is_answered = request.flush || request.batches.iter().any(|batch| !batch.oneway);
+        let batches = check(request).map_err(status)?;
+        runtime.room().await.map_err(status)?;
+        let store = |engine: &mut Engine, now| {
+            batches.into_iter().try_for_each(|batch| store(engine, batch, &mut response, now))
+        };
+        if is_answered {
+            let ((), commit) = runtime.submit(store).map_err(status)?;
+            _ = line.send(Ok((std::mem::take(&mut response), commit))).await;
+        } else {
+            runtime.run(store).map_err(status)?;
+        }
+    }
+    Ok(())
+}
+
+fn check(request: v1::PublishRequest) -> Result<Vec<Checked>> {
+    let v1::PublishRequest { producer, settled_below, batches, .. } = request;
+    if batches.iter().map(|batch| batch.messages.len().max(1)).sum::<usize>() > MAX_BATCH {
+        return Err(
+            Refusal::IllegalSetting.because(format!("a request may hold {MAX_BATCH} messages at most"))
+        );
+    }
+    let check_batch = |v1::Batch { topic, first_sequence, oneway, messages }| {
+        let messages = (0..).zip(messages).map(|(nth, outgoing)| {
+            let (message, timing) = convert::outgoing(outgoing);
+            let sequence = Sequence { producer, number: first_sequence.wrapping_add(nth), settled_below };
+            check_message(&message).map(|()| Outgoing { message, timing, sequence: Some(sequence) })
+        });
+        Checked { topic, oneway, messages: messages.collect() }
+    };
+    if producer == 0 {
+        // Or all who leave it out would be one producer, and their sends each other's resends.
+        return Err(Refusal::IllegalSetting.because("a request needs its producer's random id"));
+    }
+    Ok(batches.into_iter().map(check_batch).collect())
+}
+
+fn store(engine: &mut Engine, batch: Checked, response: &mut v1::PublishResponse, now: Time) -> Result<()> {
+    let route =
+        unless_fatal(engine.route(&batch.topic, None, now))?.map_err(|error| convert::refusal(&error));
+    for message in batch.messages {
+        let result = match (&route, message) {
+            (Err(refusal), _) => Err(refusal.clone()),
+            (Ok(route), message) => {
+                let sent = unless_fatal(message.and_then(|outgoing| engine.send(*route, outgoing, now)))?;
+                sent.map_err(|error| convert::refusal(&error))
+            }
+        };
+        match result {
+            Ok(_) if batch.oneway => {}
+            Err(refusal) if batch.oneway => {
+                response.oneway_refused += 1;
+                response.oneway_refusal.get_or_insert(refusal);
+            }
+            Ok(receipt) => add_receipt(&mut response.outcomes, receipt),
+            Err(refusal) => {
+                response.outcomes.push(v1::Outcome { count: 1, refusal: Some(refusal), ..Default::default() })
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_receipt(outcomes: &mut Vec<v1::Outcome>, Receipt { address, ticket }: Receipt) {
+    match outcomes.last_mut() {
+        Some(run)
+            if (run.queue, run.first_offset + u64::from(run.count)) == (address.queue, address.offset)
+                && (ticket.is_none() && run.ticket.is_empty() && run.refusal.is_none()) =>
+        {
+            run.count += 1;
+        }
+        _ => outcomes.push(v1::Outcome {
+            count: 1,
+            queue: address.queue,
+            first_offset: address.offset,
+            ticket: ticket.map(|ticket| ticket.to_string()).unwrap_or_default(),
+            refusal: None,
+        }),
+    }
+}

@@ -1,0 +1,121 @@
+//! The thread that writes and syncs the log: group commit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use reentry_engine::{Flush, Result, Writer};
+use reentry_store::{Batch, Checkpoint};
+
+use super::{Runtime, State};
+
+/// How long a write stays unsynced when nobody waits for it: a lease, or anything under `flush = async`.
+const LAZY_SYNC: Duration = Duration::from_millis(100);
+/// How long the log is idle before a blank entry vouches for the last one.
+const VOUCH_AFTER: Duration = Duration::from_millis(100);
+
+enum Work {
+    Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>> },
+    Wait(Option<Instant>),
+    Finish,
+}
+
+struct LogWriter {
+    runtime: Runtime,
+    writer: Writer,
+    last_write: Instant,
+    sync_by: Option<Instant>,
+    saving: Option<JoinHandle<()>>,
+}
+
+pub(super) fn spawn(runtime: Runtime, writer: Writer, rings: Receiver<()>) -> JoinHandle<()> {
+    let run = move || {
+        let mut log = LogWriter { runtime, writer, last_write: Instant::now(), sync_by: None, saving: None };
+        let failure = match catch_unwind(AssertUnwindSafe(|| log.run(&rings).and_then(|()| log.finish()))) {
+            Ok(result) => result.err().map(crate::Error::from),
+            Err(_) => Some(crate::Error::Panicked),
+        };
+        let mut state = log.runtime.0.state.lock();
+        match failure {
+            Some(failure) => _ = log.runtime.fail(&mut state, failure),
+            None => *state = None,
+        }
+        drop(state);
+        log.await_checkpoint();
+    };
+    thread::Builder::new().name("log-writer".into()).spawn(run).expect("the system can start a thread")
+}
+
+impl LogWriter {
+    fn run(&mut self, rings: &Receiver<()>) -> Result<()> {
+        loop {
+            let runtime = self.runtime.clone();
+            let (committed, work) = runtime.with_state(|state| {
+                state.engine.advance(self.writer.progress());
+                let done = state.commits.partition_point(|(entry, _)| *entry <= state.engine.committed());
+                let committed: Vec<_> = state.commits.drain(..done).collect();
+                Ok((committed, self.next_work(state)?))
+            })?;
+            committed.into_iter().for_each(|(_, done)| _ = done.send(()));
+            match work {
+                Work::Write { batch, sync, checkpoint } => self.write(batch, sync, checkpoint)?,
+                Work::Wait(Some(deadline)) => _ = rings.recv_deadline(deadline),
+                Work::Wait(None) => _ = rings.recv(),
+                Work::Finish => return Ok(()),
+            }
+        }
+    }
+
+    fn next_work(&self, state: &mut State) -> Result<Work> {
+        let (now, vouch_at) = (Instant::now(), self.last_write + VOUCH_AFTER);
+        if now >= vouch_at {
+            state.engine.vouch();
+        }
+        let store = state.engine.store();
+        let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
+        let sync = is_awaited || self.sync_by.is_some_and(|due| due <= now) || store.checkpoint_is_due();
+        state.writer_is_idle = !sync && !store.has_batch();
+        Ok(match state.writer_is_idle {
+            true if state.closing => Work::Finish,
+            true => Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))),
+            false => {
+                let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
+                Work::Write { batch: state.engine.take_batch(), sync, checkpoint: checkpoint.map(Box::new) }
+            }
+        })
+    }
+
+    fn write(&mut self, batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>) -> Result<()> {
+        self.writer.write(batch)?;
+        if sync {
+            self.writer.sync()?;
+        }
+        self.last_write = Instant::now();
+        self.sync_by =
+            (!self.writer.is_synced()).then(|| self.sync_by.unwrap_or(self.last_write + LAZY_SYNC));
+        if let Some(checkpoint) = checkpoint {
+            self.await_checkpoint();
+            let (runtime, durable) = (self.runtime.clone(), self.writer.durable_index());
+            self.saving = Some(thread::spawn(move || {
+                let saved = checkpoint.save(durable);
+                _ = runtime.with_state(|state| Ok(saved.map(|()| state.engine.checkpoint_saved())?));
+            }));
+        }
+        Ok(())
+    }
+
+    fn await_checkpoint(&mut self) {
+        self.saving.take().map(JoinHandle::join);
+    }
+
+    /// A last checkpoint makes the next start quick, and vouches for the end of the log.
+    fn finish(&mut self) -> Result<()> {
+        self.await_checkpoint();
+        self.runtime.with_state(|state| {
+            let checkpoint = state.engine.checkpoint()?;
+            state.engine.flush(&mut self.writer)?;
+            Ok(checkpoint.save(self.writer.durable_index())?)
+        })
+    }
+}

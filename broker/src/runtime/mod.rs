@@ -1,0 +1,244 @@
+//! Drives the engine with real time and a real disk.
+//!
+//! Listeners call the engine directly, under one lock that is never held across a sync. A send
+//! thus crosses threads twice: to the [`log_writer`], which writes and syncs all that has gathered
+//! while the next batch gathers, and back with the commit.
+//!
+//! Lock order: `state`, then `watchers`.
+
+mod log_writer;
+mod polls;
+mod watchers;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use reentry_engine::{Config, Engine, Error, Result, Time};
+use reentry_store::disk::Disk;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use polls::{Polled, receive_from, receive_from_any};
+use watchers::Watchers;
+
+/// With this much waiting for the disk, sockets are read no further.
+const MAX_UNWRITTEN: usize = 32 << 20;
+/// Due times are by the wall clock, which may be set while the timer sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// A handle to the running engine.
+#[derive(Clone)]
+pub(crate) struct Runtime(Arc<Shared>);
+
+struct Shared {
+    /// Gone once the broker has stopped or failed, which also frees the data directory.
+    state: Mutex<Option<State>>,
+    watchers: Mutex<Watchers>,
+    doorbell: crossbeam_channel::Sender<()>,
+    deadline_moved: Notify,
+    stopping: CancellationToken,
+    failure: Mutex<Option<crate::Error>>,
+}
+
+struct State {
+    engine: Engine,
+    /// Callers that wait for a log entry to be committed, in its order.
+    commits: VecDeque<(u64, oneshot::Sender<()>)>,
+    writer_is_idle: bool,
+    /// The writer is to finish: no more calls are taken.
+    closing: bool,
+    timer_wakes_at: Time,
+}
+
+/// The point at which a step may be acknowledged.
+#[must_use]
+pub(crate) struct Commit(Option<oneshot::Receiver<()>>);
+
+/// The log writer's thread. Dropping this ends it.
+pub(crate) struct Running {
+    runtime: Runtime,
+    thread: Option<JoinHandle<()>>,
+}
+
+fn stopped() -> Error {
+    Error::Store(reentry_store::Error::Stopped)
+}
+
+pub(crate) fn now() -> Time {
+    SystemTime::now().into()
+}
+
+impl Commit {
+    pub async fn wait(self) -> Result<()> {
+        match self.0 {
+            Some(committed) => committed.await.map_err(|_| stopped()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl State {
+    fn wants_commit(&self) -> bool {
+        !self.commits.is_empty() || self.engine.has_hidden_messages()
+    }
+}
+
+impl Runtime {
+    /// Recovers the engine, which blocks, and starts its threads and timer.
+    pub fn start(disk: Arc<dyn Disk>, config: Config) -> Result<(Self, Running)> {
+        let (engine, writer) = Engine::open(disk, config, now())?;
+        let (doorbell, rings) = crossbeam_channel::bounded(1);
+        let state = State {
+            engine,
+            commits: VecDeque::new(),
+            writer_is_idle: false,
+            closing: false,
+            timer_wakes_at: Time(0),
+        };
+        let runtime = Self(Arc::new(Shared {
+            state: Mutex::new(Some(state)),
+            watchers: Mutex::default(),
+            doorbell,
+            deadline_moved: Notify::new(),
+            stopping: CancellationToken::new(),
+            failure: Mutex::default(),
+        }));
+        let thread = Some(log_writer::spawn(runtime.clone(), writer, rings));
+        tokio::spawn(runtime.clone().keep_time());
+        Ok((runtime.clone(), Running { runtime, thread }))
+    }
+
+    /// Calls the engine. What the call records is not on disk yet.
+    pub fn run<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+        self.with_state(|state| if state.closing { Err(stopped()) } else { call(&mut state.engine, now()) })
+    }
+
+    /// Calls the engine, and gives the commit of that call and all before it.
+    pub fn submit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<(T, Commit)> {
+        self.with_state(|state| {
+            let value = if state.closing { Err(stopped()) } else { call(&mut state.engine, now()) }?;
+            let entry = state.engine.last_entry();
+            let pending = (entry > state.engine.committed()).then(|| {
+                let (done, committed) = oneshot::channel();
+                state.commits.push_back((entry, done));
+                committed
+            });
+            Ok((value, Commit(pending)))
+        })
+    }
+
+    /// Calls the engine, and waits until the result may be acknowledged.
+    pub async fn commit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+        let (value, commit) = self.submit(call)?;
+        commit.wait().await.map(|()| value)
+    }
+
+    /// Waits while the disk is far behind. For callers that do not wait for their own commits.
+    pub async fn room(&self) -> Result<()> {
+        while self.run(|engine, _| Ok(engine.store().unwritten_bytes() > MAX_UNWRITTEN))? {
+            self.commit(|_, _| Ok(())).await?;
+        }
+        Ok(())
+    }
+
+    pub fn begin_stopping(&self) {
+        self.0.stopping.cancel();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.is_cancelled()
+    }
+
+    pub async fn stopping(&self) {
+        self.0.stopping.cancelled().await;
+    }
+
+    /// The one way to the state. A store failure or a panic may have left a step half done, so
+    /// either ends the engine: the log on disk is whole, and the next start recovers from it.
+    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut guard = self.0.state.lock();
+        let state = guard.as_mut().ok_or_else(stopped)?;
+        let result = match catch_unwind(AssertUnwindSafe(|| work(state))) {
+            Ok(Err(fatal @ Error::Store(_)))
+                if !matches!(fatal, Error::Store(reentry_store::Error::Stopped)) =>
+            {
+                return Err(self.fail(&mut guard, fatal.into()));
+            }
+            Ok(result) => result,
+            Err(_) => return Err(self.fail(&mut guard, crate::Error::Panicked)),
+        };
+        let woken = state.engine.take_woken();
+        let ring = state.writer_is_idle
+            && (state.engine.store().has_batch() || state.wants_commit() || state.closing);
+        state.writer_is_idle &= !ring;
+        let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
+        state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
+        drop(guard);
+
+        if ring {
+            _ = self.0.doorbell.try_send(());
+        }
+        if sooner.is_some() {
+            self.0.deadline_moved.notify_one();
+        }
+        if !woken.is_empty() {
+            self.0.watchers.lock().wake(woken);
+        }
+        result
+    }
+
+    fn fail(&self, state: &mut Option<State>, failure: crate::Error) -> Error {
+        *state = None;
+        self.0.failure.lock().get_or_insert(failure);
+        self.begin_stopping();
+        _ = self.0.doorbell.try_send(());
+        stopped()
+    }
+
+    async fn keep_time(self) {
+        let tick = |state: &mut State| {
+            state.engine.tick(now())?;
+            state.timer_wakes_at = state.engine.next_deadline().unwrap_or(Time(u64::MAX));
+            Ok(state.timer_wakes_at)
+        };
+        // Once the broker is stopping, consumers cannot answer, so nothing may count against them.
+        while !self.is_stopping()
+            && let Ok(next) = self.with_state(tick)
+        {
+            let pause = next.since(now()).min(LONGEST_SLEEP);
+            tokio::select! {
+                () = tokio::task::yield_now(), if pause.is_zero() => drop(self.room().await),
+                () = sleep(pause) => {}
+                () = self.0.deadline_moved.notified() => {}
+            }
+        }
+    }
+}
+
+impl Running {
+    /// Syncs the log, saves a checkpoint, and says what made the broker fail if anything did.
+    pub async fn finish(mut self) -> std::result::Result<(), crate::Error> {
+        let (runtime, thread) = (self.runtime.clone(), self.thread.take());
+        drop(self);
+        let joined = tokio::task::spawn_blocking(|| thread.map(JoinHandle::join)).await;
+        let failure = runtime.0.failure.lock().take();
+        failure
+            .or((!matches!(joined, Ok(Some(Ok(()))))).then_some(crate::Error::Panicked))
+            .map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.runtime.begin_stopping();
+        _ = self.runtime.with_state(|state| {
+            state.closing = true;
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,61 @@
+//! Which long polls wait for what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use reentry_engine::Interest;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    /// Each list is in order of arrival, so the poll that has waited longest looks first.
+    by_interest: HashMap<Interest, BTreeMap<u64, Arc<Notify>>>,
+    next_id: u64,
+}
+
+/// One poll's wait. Dropping it withdraws its interests.
+pub(super) struct Watch<'a> {
+    watchers: &'a Mutex<Watchers>,
+    id: u64,
+    interests: Vec<Interest>,
+    notify: Arc<Notify>,
+}
+
+pub(super) fn watch(watchers: &Mutex<Watchers>, interests: Vec<Interest>) -> Watch<'_> {
+    let (mut all, notify) = (watchers.lock(), Arc::new(Notify::new()));
+    all.next_id += 1;
+    let id = all.next_id;
+    for &interest in &interests {
+        all.by_interest.entry(interest).or_default().insert(id, notify.clone());
+    }
+    Watch { watchers, id, interests, notify }
+}
+
+impl Watchers {
+    pub fn wake(&mut self, woken: BTreeSet<Interest>) {
+        let lists = woken.iter().filter_map(|interest| self.by_interest.remove(interest));
+        lists.flat_map(BTreeMap::into_values).for_each(|notify| notify.notify_one());
+    }
+}
+
+impl Watch<'_> {
+    pub async fn woken(&self) {
+        self.notify.notified().await;
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let by_interest = &mut self.watchers.lock().by_interest;
+        for interest in &self.interests {
+            if by_interest
+                .get_mut(interest)
+                .is_some_and(|list| list.remove(&self.id).is_some() && list.is_empty())
+            {
+                by_interest.remove(interest);
+            }
+        }
+    }
+}
