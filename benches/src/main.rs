@@ -1,1 +1,97 @@
-fn main() {}
+//! `reentry-bench`: puts load on a broker, checks that it all arrived, and measures in the same
+//! run the two things that no broker here can beat: the disk, and a gRPC server that does nothing.
+
+mod load;
+mod report;
+mod servers;
+mod workloads;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use clap::Parser;
+
+use report::Measurement;
+use servers::Role;
+use workloads::Workload;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Puts load on a broker and checks that all of it arrived.
+#[derive(Parser)]
+#[command(name = "reentry-bench", version)]
+struct Options {
+    /// What to measure [default: all]
+    workloads: Vec<Workload>,
+    /// The size of a body
+    #[arg(long, default_value = "1KiB")]
+    size: ByteSize,
+    /// How long each workload sends
+    #[arg(long, default_value_t = 3.0)]
+    seconds: f64,
+    /// How often to run them all. Runs take turns, and the median of each is shown
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Messages a second, for the paced workloads and for retries
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Where to put data, which decides the disk [default: the temporary directory]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Measure the broker at this address, not a new one for each workload
+    #[arg(long, value_name = "HOST:PORT")]
+    server: Option<String>,
+    /// That broker's process, for its CPU and memory
+    #[arg(long, requires = "server")]
+    pid: Option<u32>,
+    /// Also write every run to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Be a server that the benchmark starts
+    #[arg(long, hide = true)]
+    serve: Option<Role>,
+}
+
+impl Options {
+    fn duration(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    fn scratch(&self) -> Result<tempfile::TempDir> {
+        let parent = self.dir.clone().unwrap_or_else(std::env::temp_dir);
+        tempfile::tempdir_in(&parent)
+            .with_context(|| format!("cannot make a directory in {}", parent.display()))
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(role) = options.serve {
+        return tokio::runtime::Runtime::new()?.block_on(role.serve(options.dir));
+    }
+    anyhow::ensure!(options.seconds > 0.0 && options.seconds < 1e6, "--seconds must be above 0");
+    anyhow::ensure!(
+        options.size.as_u64() >= load::SMALLEST_BODY,
+        "--size must be {} bytes or more",
+        load::SMALLEST_BODY
+    );
+    // One thread makes the load, and leaves the other cores to the server.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let workloads =
+        if options.workloads.is_empty() { clap::ValueEnum::value_variants() } else { &options.workloads[..] };
+    let mut measurements: Vec<Measurement> = Vec::new();
+    for run in 1..=options.runs {
+        for workload in workloads {
+            eprintln!("run {run} of {}: {}", options.runs, workload.name());
+            measurements.extend(runtime.block_on(workload.run(&options)).with_context(|| workload.name())?);
+        }
+    }
+    println!("{}", report::table(&measurements));
+    if let Some(path) = &options.json {
+        std::fs::write(path, serde_json::to_string_pretty(&report::json(&measurements))?)?;
+    }
+    Ok(())
+}

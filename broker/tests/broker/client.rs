@@ -238,7 +238,7 @@ async fn fifo_messages_keep_their_order_through_failures_and_concurrency() {
     let (done, mut handled) = mpsc::unbounded_channel();
     let consumer = embedded.client.consumer("g").subscribe("t").push(move |message| {
         let n: u32 = message.text().unwrap().parse().unwrap();
-        std::future::ready(if n % 23 == 0 && message.reconsume_times == 0 {
+        std::future::ready(if n.is_multiple_of(23) && message.reconsume_times == 0 {
             Err("once")
         } else {
             done.send(n).or(Err("gone"))

@@ -1,0 +1,129 @@
+//! The servers under test. Each runs in a process of its own, so that its CPU and memory show.
+
+use std::convert::Infallible;
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use clap::ValueEnum;
+use reentry_proto::rocketmq::{self as mq, messaging_service_server::SERVICE_NAME};
+use tonic::codegen::{BoxFuture, Service, http};
+use tonic::transport::server::TcpIncoming;
+
+use crate::Options;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Role {
+    /// The broker, with its default settings.
+    Broker,
+    /// A gRPC server that decodes a send and says OK.
+    DoNothing,
+}
+
+impl Role {
+    /// Prints its address, and serves until its standard input ends.
+    pub async fn serve(self, directory: Option<PathBuf>) -> Result<()> {
+        let parent_is_done = tokio::task::spawn_blocking(|| std::io::stdin().read(&mut [0]));
+        match self {
+            Self::Broker => {
+                let settings = reentry::Settings::on_free_ports(directory.context("a broker needs --dir")?);
+                let broker = reentry::Broker::start(settings).await?;
+                println!("{}", broker.grpc_address());
+                parent_is_done.await??;
+                broker.shutdown().await?;
+            }
+            Self::DoNothing => {
+                let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?.with_nodelay(Some(true));
+                println!("{}", incoming.local_addr()?);
+                tokio::spawn(reentry::server_builder().add_service(DoNothing).serve_with_incoming(incoming));
+                parent_is_done.await??;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct DoNothing;
+
+impl tonic::server::NamedService for DoNothing {
+    const NAME: &str = SERVICE_NAME;
+}
+
+impl tonic::server::UnaryService<mq::SendMessageRequest> for DoNothing {
+    type Response = mq::SendMessageResponse;
+    type Future = std::future::Ready<Result<tonic::Response<Self::Response>, tonic::Status>>;
+
+    fn call(&mut self, _: tonic::Request<mq::SendMessageRequest>) -> Self::Future {
+        let status = Some(mq::Status { code: mq::Code::Ok.into(), message: String::new() });
+        std::future::ready(Ok(mq::SendMessageResponse { status, entries: Vec::new() }.into()))
+    }
+}
+
+impl Service<http::Request<tonic::body::Body>> for DoNothing {
+    type Response = http::Response<tonic::body::Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Self::Future {
+        Box::pin(async {
+            Ok(tonic::server::Grpc::new(tonic_prost::ProstCodec::default()).unary(Self, request).await)
+        })
+    }
+}
+
+pub struct Server {
+    pub address: String,
+    pid: Option<u32>,
+    own: Option<(Child, tempfile::TempDir)>,
+}
+
+/// What a server has used so far. It is known only on Linux.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu: Duration,
+    /// Without the mapped log, which is the kernel's to reclaim.
+    pub anonymous_bytes: u64,
+}
+
+impl Server {
+    pub fn start(role: Role, options: &Options) -> Result<Self> {
+        if let (Role::Broker, Some(address)) = (role, options.server.clone()) {
+            return Ok(Self { address, pid: options.pid, own: None });
+        }
+        let (directory, role) = (options.scratch()?, role.to_possible_value().context("a role has a name")?);
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["--serve", role.get_name(), "--dir"]).arg(directory.path());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let address = child.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        let address = address.context("the server did not start")??;
+        Ok(Self { address, pid: Some(child.id()), own: Some((child, directory)) })
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", self.pid?)).ok();
+        let stat = read("stat")?;
+        let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks: u64 = user_and_system.flat_map(str::parse::<u64>).sum();
+        let kibibytes: u64 =
+            read("status")?.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+        let cpu = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
+        Some(Usage { cpu, anonymous_bytes: kibibytes << 10 })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((child, _)) = &mut self.own {
+            // Waiting closes its standard input, on which it stops.
+            _ = child.wait();
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Load through `reentry-client`, as a program would make it.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use reentry_client::{Client, Delivery, Failure, Lease, Message, Outcome, PendingSend, StreamConsumer};
+
+use super::Trial;
+use crate::load::{Latencies, Schedule, wait_for};
+use crate::report::{Measurement, Stopwatch};
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+
+async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
+    Ok(tokio::time::timeout(PATIENCE, consumer.next())
+        .await
+        .context("a message that was sent never arrived")??)
+}
+
+impl Trial<'_> {
+    async fn client(&self) -> Result<Client> {
+        Ok(Client::connect(&self.server.address).await?)
+    }
+
+    async fn consumer(&self) -> Result<StreamConsumer> {
+        Ok(self.client().await?.consumer(&self.topic).subscribe(&self.topic).stream().await?)
+    }
+
+    pub(super) async fn pipeline(&mut self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
+        let producer = self.client().await?.producer();
+        let (mut pending, mut latencies) = (VecDeque::<(Instant, PendingSend)>::new(), Latencies::new());
+        let (stopwatch, mut schedule) =
+            (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), rate));
+        let (mut upcoming, mut has_ended) = (None, false);
+        while !has_ended || !pending.is_empty() {
+            if upcoming.is_none() && pending.len() < in_flight && !has_ended {
+                upcoming = schedule.next();
+                has_ended = upcoming.is_none();
+            }
+            if let Some(intended) = upcoming.take_if(|intended| rate.is_none() || *intended <= Instant::now())
+            {
+                pending.push_back((
+                    intended,
+                    producer.send_async(Message::new(&self.topic, self.bodies.make())).await,
+                ));
+                continue;
+            }
+            let is_waiting = !pending.is_empty();
+            tokio::select! {
+                biased;
+                sent = async { (&mut pending[0].1).await }, if is_waiting => {
+                    sent?;
+                    pending.pop_front().into_iter().for_each(|(intended, _)| latencies.record_since(intended));
+                }
+                () = async { wait_for(upcoming.unwrap_or_else(Instant::now)).await }, if upcoming.is_some() => {}
+                else => {}
+            }
+        }
+        Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies)))
+    }
+
+    pub(super) async fn oneway(&mut self) -> Result<Measurement> {
+        let producer = self.client().await?.producer();
+        let (stopwatch, mut schedule) =
+            (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
+        while schedule.next().is_some() {
+            producer.send_oneway(Message::new(&self.topic, self.bodies.make())).await;
+        }
+        producer.flush().await?;
+        Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), None))
+    }
+
+    pub(super) async fn consume(&mut self) -> Result<Measurement> {
+        let (mut consumer, stopwatch) = (self.consumer().await?, Stopwatch::start(Some(self.server)));
+        while self.bodies.missing() > 0 {
+            let (delivery, lease) = next(&mut consumer).await?;
+            self.bodies.arrive(&delivery.body)?;
+            lease.settle(Outcome::Success);
+        }
+        consumer.close().await?;
+        let measurement = stopwatch.stop("consume", self.bodies.made(), self.bodies.size(), None);
+        let left = &self.client().await?.admin().group(&self.topic).await?.topics[0];
+        ensure!(left.lag + left.in_flight == 0, "the broker holds more than was sent");
+        Ok(measurement)
+    }
+
+    /// Lateness runs from the consumer's failing a message, plus the delay, to its having it again.
+    pub(super) async fn retries(&mut self) -> Result<Measurement> {
+        let (producer, mut consumer) = (self.client().await?.producer(), self.consumer().await?);
+        let mut schedule = Schedule::new(self.options.duration(), Some(self.options.rate));
+        let times: Vec<Instant> = std::iter::from_fn(|| schedule.next()).collect();
+        let (mut due, mut lateness) = (vec![None; times.len()], Latencies::new());
+        let (bodies, stopwatch) = (RefCell::new(&mut self.bodies), Stopwatch::start(Some(self.server)));
+        let send = async {
+            for &intended in &times {
+                wait_for(intended).await;
+                let body = bodies.borrow_mut().make();
+                producer.send_oneway(Message::new(&self.topic, body)).await;
+            }
+            Ok(producer.flush().await?)
+        };
+        let fail_once = async {
+            for _ in 0..2 * times.len() {
+                let (delivery, lease) = next(&mut consumer).await?;
+                let due = &mut due[bodies.borrow().number_of(&delivery.body)?];
+                ensure!(
+                    delivery.reconsume_times == u32::from(due.is_some()),
+                    "a message came with the wrong count"
+                );
+                if let Some(due) = *due {
+                    ensure!(Instant::now() >= due, "a retry came early");
+                    lateness.record_since(due);
+                    bodies.borrow_mut().arrive(&delivery.body)?;
+                    lease.settle(Outcome::Success);
+                } else {
+                    *due = Some(Instant::now() + RETRY_DELAY);
+                    lease.settle(Failure::new("once").retry_after(RETRY_DELAY));
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(send, fail_once)?;
+        consumer.close().await?;
+        Ok(stopwatch.excluding(RETRY_DELAY).stop(
+            &self.name,
+            self.bodies.made(),
+            self.bodies.size(),
+            Some(&lateness),
+        ))
+    }
+}

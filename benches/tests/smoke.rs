@@ -1,0 +1,20 @@
+use std::process::Command;
+
+/// Says nothing of speed: only that each workload runs, and finds that all it sent has arrived.
+#[test]
+fn every_workload_runs_and_reports() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("runs.json");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_reentry-bench"));
+    let output = command
+        .args(["--seconds", "0.1", "--runs", "1", "--rate", "500", "--json"])
+        .arg(&path)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(String::from_utf8(output.stdout).unwrap().contains("% of do-nothing"));
+
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let runs = report["runs"].as_array().unwrap();
+    assert!(runs.len() >= 13 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
+}
