@@ -109,14 +109,15 @@ impl FromStr for Handle {
 pub struct Ticket(Sealed);
 
 impl Ticket {
-    pub(crate) fn new(held_at: Address, topic: u32, secret: u64) -> Self {
-        Self(Sealed::new(held_at.key(), topic.into(), !secret))
+    /// The `epoch` in which the message was stored tells it from one that a crash lost at that address.
+    pub(crate) fn new(held_at: Address, topic: u32, epoch: u32, secret: u64) -> Self {
+        Self(Sealed::new(held_at.key(), u64::from(epoch) << 32 | u64::from(topic), !secret))
     }
 
-    /// Gives where the message is held, and the topic that it was sent to.
-    pub(crate) fn open(self, secret: u64) -> Result<(Address, u32)> {
+    /// Gives where the message is held, the topic that it was sent to, and its epoch.
+    pub(crate) fn open(self, secret: u64) -> Result<(Address, u32, u32)> {
         require!(self.0.is_genuine(!secret), InvalidTicket, "{self} was not issued by this broker");
-        Ok((Address::from_key(self.0.key), self.0.token as u32))
+        Ok((Address::from_key(self.0.key), self.0.token as u32, (self.0.token >> 32) as u32))
     }
 }
 

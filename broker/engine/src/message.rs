@@ -135,7 +135,7 @@ pub struct Origin {
     pub failures: u32,
     /// When it is delivered next, if it waits.
     pub due: Option<Time>,
-    /// Its failed deliveries, oldest first.
+    /// Its latest 256 failed deliveries, oldest first.
     pub attempts: Vec<Attempt>,
 }
 

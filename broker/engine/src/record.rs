@@ -1,7 +1,9 @@
-//! What the engine writes to the log. Each record is one whole step, and states its outcome
-//! (offsets, counts, due times), so replay decides nothing and needs no settings.
+//! What the engine writes to the log. Each record is one whole step. What a setting, the clock or
+//! chance decided (offsets, counts, due times) is in the record, so replay needs none of them.
 //!
-//! Records are Protocol Buffers. Numbers are final: add fields and events, and change none.
+//! Records are Protocol Buffers. Their numbers are final, and so is what applying one does. A new
+//! event or field that changes the state needs a new `reentry_store::FORMAT_VERSION`, since an older
+//! release would pass over a field that it does not know.
 
 use crate::{Address, Message, MessageType};
 
@@ -78,6 +80,9 @@ pub(crate) struct TopicSet {
     pub queues: u32,
     #[prost(enumeration = "MessageType", tag = "4")]
     pub accepts: i32,
+    /// How many queues it began with. Message groups keep to those, so that adding more moves none.
+    #[prost(uint32, tag = "5")]
+    pub first_queues: u32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -370,6 +375,9 @@ pub(crate) struct Extended {
     pub item: Item,
     #[prost(uint64, tag = "2")]
     pub until: u64,
+    /// Whether running out is to count no failure.
+    #[prost(bool, tag = "3")]
+    pub excused: bool,
 }
 
 /// A retry of a group in offset mode came due and took a place in the group's retry topic.

@@ -113,6 +113,7 @@ impl Runtime {
         });
         let topic = due.await?.ok_or_else(stopped)?;
         sleep(reserve.mul_f64(fastrand::f64())).await;
-        self.run(|engine, now| engine.take_checks(topic, Budget { messages: 256, ..Budget::default() }, now))
+        let budget = Budget { messages: 256, ..Budget::default() };
+        self.commit(|engine, now| engine.take_checks(topic, budget, now)).await
     }
 }

@@ -333,7 +333,6 @@ async fn pulls_and_offsets_keep_a_position() {
             .offset,
         2
     );
-    call!(stock, notify_client_termination, mq::NotifyClientTerminationRequest { group: named("g") });
     assert_eq!(stock.receive(push_poll()).await.unwrap()[0].body, "c");
 }
 

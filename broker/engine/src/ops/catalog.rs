@@ -63,7 +63,10 @@ impl Engine {
         let levels = self.config.delay_levels.len() as u32;
         for (id, name, queues) in [(SCHEDULE_ID, SCHEDULE_TOPIC, levels), (HALF_ID, HALF_TOPIC, 1)] {
             if self.topics.get(id).is_none_or(|topic| (topic.queues.len() as u32) < queues) {
-                self.record(now, Event::TopicSet(TopicSet { id, name: name.into(), queues, accepts: 0 }))?;
+                self.record(
+                    now,
+                    Event::TopicSet(TopicSet { id, name: name.into(), queues, accepts: 0, first_queues: 1 }),
+                )?;
             }
         }
         Ok(())
@@ -116,7 +119,7 @@ impl Engine {
             id: self.next_id,
             name: name.into(),
             queues: if is_plain { self.config.default_queues } else { 1 },
-            accepts: MessageType::Any.into(),
+            ..TopicSet::default()
         });
         let as_it_is = set.clone();
         set.queues = queues.unwrap_or(set.queues);
@@ -129,6 +132,7 @@ impl Engine {
             "the topic {name} has {} queues, and cannot lose any",
             as_it_is.queues
         );
+        set.first_queues = existing.as_ref().map_or(set.queues, |existing| existing.first_queues);
         let id = set.id;
         if existing.as_ref() != Some(&set) {
             self.record(now, Event::TopicSet(set))?;
@@ -142,7 +146,10 @@ impl Engine {
             return Ok(id);
         }
         let id = self.next_id;
-        self.record(now, Event::TopicSet(TopicSet { id, name: name.into(), queues: 1, accepts: 0 }))?;
+        self.record(
+            now,
+            Event::TopicSet(TopicSet { id, name: name.into(), queues: 1, accepts: 0, first_queues: 1 }),
+        )?;
         Ok(id)
     }
 

@@ -62,8 +62,16 @@ impl Engine {
         self.record(now, Event::Moved(Moved { from, to: self.end_of(holding.topic, holding.queue) }))
     }
 
-    fn open_ticket(&self, topic: &str, ticket: Ticket, held_in: u32, what: &str) -> Result<(Address, u32)> {
-        let (address, sent_to) = ticket.open(self.run.secret)?;
+    fn open_ticket(
+        &mut self,
+        topic: &str,
+        ticket: Ticket,
+        held_in: u32,
+        what: &str,
+    ) -> Result<(Address, u32)> {
+        let (address, sent_to, epoch) = ticket.open(self.run.secret)?;
+        let is_another = self.ledger().held_epoch(address)?.is_some_and(|stored_in| stored_in != epoch);
+        require!(!is_another, InvalidTicket, "the message of {ticket} was lost before it reached the disk");
         require!(
             address.topic == held_in && self.topic_ids.get(topic) == Some(&sent_to),
             InvalidTicket,
@@ -77,7 +85,7 @@ impl Engine {
     pub fn recall(&mut self, topic: &str, ticket: Ticket, now: Time) -> Result<Option<String>> {
         let (address, _) = self.open_ticket(topic, ticket, SCHEDULE_ID, "a recall handle")?;
         if self.ledger().holding(address)?.is_none() {
-            let recalled = self.ledger().outcome(address)?.is_some();
+            let recalled = self.ledger().outcome(address)? == Some(0);
             require!(recalled, InvalidTicket, "it is too late to recall the message: it has been delivered");
             return Ok(None);
         }
@@ -125,16 +133,20 @@ impl Engine {
             let holding = self.ledger().holding(address)?.expect("a scheduled check is held");
             match unless_fatal(self.load_at(address))? {
                 Ok(found) if holding.checks < MAX_CHECKS => {
-                    budget.spend(&found.message);
+                    budget.spend(&found);
                     let next_due = (now + CHECK_INTERVAL).0;
                     self.record(
                         now,
                         Event::Checked(Checked { address, checks: holding.checks + 1, next_due }),
                     )?;
                     let found = Found { topic: self.topics[topic.0].name.clone(), origin: None, ..found };
-                    checks.push(Check { ticket: Ticket::new(address, topic.0, self.run.secret), found });
+                    checks.push(Check {
+                        ticket: Ticket::new(address, topic.0, holding.epoch, self.run.secret),
+                        found,
+                    });
                 }
                 _ => {
+                    budget.messages -= 1;
                     let name = &self.topics[topic.0].name;
                     tracing::warn!("no producer decided a transaction of {name}; see {UNDECIDED_TOPIC}");
                     let topic = self.own_topic(UNDECIDED_TOPIC, now)?;

@@ -163,9 +163,10 @@ impl Engine {
                 }
                 if debt.failures > 0 && self.lease(item).is_none() {
                     let found = self.load_for_listing(self.address_of(item))?;
-                    budget.spend(&found.message);
                     let origin = self.origin(item, debt.failures, Some(debt.due), None)?;
-                    page.messages.push(Found { origin: Some(origin.into()), ..found });
+                    let found = Found { origin: Some(origin.into()), ..found };
+                    budget.spend(&found);
+                    page.messages.push(found);
                 }
                 (from, steps) = (Item { offset: item.offset + 1, ..item }, steps + 1);
             }
@@ -186,7 +187,7 @@ impl Engine {
                 return Ok(Page { next: Some([0, slot.offset]), ..page });
             }
             let found = self.load_for_listing(Address { offset: slot.offset, ..address })?;
-            budget.spend(&found.message);
+            budget.spend(&found);
             page.messages.push(found);
             address.offset = slot.offset + 1;
         }

@@ -8,7 +8,7 @@ use crate::alarms::Alarm;
 use crate::error::require;
 use crate::limits::label;
 use crate::record::{Event, Extended, Filtered, Item, Subscribed, Switched};
-use crate::state::groups::Lease;
+use crate::state::groups::{Lease, Subscription};
 use crate::{
     Address, Engine, Failure, Filter, Hold, Interest, MemberId, Mode, RETRY_PREFIX, Refusal, Result, Retry,
     Role, SubscriptionId, Time, TopicId,
@@ -16,7 +16,7 @@ use crate::{
 
 /// A topic whose oldest message is younger than this is read from its start by a new stock group.
 const YOUNG_TOPIC: Duration = Duration::from_hours(1);
-/// How long after a restart the filters of members that disagreed are honoured in their absence.
+/// How long the filter of a member that disagreed is honoured after it vanished or the broker stopped.
 const REJOIN_TIME: Duration = Duration::from_secs(30);
 const RECONNECT_TIME: Duration = Duration::from_secs(3);
 const DOUBTFUL_LEASE: Duration = Duration::from_secs(60);
@@ -30,8 +30,10 @@ pub(crate) struct Member {
     pub subscriptions: BTreeSet<u32>,
     /// How many unacked messages it has.
     pub held: u32,
-    /// It has a message that must be handled alone, or is next in line for one.
+    /// It has met a message that must be handled alone, and is to be woken when it holds nothing.
     pub must_drain: bool,
+    /// What it holds, if anything, is such a message.
+    pub holds_suspect: bool,
     pub silent_at: Option<Time>,
     /// Its latest batches: the hash of the attempt id, the subscription and the leases' token.
     pub attempts: VecDeque<(u64, u32, u64)>,
@@ -123,13 +125,18 @@ impl Engine {
     }
 
     /// Learns that a member known by its name has lost its connection. It has vanished unless it is
-    /// soon back. Even then a batch may have been lost on the way, so its leases get a deadline.
+    /// soon back. Even then a batch may have been lost on the way, so one that it cannot ask for
+    /// again by an attempt id gets a deadline, which counts against no message.
     pub fn disconnected(&mut self, member: MemberId, now: Time) -> Result<()> {
         self.expect_by(member, now + RECONNECT_TIME);
         let until = (now + DOUBTFUL_LEASE).0;
         for item in self.held_by(member) {
-            if self.lease(item).is_some_and(|lease| lease.terms.until.is_none_or(|later| later > until)) {
-                self.record(now, Event::Extended(Extended { item, until }))?;
+            let is_doubtful = |lease: &Lease| {
+                lease.terms.until.is_none_or(|later| later > until)
+                    && !self.members[&member].attempts.iter().any(|&(_, _, token)| token == lease.terms.token)
+            };
+            if self.lease(item).is_some_and(is_doubtful) {
+                self.record(now, Event::Extended(Extended { item, until, excused: true }))?;
             }
         }
         Ok(())
@@ -164,7 +171,13 @@ impl Engine {
                 self.named_members.remove(&member.name);
             }
         }
-        member.subscriptions.iter().for_each(|&subscription| self.set_filter(id, subscription, None));
+        for &subscription in &member.subscriptions {
+            let Subscription { members, live_filters, .. } = &self.subscriptions[subscription];
+            if departure == Departure::Vanished && member.mode.is_some() && live_filters.len() > 1 {
+                self.stand_in(subscription, members[&id].clone(), now);
+            }
+            self.set_filter(id, subscription, None);
+        }
         match (&held[..], departure) {
             (&[item], Departure::Vanished) => {
                 let reason = "the consumer vanished while it held this message alone".into();
@@ -314,18 +327,22 @@ impl Engine {
         self.record(now, Event::Filtered(Filtered { subscription: id, filters }))
     }
 
-    /// Without stand-ins, the first member back would pass over what only the others want.
     pub(crate) fn stand_in_for_disagreeing_members(&mut self, now: Time) {
         for id in self.subscriptions.ids() {
-            let subscription = &self.subscriptions[id];
-            let (group, sources) = (subscription.group, subscription.filters.clone());
-            if sources.len() > 1 {
-                for filter in sources.into_iter().flat_map(Filter::parse) {
-                    let member = self.add_member(group, "(expected back after the restart)", None);
-                    self.set_filter(member, id, Some(filter));
-                    self.expect_by(member, now + REJOIN_TIME);
-                }
+            if let sources @ [_, _, ..] = &self.subscriptions[id].filters.clone()[..] {
+                sources
+                    .iter()
+                    .cloned()
+                    .flat_map(Filter::parse)
+                    .for_each(|filter| self.stand_in(id, filter, now));
             }
         }
+    }
+
+    /// Without a stand-in, the other members would pass over what only an absent one wants.
+    fn stand_in(&mut self, subscription: u32, filter: Filter, now: Time) {
+        let member = self.add_member(self.subscriptions[subscription].group, "(expected back)", None);
+        self.set_filter(member, subscription, Some(filter));
+        self.expect_by(member, now + REJOIN_TIME);
     }
 }

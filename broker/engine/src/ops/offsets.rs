@@ -45,6 +45,29 @@ impl Engine {
         Ok(subscription.cursors[queue as usize])
     }
 
+    /// The offset below which `group` owes nothing in a queue, if it reads the topic. Asking changes
+    /// nothing, whatever the group's mode.
+    pub fn progress(&mut self, group: &str, topic: TopicId, queue: u32) -> Result<Option<u64>> {
+        let group = self.group_ids.get(group).map(|&id| &self.groups[id]);
+        let Some((&id, mode)) =
+            group.and_then(|group| Some((group.subscriptions.get(&topic.0)?, group.mode)))
+        else {
+            return Ok(None);
+        };
+        let cursor = self.position(SubscriptionId(id), queue)?;
+        if mode == Mode::Offset {
+            return Ok(Some(cursor));
+        }
+        let leased = self.subscriptions[id]
+            .leases
+            .range((queue, 0)..(queue, cursor))
+            .next()
+            .map(|(&(_, offset), _)| offset);
+        let debt = self.ledger().debt_from(Item { subscription: id, queue, offset: 0 })?;
+        let owed = debt.filter(|(item, _)| item.queue == queue).map(|(item, _)| item.offset);
+        Ok([Some(cursor), leased, owed].into_iter().flatten().min())
+    }
+
     /// Sets the group's position in a queue. It may move back.
     pub fn commit(&mut self, subscription: SubscriptionId, queue: u32, offset: u64, now: Time) -> Result<()> {
         let (id, position) = (subscription.0, self.check_position(subscription, queue, offset)?);

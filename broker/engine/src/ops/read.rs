@@ -12,12 +12,20 @@ use crate::{
     unless_fatal,
 };
 
+/// How many of a message's failures are shown. All are kept.
+const HISTORY_SHOWN: usize = 256;
+
+/// What it costs to read a message, against [`STEP_LIMIT`].
+pub(crate) fn steps_to_read(found: &Found) -> usize {
+    1 + found.message.body.len().min(crate::limits::MAX_BODY) / 4096
+}
+
 /// How much one call may return. It returns one message even if that is over `bytes`.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// The most messages.
     pub messages: usize,
-    /// The most bytes of bodies and properties.
+    /// The most bytes of bodies, properties and histories.
     pub bytes: usize,
 }
 
@@ -34,9 +42,11 @@ impl Budget {
     }
 
     /// Takes a message out of the budget.
-    pub fn spend(&mut self, message: &Message) {
+    pub fn spend(&mut self, found: &Found) {
+        let attempts = found.origin.iter().flat_map(|origin| &origin.attempts);
+        let history: usize = attempts.map(|attempt| attempt.consumer.len() + attempt.reason.len()).sum();
         self.messages = self.messages.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(prost::Message::encoded_len(message));
+        self.bytes = self.bytes.saturating_sub(prost::Message::encoded_len(&found.message) + history);
     }
 
     /// Whether `message` can follow others without going over. If not, the budget counts as spent.
@@ -119,15 +129,18 @@ impl Engine {
         mut budget: Budget,
         mut pass: impl FnMut(Address),
     ) -> Result<Reading> {
-        let mut messages = Vec::new();
-        for _ in 0..STEP_LIMIT {
-            let Some((address, slot)) = arrivals.peek().filter(|_| !budget.is_spent()) else { break };
+        let (mut messages, mut steps) = (Vec::new(), 0);
+        while steps < STEP_LIMIT
+            && !budget.is_spent()
+            && let Some((address, slot)) = arrivals.peek()
+        {
+            steps += 1;
             if filter.may_match(slot.hint) {
                 match unless_fatal(self.load(address, slot))? {
-                    Ok(found) if !filter.matches(&found.message) => {}
+                    Ok(found) if !filter.matches(&found.message) => steps += steps_to_read(&found),
                     Ok(found) if !messages.is_empty() && !budget.fits(&found.message) => break,
                     Ok(found) => {
-                        budget.spend(&found.message);
+                        budget.spend(&found);
                         messages.push(found);
                     }
                     // `load` has logged it, and a reader must not stall on it.
@@ -190,26 +203,27 @@ impl Engine {
         due: Option<Time>,
         until: Option<Location>,
     ) -> Result<Origin> {
-        let mut records = self.ledger().attempts(item)?;
-        records.retain(|&record| until.is_none_or(|until| record <= until));
-        let attempts = records.into_iter().filter_map(|record| match self.read_record(record) {
-            Ok((time, Event::Failed(Failed { consumer, reason, .. }))) => {
-                Some(Attempt { time, consumer, reason })
+        let mut attempts = Vec::new();
+        let mut next = if until.is_some() { until } else { self.ledger().attempt_before(item, None)? };
+        while let Some(record) = next.filter(|_| attempts.len() < HISTORY_SHOWN) {
+            if let Ok((time, Event::Failed(Failed { consumer, reason, .. }))) = self.read_record(record) {
+                attempts.push(Attempt { time, consumer, reason });
             }
-            _ => None,
-        });
+            next = self.ledger().attempt_before(item, Some(record))?;
+        }
+        attempts.reverse();
         Ok(Origin {
             topic: self.topics[self.address_of(item).topic].name_for_senders(),
             group: Some(self.group_of(item.subscription).name.clone()),
             failures,
             due,
-            attempts: attempts.collect(),
+            attempts,
         })
     }
 
     /// Whether the last that is known of `item` is that it died.
     pub(crate) fn has_died(&mut self, item: Item) -> Result<bool> {
-        let last = self.ledger().attempts(item)?.pop().map(|record| self.read_record(record));
+        let last = self.ledger().attempt_before(item, None)?.map(|record| self.read_record(record));
         Ok(matches!(last, Some(Ok((_, Event::Failed(Failed { due: None, .. }))))))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::read::Arrivals;
+use super::read::{Arrivals, steps_to_read};
 use crate::engine::STEP_LIMIT;
 use crate::error::require;
 use crate::message::stable_hash;
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) const MAX_IN_FLIGHT: usize = 100_000;
 /// A message that has seen this many consumers vanish is handed out alone.
 const SUSPECT_VANISHES: u32 = 2;
-/// How far a member runs ahead of those whose filters differ, leaving messages for them.
+/// How many steps a member runs ahead of those whose filters differ, leaving messages for them.
 const MAX_LEFT_FOR_OTHERS: usize = 1024;
 const REMEMBERED_ATTEMPTS: usize = 256;
 
@@ -91,12 +91,14 @@ struct Batch {
     /// Whether the member holds nothing from before.
     empty_handed: bool,
     met_suspect: bool,
+    took_suspect: bool,
     steps: usize,
     left_for_others: usize,
     by_queue: BTreeMap<u32, Leased>,
     deliveries: Vec<Delivery>,
     unwanted: Vec<Item>,
-    damaged: Vec<(Item, u32, String)>,
+    /// What no consumer can be given, with its count of failures and the reason.
+    undeliverable: Vec<(Item, u32, String)>,
 }
 
 impl Batch {
@@ -118,25 +120,25 @@ impl Batch {
     }
 
     fn take(&mut self, engine: &Engine, item: Item, found: Found, reconsume_times: u32) {
-        self.budget.spend(&found.message);
+        self.budget.spend(&found);
         self.queue(engine, item.queue).items.push(item.offset);
         let handle = Handle::new(item, self.terms.token, engine.run.secret);
         self.deliveries.push(Delivery { found, handle, reconsume_times });
     }
 
-    fn judge(&self, loaded: Result<Found>) -> Result<Verdict> {
-        Ok(match unless_fatal(loaded)? {
-            Ok(found) if self.filter.matches(&found.message) => Verdict::Mine(found),
-            Ok(found)
-                if self
-                    .filters
-                    .iter()
-                    .any(|other| *other != self.filter && other.matches(&found.message)) =>
-            {
-                Verdict::Theirs(found)
-            }
-            Ok(_) => Verdict::Nobodys,
-            Err(damage) => Verdict::Damaged(damage.to_string()),
+    fn judge(&mut self, loaded: Result<Found>) -> Result<Verdict> {
+        let found = match unless_fatal(loaded)? {
+            Ok(found) => found,
+            Err(damage) => return Ok(Verdict::Damaged(damage.to_string())),
+        };
+        self.steps += steps_to_read(&found) - 1;
+        let mut others = self.filters.iter().filter(|other| **other != self.filter);
+        Ok(if self.filter.matches(&found.message) {
+            Verdict::Mine(found)
+        } else if others.any(|other| other.matches(&found.message)) {
+            Verdict::Theirs(found)
+        } else {
+            Verdict::Nobodys
         })
     }
 }
@@ -157,7 +159,7 @@ impl Engine {
             return Ok(Received { deliveries: repeated, more: false });
         }
         let consumer = &self.members[&member];
-        if consumer.must_drain && consumer.held > 0 {
+        if consumer.holds_suspect && consumer.held > 0 {
             return Ok(Received::default());
         }
         require!(self.group_of(id).mode == Mode::Lease, ModeInUse, "the group pulls by offset");
@@ -181,16 +183,24 @@ impl Engine {
             },
             empty_handed,
             met_suspect: false,
+            took_suspect: false,
             steps: 0,
             left_for_others: 0,
             by_queue: BTreeMap::new(),
             deliveries: Vec::new(),
             unwanted: Vec::new(),
-            damaged: Vec::new(),
+            undeliverable: Vec::new(),
         };
         self.log_filters(id, now)?;
         self.gather_due(&mut batch, now)?;
+        let took_debts = batch.deliveries.len() + batch.unwanted.len() + batch.undeliverable.len() > 0;
         self.gather_new(&mut batch)?;
+        let subscription = &mut self.subscriptions[id];
+        if took_debts && std::mem::take(&mut subscription.is_congested) {
+            self.wake(id);
+        } else if batch.met_suspect || batch.left_for_others >= MAX_LEFT_FOR_OTHERS {
+            subscription.is_congested = true;
+        }
 
         for leased in batch.by_queue.into_values() {
             self.record(now, Event::Leased(Leased { terms: batch.terms.clone(), ..leased }))?;
@@ -198,12 +208,12 @@ impl Engine {
         for items in Items::gather(batch.unwanted) {
             self.record(now, Event::Acked(items))?;
         }
-        for (item, failures, reason) in batch.damaged {
+        for (item, failures, reason) in batch.undeliverable {
             let failure = Failure { reason, retry: Retry::DeadLetter, ..Failure::default() };
             self.fail_item(item, failures, "(the broker)".into(), &failure, false, now)?;
         }
         self.members.entry(member).and_modify(|member| {
-            member.must_drain = batch.met_suspect;
+            (member.must_drain, member.holds_suspect) = (batch.met_suspect, batch.took_suspect);
             if let Some(attempt) = attempt.filter(|_| !batch.deliveries.is_empty()) {
                 member.attempts.push_back((attempt, id, batch.terms.token));
                 member.attempts.drain(..member.attempts.len().saturating_sub(REMEMBERED_ATTEMPTS));
@@ -226,7 +236,8 @@ impl Engine {
             match batch.judge(self.load_at(self.address_of(item)))? {
                 Verdict::Mine(found) if debt.vanishes >= SUSPECT_VANISHES => {
                     batch.met_suspect = true;
-                    if batch.empty_handed && batch.deliveries.is_empty() {
+                    batch.took_suspect = batch.empty_handed && batch.deliveries.is_empty();
+                    if batch.took_suspect {
                         batch.take(self, item, found, debt.failures);
                     }
                 }
@@ -236,9 +247,13 @@ impl Engine {
                         self.gather_followers(batch, item, debt, now)?;
                     }
                 }
-                Verdict::Theirs(_) => batch.left_for_others += 1,
+                Verdict::Theirs(found) => batch.left_for_others += steps_to_read(&found),
+                Verdict::Nobodys if debt.failures > 0 => {
+                    let reason = "it waited for a retry, but no member's filter matches it any more";
+                    batch.undeliverable.push((item, debt.failures, reason.into()));
+                }
                 Verdict::Nobodys => batch.unwanted.push(item),
-                Verdict::Damaged(reason) => batch.damaged.push((item, debt.failures, reason)),
+                Verdict::Damaged(reason) => batch.undeliverable.push((item, debt.failures, reason)),
             }
         }
         Ok(())
@@ -266,9 +281,9 @@ impl Engine {
     fn gather_new(&mut self, batch: &mut Batch) -> Result<()> {
         let subscription = &self.subscriptions[batch.subscription];
         let topic = &self.topics[subscription.topic];
-        let whole_queues_in_order = self.group_of(batch.subscription).settings.fifo
-            || topic.accepts == MessageType::Fifo
-            || topic.role == Role::Lite;
+        let is_one_lane = topic.role == Role::Lite;
+        let whole_queues_in_order =
+            self.group_of(batch.subscription).settings.fifo || topic.accepts == MessageType::Fifo;
         let (has_debts, cursors) = (subscription.debts > 0, subscription.cursors.clone());
         let mut arrivals = Arrivals::new(self, subscription.topic, (0..).zip(cursors))?;
         // For each lane met here: whether this batch may take its next message too.
@@ -285,6 +300,7 @@ impl Engine {
             let verdict =
                 if passed_over { Verdict::Nobodys } else { batch.judge(self.load(address, slot))? };
             let lane_of = |found: &Found| match found.message.message_group.as_str() {
+                _ if is_one_lane => 1,
                 "" => u64::from(whole_queues_in_order),
                 group => stable_hash(group.as_bytes()) | 1,
             };
@@ -304,11 +320,11 @@ impl Engine {
                 }
                 Verdict::Theirs(_) if batch.left_for_others >= MAX_LEFT_FOR_OTHERS => break,
                 Verdict::Theirs(found) => {
-                    batch.left_for_others += 1;
+                    batch.left_for_others += steps_to_read(&found);
                     Some((lane_of(&found), false))
                 }
                 Verdict::Damaged(reason) => {
-                    batch.damaged.push((item, 0, reason));
+                    batch.undeliverable.push((item, 0, reason));
                     Some((0, false))
                 }
                 Verdict::Nobodys => None,

@@ -124,13 +124,13 @@ impl Engine {
         if let Some(sequence) = outgoing.sequence
             && let Some(address) = self.producers.find(sequence)?
         {
-            return Ok(self.receipt(address, topic));
+            return self.receipt(address, topic);
         }
         let held_until = self.check_send(route, &mut outgoing, now)?;
         let Outgoing { message, sequence, .. } = outgoing;
         let order_key = [&message.message_group, &message.lite_topic].into_iter().find(|key| !key.is_empty());
         let queue = match order_key.filter(|_| !route.chosen) {
-            Some(key) => (stable_hash(key.as_bytes()) % self.topics[topic].queues.len() as u64) as u32,
+            Some(key) => (stable_hash(key.as_bytes()) % u64::from(self.topics[topic].first_queues)) as u32,
             None => route.queue,
         };
         let address = match held_until {
@@ -145,13 +145,14 @@ impl Engine {
         }
         let held = held_until.map(|due| Held { topic, queue, due: due.0 });
         self.record(now, Event::Stored(Stored { address, message, sequence, held, copies }))?;
-        Ok(self.receipt(address, topic))
+        self.receipt(address, topic)
     }
 
-    fn receipt(&self, address: Address, topic: u32) -> Receipt {
-        Receipt {
-            address,
-            ticket: (address.topic != topic).then(|| Ticket::new(address, topic, self.run.secret)),
+    fn receipt(&mut self, address: Address, topic: u32) -> Result<Receipt> {
+        if address.topic == topic {
+            return Ok(Receipt { address, ticket: None });
         }
+        let epoch = self.ledger().held_epoch(address)?.unwrap_or_default();
+        Ok(Receipt { address, ticket: Some(Ticket::new(address, topic, epoch, self.run.secret)) })
     }
 }

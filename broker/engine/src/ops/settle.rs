@@ -190,7 +190,7 @@ impl Engine {
     pub fn extend(&mut self, group: &str, handle: Handle, lease: Duration, now: Time) -> Result<()> {
         require!(lease <= MAX_LEASE, IllegalSetting, "a lease may be extended by 12 hours at most");
         let (item, _) = self.live_lease(group, handle, now)?;
-        self.record(now, Event::Extended(Extended { item, until: (now + lease).0 }))
+        self.record(now, Event::Extended(Extended { item, until: (now + lease).0, excused: false }))
     }
 
     pub(crate) fn expire_leases(&mut self, subscription: u32, now: Time) -> Result<usize> {
@@ -203,7 +203,7 @@ impl Engine {
                 break;
             }
             let item = Item { subscription, queue, offset };
-            if self.lease(item).is_some_and(|lease| lease.inherited) {
+            if self.lease(item).is_some_and(|lease| lease.excused) {
                 self.release_items(vec![item], None, false, now)?;
             } else {
                 self.fail_leased(item, &ran_out, false, now)?;

@@ -30,6 +30,8 @@ pub(crate) struct Subscription {
     pub members: BTreeMap<MemberId, Filter>,
     /// The distinct filters of `members`, sorted.
     pub live_filters: Vec<Filter>,
+    /// A member has stopped at due messages that are for another to take, and waits for that.
+    pub is_congested: bool,
 }
 
 pub(crate) struct Lease {
@@ -38,8 +40,8 @@ pub(crate) struct Lease {
     pub failures: Option<u32>,
     /// Acked, but behind an unacked message of its lane, so it may yet be repeated.
     pub acked: bool,
-    /// Taken before a restart, which may be why it was never settled: running out counts nothing.
-    pub inherited: bool,
+    /// A restart or a lost connection may be why it is never settled, so running out counts nothing.
+    pub excused: bool,
 }
 
 impl Engine {
@@ -71,6 +73,7 @@ impl Engine {
             filters,
             members: BTreeMap::new(),
             live_filters: Vec::new(),
+            is_congested: false,
         });
     }
 }

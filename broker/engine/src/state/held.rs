@@ -13,7 +13,7 @@ fn owner(address: Address, holding: &Holding) -> u32 {
 
 impl Engine {
     pub(super) fn hold(&mut self, address: Address, Held { topic, queue, due }: Held) -> Result<()> {
-        self.put_holding(address, Holding { topic, queue, due: Time(due), checks: 0 })
+        self.put_holding(address, Holding { topic, queue, due: Time(due), checks: 0, epoch: self.run.epoch })
     }
 
     pub(super) fn apply_checked(&mut self, Checked { address, checks, next_due }: Checked) -> Result<()> {
@@ -22,14 +22,11 @@ impl Engine {
     }
 
     pub(super) fn apply_unheld(&mut self, address: Address, to: Option<Address>, now: Time) -> Result<()> {
-        self.take_holding(address)?;
+        let holding = self.take_holding(address)?;
         if let Some(to) = to {
             self.point(address, to, now)?;
         }
-        // A timer that is neither held nor noted here has fired.
-        if to.is_none() || address.topic != SCHEDULE_ID {
-            self.ledger().set_outcome(address, to.map_or(0, |to| to.topic))?;
-        }
+        self.ledger().set_outcome(address, to.map_or(0, |to| to.topic), holding.epoch)?;
         self.dequeue(address)
     }
 

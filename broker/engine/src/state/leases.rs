@@ -77,7 +77,7 @@ impl Engine {
                 self.write_debt(item, Some(debt), Some(taken))?;
             }
             let failures = debt.map(|debt| debt.failures);
-            self.start_lease(item, Lease { terms: terms.clone(), failures, acked: false, inherited: false });
+            self.start_lease(item, Lease { terms: terms.clone(), failures, acked: false, excused: false });
         }
         Ok(())
     }
@@ -150,14 +150,14 @@ impl Engine {
         self.schedule_debt(item, &debt, now)
     }
 
-    pub(super) fn apply_extended(&mut self, Extended { item, until }: Extended) {
-        self.amend_lease(item, false, |terms| terms.until = Some(until));
+    pub(super) fn apply_extended(&mut self, Extended { item, until, excused }: Extended) {
+        self.amend_lease(item, excused, |terms| terms.until = Some(until));
     }
 
-    fn amend_lease(&mut self, item: Item, inherited: bool, amend: impl FnOnce(&mut Terms)) {
+    fn amend_lease(&mut self, item: Item, excused: bool, amend: impl FnOnce(&mut Terms)) {
         if let Some(mut lease) = self.end_lease(item) {
             amend(Arc::make_mut(&mut lease.terms));
-            self.start_lease(item, Lease { inherited, ..lease });
+            self.start_lease(item, Lease { excused, ..lease });
         }
     }
 

@@ -12,12 +12,12 @@ const SCHEDULE: Table<4, 0> = Table::new(0);
 const DEBTS: Table<2, 5> = Table::new(1);
 /// (queue, lane, offset): the owed messages of each message group, in order.
 const LANES: Table<3, 0> = Table::new(2);
-/// (item, record): each failure.
+/// (item, inverted record): each failure, newest first.
 const ATTEMPTS: Table<3, 0> = Table::new(3);
 const CAUSES: Table<2, 4> = Table::new(4);
 const HOLDS: Table<2, 3> = Table::new(5);
-/// Held address to the topic that the message went to, or zero if it was dropped.
-const OUTCOMES: Table<2, 1> = Table::new(6);
+/// Held address to the topic that the message went to (zero if it was dropped), and its epoch.
+const OUTCOMES: Table<2, 2> = Table::new(6);
 
 /// What is known of a message that is owed, unless it is on its first delivery and in no lane.
 /// It is in the schedule unless it is leased, behind another in its lane, or in a retry topic.
@@ -55,6 +55,8 @@ pub(crate) struct Holding {
     pub queue: u32,
     pub due: Time,
     pub checks: u32,
+    /// The run of the broker that stored it.
+    pub epoch: u32,
 }
 
 /// A row of the schedule, within its owner.
@@ -138,18 +140,14 @@ impl Ledger<'_> {
     }
 
     pub fn add_attempt(&mut self, item: Item, record: Location) -> Result<()> {
-        self.0.insert(ATTEMPTS, [item.key()[0], item.offset, record.to_word()], [])
+        self.0.insert(ATTEMPTS, [item.key()[0], item.offset, !record.to_word()], [])
     }
 
-    /// The records of the failures of `item`, oldest first.
-    pub fn attempts(&mut self, item: Item) -> Result<Vec<Location>> {
-        let (mut from, mut records) = ([item.key()[0], item.offset, 0], Vec::new());
-        while let Some((key, _)) = self.0.first_from(ATTEMPTS, from)?.filter(|(key, _)| key[..2] == from[..2])
-        {
-            records.push(Location::from_word(key[2]));
-            from[2] = key[2] + 1;
-        }
-        Ok(records)
+    /// The record of the latest failure of `item`, or of the latest before the record `before`.
+    pub fn attempt_before(&mut self, item: Item, before: Option<Location>) -> Result<Option<Location>> {
+        let from = [item.key()[0], item.offset, before.map_or(0, |record| !record.to_word() + 1)];
+        let row = self.0.first_from(ATTEMPTS, from)?.filter(|(key, _)| key[..2] == from[..2]);
+        Ok(row.map(|(key, _)| Location::from_word(!key[2])))
     }
 
     pub fn cause(&mut self, address: Address) -> Result<Option<Cause>> {
@@ -167,28 +165,40 @@ impl Ledger<'_> {
     }
 
     pub fn holding(&mut self, address: Address) -> Result<Option<Holding>> {
-        Ok(self.0.get(HOLDS, address.key())?.map(|[bound_for, due, checks]| {
+        Ok(self.0.get(HOLDS, address.key())?.map(|[bound_for, due, counts]| {
             let Address { topic, queue, .. } = Address::from_key([bound_for, 0]);
-            Holding { topic, queue, due: Time(due), checks: checks as u32 }
+            Holding { topic, queue, due: Time(due), checks: counts as u32, epoch: (counts >> 32) as u32 }
         }))
     }
 
     pub fn set_holding(&mut self, address: Address, holding: Option<Holding>) -> Result<()> {
-        let Some(Holding { topic, queue, due, checks }) = holding else {
+        let Some(Holding { topic, queue, due, checks, epoch }) = holding else {
             return self.0.remove(HOLDS, address.key()).map(drop);
         };
         self.0.insert(
             HOLDS,
             address.key(),
-            [Address { topic, queue, offset: 0 }.queue_key(), due.0, checks.into()],
+            [
+                Address { topic, queue, offset: 0 }.queue_key(),
+                due.0,
+                u64::from(epoch) << 32 | u64::from(checks),
+            ],
         )
     }
 
     pub fn outcome(&mut self, held_at: Address) -> Result<Option<u32>> {
-        Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[topic]| topic as u32))
+        Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[topic, _]| topic as u32))
     }
 
-    pub fn set_outcome(&mut self, held_at: Address, topic: u32) -> Result<()> {
-        self.0.insert(OUTCOMES, held_at.key(), [topic.into()])
+    pub fn set_outcome(&mut self, held_at: Address, topic: u32, epoch: u32) -> Result<()> {
+        self.0.insert(OUTCOMES, held_at.key(), [topic.into(), epoch.into()])
+    }
+
+    /// The epoch of the message that is or was held at `address`.
+    pub fn held_epoch(&mut self, address: Address) -> Result<Option<u32>> {
+        match self.holding(address)? {
+            Some(holding) => Ok(Some(holding.epoch)),
+            None => Ok(self.0.get(OUTCOMES, address.key())?.map(|[_, epoch]| epoch as u32)),
+        }
     }
 }

@@ -43,7 +43,7 @@ impl Engine {
             Event::GroupSet(set) => self.apply_group_set(set),
             Event::Subscribed(subscribed) => self.apply_subscribed(subscribed),
             Event::Filtered(filtered) => self.subscriptions[filtered.subscription].filters = filtered.filters,
-            Event::Reset(position) => self.apply_reset(position)?,
+            Event::Reset(position) => self.apply_reset(position, time)?,
             Event::Switched(switched) => self.apply_switched(switched, time)?,
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Engine {
         Ok(self.ledger().set_cause(to, Some(Cause { item, failures: debt.failures, record }))?)
     }
 
-    pub(super) fn apply_reset(&mut self, position: Item) -> Result<()> {
+    pub(super) fn apply_reset(&mut self, position: Item, now: Time) -> Result<()> {
         for item in self.leased_items(position.subscription, |_| true) {
             if item.queue == position.queue {
                 self.end_lease(item);
@@ -53,9 +53,8 @@ impl Engine {
         {
             self.drop_debt(item, debt)?;
         }
-        self.subscriptions[position.subscription].cursors[position.queue as usize] = position.offset;
         self.wake(position.subscription);
-        Ok(())
+        self.apply_committed(position, now)
     }
 
     pub(super) fn apply_switched(&mut self, switched: Switched, now: Time) -> Result<()> {
@@ -81,15 +80,14 @@ impl Engine {
         Ok(())
     }
 
-    /// A retry keeps its count and due time. Anything else that is owed falls behind the cursor again.
+    /// A retry keeps its count, due time and lane. Anything else that is owed falls behind the cursor again.
     fn carry_debt_over(&mut self, item: Item, before: Debt, now: Time) -> Result<()> {
         if before.failures == 0 {
             self.rewind_to(item);
             return self.drop_debt(item, before);
         }
-        self.ledger().leave_lane(item, before.lane)?;
         let shown_at = before.shown_at.filter(|address| self.topics[address.topic].role == Role::Waiting);
-        let debt = Debt { lane: 0, shown_at, ..before };
+        let debt = Debt { shown_at, ..before };
         self.write_debt(item, Some(before), Some(debt))?;
         self.schedule_debt(item, &debt, now)
     }

@@ -71,7 +71,7 @@ struct LeaseImage {
     #[prost(bool, tag = "5")]
     acked: bool,
     #[prost(bool, tag = "6")]
-    inherited: bool,
+    excused: bool,
 }
 
 impl Engine {
@@ -90,9 +90,9 @@ impl Engine {
             let leases = subscription.leases.iter().map(|(&(queue, offset), lease)| {
                 let same =
                     last_terms.replace(&lease.terms).is_some_and(|last| Arc::ptr_eq(last, &lease.terms));
-                let Lease { failures, acked, inherited, .. } = *lease;
+                let Lease { failures, acked, excused, .. } = *lease;
                 let terms = (!same).then(|| Terms::clone(&lease.terms));
-                LeaseImage { queue, offset, terms, failures, acked, inherited }
+                LeaseImage { queue, offset, terms, failures, acked, excused }
             });
             SubscriptionImage {
                 subscribed: Subscribed {
@@ -134,9 +134,9 @@ impl Engine {
             self.apply_subscribed(subscribed);
             (self.subscriptions[id].debts, self.subscriptions[id].failed_debts) = (debts, failed_debts);
             let mut shared = Arc::default();
-            for LeaseImage { queue, offset, terms, failures, acked, inherited } in leases {
+            for LeaseImage { queue, offset, terms, failures, acked, excused } in leases {
                 shared = terms.map_or(shared, Arc::new);
-                let lease = Lease { terms: shared.clone(), failures, acked, inherited };
+                let lease = Lease { terms: shared.clone(), failures, acked, excused };
                 self.start_lease(Item { subscription: id, queue, offset }, lease);
             }
         }

@@ -54,6 +54,7 @@ pub(crate) struct Topic {
     pub role: Role,
     pub accepts: MessageType,
     pub queues: Vec<Queue>,
+    pub first_queues: u32,
     pub subscriptions: Vec<u32>,
     /// Whether any group has been given a message from it.
     pub was_read: bool,
@@ -87,6 +88,7 @@ impl Topic {
             name: self.name.to_string(),
             queues: self.queues.len() as u32,
             accepts: self.accepts.into(),
+            first_queues: self.first_queues,
         }
     }
 }
@@ -99,6 +101,7 @@ impl Engine {
             role: Role::of(&set.name),
             accepts: MessageType::Any,
             queues: Vec::new(),
+            first_queues: set.first_queues,
             subscriptions: Vec::new(),
             was_read: false,
             rotation: 0,

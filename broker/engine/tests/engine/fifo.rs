@@ -79,7 +79,10 @@ fn a_fifo_group_orders_each_queue_even_without_message_groups() {
 fn a_lite_topic_is_an_ordered_view_of_its_parent() {
     let mut broker = Broker::new();
     for body in ["a1", "b1", "a2"] {
-        broker.send("parent", Message { lite_topic: body[..1].into(), ..text(body) });
+        broker.send(
+            "parent",
+            Message { lite_topic: body[..1].into(), message_group: body.into(), ..text(body) },
+        );
     }
     let everything = broker.consumer("all", "parent");
     assert_eq!(bodies(&broker.receive(everything)), ["a1", "b1", "a2"]);
@@ -95,4 +98,35 @@ fn a_lite_topic_is_an_ordered_view_of_its_parent() {
         assert_eq!(body(&delivery.found), expected);
         broker.ack(consumer, &delivery).unwrap();
     }
+}
+
+#[test]
+fn order_outlasts_more_queues_and_a_spell_in_offset_mode() {
+    let mut broker = Broker::new();
+    send_grouped(&mut broker, &["a1", "b1", "c1", "d1"]);
+    let consumer = broker.consumer("g", "t");
+    broker.receive(consumer).iter().for_each(|delivery| _ = broker.fail(consumer, delivery));
+    broker.leave(consumer, Departure::Clean);
+    let puller = broker.consumer_with("g", "t", Mode::Offset, Filter::all(), Start::Oldest);
+    broker.leave(puller, Departure::Clean);
+    broker.engine.set_topic("t", Some(8), None, broker.now).unwrap();
+    broker.restart();
+    for body in ["a2", "b2", "c2", "d2"] {
+        broker.send("t", Message { message_group: body[..1].into(), ..text(body) });
+    }
+    let consumer = broker.consumer("g", "t");
+    assert!(broker.receive(consumer).is_empty());
+}
+
+#[test]
+fn one_call_reads_a_bounded_amount_of_a_backlog_that_it_cannot_deliver() {
+    let mut broker = Broker::new();
+    (0..40).for_each(|_| {
+        _ = broker.send("t", Message { message_group: "a".into(), body: vec![0; 900_000].into(), ..text("") })
+    });
+    let consumer = broker.consumer("g", "t").at_most(1);
+    broker.receive_one(consumer);
+    let next =
+        broker.engine.receive(consumer.member, consumer.subscription, &Want::default(), broker.now).unwrap();
+    assert!(next.deliveries.is_empty() && next.more);
 }

@@ -51,6 +51,50 @@ fn a_stuck_member_holds_up_the_others_only_until_it_leaves() {
     assert_eq!(bodies(&broker.receive(red)), ["red"]);
 }
 
+#[test]
+fn a_member_that_disagrees_misses_nothing_by_reconnecting() {
+    let mut broker = Broker::new();
+    let (red, blue) = (wanting(&mut broker, "red"), wanting(&mut broker, "blue"));
+    send_tagged(&mut broker, &["blue"; 2]);
+    broker.receive(blue);
+    broker.leave(blue, Departure::Vanished);
+    assert!(broker.receive(red).is_empty());
+    let blue = wanting(&mut broker, "blue");
+    assert_eq!(broker.receive(blue).len(), 2);
+}
+
+#[test]
+fn a_retry_that_no_filter_matches_any_more_becomes_a_dead_letter() {
+    let mut broker = Broker::new();
+    send_tagged(&mut broker, &["blue"]);
+    let blue = wanting(&mut broker, "blue");
+    let delivery = broker.receive_one(blue);
+    broker.fail(blue, &delivery);
+    broker.leave(blue, Departure::Clean);
+    let red = wanting(&mut broker, "red");
+    broker.wait(10 * SECOND);
+    assert!(broker.receive(red).is_empty());
+    assert_eq!(broker.dead_letters("g").len(), 1);
+}
+
+#[test]
+fn a_retry_behind_many_for_another_member_wakes_its_poll_when_they_are_taken() {
+    let mut broker = Broker::new();
+    let (red, blue) = (wanting(&mut broker, "red").at_most(3000), wanting(&mut broker, "blue"));
+    send_tagged(&mut broker, &["red"; 2100]);
+    send_tagged(&mut broker, &["blue"]);
+    for consumer in [red, blue] {
+        broker.receive(consumer).iter().for_each(|delivery| _ = broker.fail(consumer, delivery));
+        broker.wait(INSTANT);
+    }
+    broker.wait(10 * SECOND);
+    assert!(broker.receive(blue).is_empty());
+    broker.was_woken(blue);
+    broker.receive(red);
+    assert!(broker.was_woken(blue));
+    assert_eq!(broker.receive_one(blue).reconsume_times, 1);
+}
+
 fn sql(expression: &str) -> Result<Filter> {
     Filter::parse(FilterSource { sql: true, expression: expression.into() })
 }

@@ -107,3 +107,16 @@ fn an_open_transaction_is_checked_fifteen_times_and_then_set_aside() {
     assert_eq!(broker.read(UNDECIDED_TOPIC).iter().map(body).collect::<Vec<_>>(), ["open"]);
     assert_eq!(refusal(broker.engine.end_transaction("t", ticket, true, broker.now)), Refusal::InvalidTicket);
 }
+
+#[test]
+fn the_ticket_of_a_message_that_a_crash_lost_cannot_end_the_next_at_its_address() {
+    let mut broker = Broker::new();
+    let route = broker.engine.route("t", None, broker.now).unwrap();
+    broker.flush();
+    let half = Outgoing { timing: Timing::Transaction { first_check: None }, ..Outgoing::new(text("lost")) };
+    let lost = broker.engine.send(route, half, broker.now).unwrap().ticket.unwrap();
+    broker.crash(0);
+    let next = begin(&mut broker, "next");
+    assert_eq!(refusal(broker.engine.end_transaction("t", lost, false, broker.now)), Refusal::InvalidTicket);
+    broker.engine.end_transaction("t", next, true, broker.now).unwrap();
+}

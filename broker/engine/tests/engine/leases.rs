@@ -220,15 +220,39 @@ fn a_repeated_attempt_id_gets_the_same_batch_and_counts_nothing() {
 }
 
 #[test]
-fn a_batch_that_a_lost_connection_may_have_swallowed_is_not_renewed_for_ever() {
+fn a_batch_that_a_lost_connection_may_have_swallowed_returns_unless_it_can_be_asked_for_again() {
     let mut broker = Broker::new();
-    broker.send("t", text("m"));
-    let consumer = broker.consumer("g", "t");
-    broker.receive_one(Consumer { want: Want { hold: Hold::Renewed, ..consumer.want }, ..consumer });
+    broker.send_all("t", &["without an attempt id", "with one"]);
+    let consumer = broker.consumer("g", "t").at_most(1);
+    let renewed =
+        |attempt_id| Consumer { want: Want { hold: Hold::Renewed, attempt_id, ..consumer.want }, ..consumer };
+    let [_, kept] = [None, Some("one")].map(|attempt_id| broker.receive_one(renewed(attempt_id)));
     broker.engine.disconnected(consumer.member, broker.now).unwrap();
     broker.engine.expect_by(consumer.member, broker.now + 3600 * SECOND);
     broker.wait(59 * SECOND);
     assert!(broker.receive(consumer).is_empty());
     broker.wait(SECOND);
-    broker.receive_one(consumer);
+    assert_eq!(broker.receive_one(consumer.at_most(2)).reconsume_times, 0);
+    broker.ack(consumer, &kept).unwrap();
+}
+
+#[test]
+fn a_busy_member_is_held_up_by_a_suspect_only_until_another_takes_it() {
+    let mut broker = Broker::new();
+    broker.send("t", text("slow"));
+    let busy = broker.consumer("g", "t");
+    broker.receive_one(busy);
+    broker.send("t", text("suspect"));
+    for _ in 0..2 {
+        let victim = broker.consumer("g", "t");
+        broker.receive_one(victim);
+        broker.leave(victim, Departure::Vanished);
+    }
+    broker.send("t", text("new"));
+    let other = broker.consumer("g", "t");
+    assert!(broker.receive(busy).is_empty());
+    broker.was_woken(busy);
+    assert_eq!(bodies(&broker.receive(other)), ["suspect"]);
+    assert!(broker.was_woken(busy));
+    assert_eq!(bodies(&broker.receive(busy)), ["new"]);
 }

@@ -6,6 +6,7 @@ mod leases;
 mod offsets;
 mod retries;
 mod sends;
+mod wakeups;
 
 use std::sync::Arc;
 use std::time::Duration;

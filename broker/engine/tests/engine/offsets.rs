@@ -127,3 +127,16 @@ fn a_reset_ends_the_leases_and_retries_of_its_queue() {
     assert_eq!(bodies(&broker.receive(consumer)), ["held", "acked"]);
     assert!(broker.read(SCHEDULE_TOPIC).is_empty());
 }
+
+#[test]
+fn asking_for_progress_changes_nothing() {
+    let mut broker = one_queue(&["acked", "held", "acked too"]);
+    let topic = broker.engine.find_topic("t").unwrap();
+    assert_eq!(broker.engine.progress("g", topic, 0).unwrap(), None);
+    let consumer = broker.consumer("g", "t");
+    let held = broker.receive(consumer);
+    [0, 2].iter().for_each(|&nth| broker.ack(consumer, &held[nth]).unwrap());
+    assert_eq!(broker.engine.progress("g", topic, 0).unwrap(), Some(1));
+    broker.ack(consumer, &held[1]).unwrap();
+    assert_eq!(broker.engine.progress("g", topic, 0).unwrap(), Some(3));
+}

@@ -209,3 +209,19 @@ fn a_damaged_message_is_never_delivered_and_shows_among_the_dead_letters() {
     assert!(dead[0].origin.as_ref().unwrap().attempts[0].reason.contains("0000000001.log at byte"));
     assert_eq!(broker.read("t").len(), 2);
 }
+
+#[test]
+fn a_long_history_counts_against_a_page_and_shows_its_end() {
+    let mut broker = Broker::with(Config { max_reconsume_times: 299, ..config() });
+    let consumer = broker.consumer("g", "t");
+    broker.send_all("t", &["m"; 2]);
+    for _ in 0..300 {
+        broker
+            .receive(consumer)
+            .iter()
+            .for_each(|held| _ = broker.fail_with(consumer, held, Retry::After(Duration::ZERO)));
+    }
+    let page = broker.engine.dead_letters("g", [0; 2], Budget { messages: 2, bytes: 1000 }).unwrap();
+    let attempts = &page.messages[0].origin.as_ref().unwrap().attempts;
+    assert_eq!((page.messages.len(), attempts.len(), &*attempts[255].reason), (1, 256, "attempt 300"));
+}

@@ -103,17 +103,15 @@ impl Service {
         Ok(UpdateOffsetResponse { status: ok() })
     }
 
-    pub(super) async fn position(
-        &self,
-        caller: &Caller,
-        request: GetOffsetRequest,
-    ) -> Outcome<GetOffsetResponse> {
-        let queue = Queue::of(request.message_queue)?;
-        let position = self.runtime.commit(|engine, now| {
-            let (_, subscription) = queue.join(engine, name(&request.group), caller.id(), None, now)?;
-            engine.position(subscription, queue.number)
-        });
-        Ok(GetOffsetResponse { status: ok(), offset: position.await? as i64 })
+    pub(super) async fn position(&self, _: &Caller, request: GetOffsetRequest) -> Outcome<GetOffsetResponse> {
+        let (queue, group) = (Queue::of(request.message_queue)?, name(&request.group));
+        let progress = self
+            .runtime
+            .commit(|engine, _| engine.progress(group, engine.find_topic(&queue.topic.name)?, queue.number));
+        let offset = progress
+            .await?
+            .ok_or_else(|| Fault::new(Code::OffsetNotFound, "the group has not read the topic"))?;
+        Ok(GetOffsetResponse { status: ok(), offset: offset as i64 })
     }
 
     pub(super) async fn find_offset(

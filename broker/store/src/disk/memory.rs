@@ -50,6 +50,8 @@ struct Content {
     bytes: Vec<u8>,
     /// What each sector written since the last sync held before.
     unsynced: BTreeMap<usize, Vec<u8>>,
+    /// Sectors that a failed sync has given up on, as Linux does: no later sync writes them.
+    abandoned: BTreeSet<usize>,
 }
 
 impl MemoryDisk {
@@ -88,7 +90,7 @@ impl MemoryDisk {
     }
 
     fn new_file(&self, bytes: Vec<u8>) -> MemoryFile {
-        let content = Content { bytes, unsynced: BTreeMap::new() };
+        let content = Content { bytes, ..Content::default() };
         MemoryFile { content: Arc::new(Mutex::new(content)), fuse: self.fuse.clone() }
     }
 }
@@ -175,14 +177,16 @@ impl File for MemoryFile {
         for sector in start / SECTOR..end.div_ceil(SECTOR) {
             let before = &content.bytes[sector * SECTOR..content.bytes.len().min((sector + 1) * SECTOR)];
             content.unsynced.entry(sector).or_insert_with(|| before.to_vec());
+            content.abandoned.remove(&sector);
         }
         content.bytes[start..end].copy_from_slice(bytes);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.fuse.burn()?;
-        self.content.lock().unsynced.clear();
+        let Content { unsynced, abandoned, .. } = &mut *self.content.lock();
+        self.fuse.burn().inspect_err(|_| abandoned.extend(unsynced.keys()))?;
+        unsynced.retain(|sector, _| abandoned.contains(sector));
         Ok(())
     }
 

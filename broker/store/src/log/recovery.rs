@@ -40,6 +40,8 @@ pub(crate) struct RecoveredLog {
 struct End {
     position: usize,
     next_index: u64,
+    /// The position and index of each entry that no later one vouches for.
+    unvouched: VecDeque<(usize, u64)>,
 }
 
 impl Segments {
@@ -83,7 +85,7 @@ impl Segments {
     pub fn recover(self, applied: u64, proven: u64, segment_size: usize) -> Result<RecoveredLog> {
         let first = self.all.partition_point(|segment| segment.header.first_index <= applied).max(1) - 1;
         let mut spans = VecDeque::new();
-        let mut end = End { position: FIRST_ENTRY, next_index: 1 };
+        let mut end = End { position: FIRST_ENTRY, next_index: 1, unvouched: VecDeque::new() };
         for (nth, segment) in self.all.iter().enumerate().skip(first) {
             let replay_from;
             (replay_from, end) = self.walk(segment, applied)?;
@@ -123,7 +125,8 @@ impl Segments {
 
     /// Gives the position of the first entry after `applied`, and the end of the intact entries.
     fn walk(&self, segment: &Segment, applied: u64) -> Result<(usize, End)> {
-        let mut end = End { position: FIRST_ENTRY, next_index: segment.header.first_index };
+        let mut end =
+            End { position: FIRST_ENTRY, next_index: segment.header.first_index, unvouched: VecDeque::new() };
         let mut replay_from = FIRST_ENTRY;
         while let Some((header, payload)) = entry_at(segment, end.position) {
             if u32::from(header.version) > FORMAT_VERSION || header.kind > kind::RECORDS {
@@ -133,7 +136,13 @@ impl Segments {
             if header.index != end.next_index || !header.matches(&payload) {
                 break;
             }
-            end = End { position: end.position + header.entry_size(), next_index: header.index + 1 };
+            end.unvouched.push_back((end.position, header.index));
+            while end
+                .unvouched
+                .pop_front_if(|(_, index)| *index <= header.durable_index.max(applied))
+                .is_some()
+            {}
+            (end.position, end.next_index) = (end.position + header.entry_size(), header.index + 1);
             if header.index <= applied {
                 replay_from = end.position;
             }
@@ -141,8 +150,9 @@ impl Segments {
         Ok((replay_from, end))
     }
 
-    /// Zeroes what follows the end, lest it pass for an entry later, and syncs what a killed
-    /// process may have left in the page cache.
+    /// Zeroes what follows the end, lest it pass for an entry later, and makes the rest durable. What
+    /// may be only in the page cache is written again first: after a failed sync, Linux can keep
+    /// pages that it never wrote and call them clean.
     fn cut_tail(&self, head: &Segment, end: &End) -> Result<usize> {
         let (disk, name) = (&*self.disk, Segment::name(head.header.number));
         let data_end = self.last_file.data_end().context("read", disk, &name)? as usize;
@@ -156,7 +166,10 @@ impl Segments {
             return Err(self.lost_entry(head, end));
         }
         drop(tail);
-        self.last_file.write_at(&vec![0; torn], end.position as u64).context("write", disk, &name)?;
+        let doubtful = end.unvouched.front().map_or(end.position, |&(position, _)| position);
+        let mut rewritten = head.get(doubtful..end.position).unwrap_or_default().to_vec();
+        rewritten.resize(rewritten.len() + torn, 0);
+        self.last_file.write_at(&rewritten, doubtful as u64).context("write", disk, &name)?;
         self.last_file.sync().context("sync", disk, &name)?;
         disk.sync().context("sync", disk, "")?;
         Ok(torn)

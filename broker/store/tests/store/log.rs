@@ -207,6 +207,12 @@ fn a_failed_sync_is_never_tried_again() {
     assert!(matches!(log.sync(), Err(Error::Io { action: "sync", .. })));
     disk.heal();
     assert!(matches!(log.sync(), Err(Error::Stopped)));
+
+    // A restart finds the entry in the page cache, and from then on answers for it.
+    assert_eq!(Harness::open(&disk).unwrap().replayed, [b"doomed"]);
+    (0..20).for_each(|seed| {
+        assert_eq!(Harness::open(&disk.after_power_cut(seed)).unwrap().replayed, [b"doomed"])
+    });
 }
 
 #[test]
