@@ -51,3 +51,8 @@ pub use message::{Attempt, Delivery, Message, Origin};
 pub use producer::{PendingSend, Producer, ProducerOptions, Receipt};
 pub use reader::Reader;
 pub use transaction::{Resolution, Transaction, TransactionChecker};
+
+/// Has the manual's examples compiled with the tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/client.md")]
+struct Manual;

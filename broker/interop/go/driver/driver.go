@@ -1,0 +1,60 @@
+// Package driver speaks the scenarios' line protocol.
+package driver
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+// Request has the fields of every operation.
+type Request struct {
+	Op, ID, Topic, Body, Tag, Group, Lite, Transaction, Handle, Filter string
+	Topics, Keys                                                       []string
+	Properties                                                         map[string]string
+	DeliverAt                                                          int64 `json:"deliver_at"`
+	Async, SQL                                                         bool
+	Max, Lease, Wait                                                   int
+}
+
+var (
+	lock       sync.Mutex
+	deliveries = map[string]int{}
+)
+
+// Address is the broker's.
+func Address() string { return os.Args[1] }
+
+// Seconds is a duration as requests give it.
+func Seconds(count int) time.Duration { return time.Duration(count) * time.Second }
+
+func emit(kind string, value any) {
+	line, _ := json.Marshal(map[string]any{kind: value})
+	fmt.Printf("@%s\n", line)
+}
+
+// Deliver reports a delivery, and says how many of that message there have been.
+func Deliver(id string, message any) int {
+	lock.Lock()
+	defer lock.Unlock()
+	emit("delivery", message)
+	deliveries[id]++
+	return deliveries[id]
+}
+
+// Serve answers requests until standard input ends.
+func Serve(handle func(Request) (any, error)) {
+	for input := json.NewDecoder(os.Stdin); ; {
+		var request Request
+		if input.Decode(&request) != nil {
+			return
+		}
+		if result, err := handle(request); err != nil {
+			emit("error", err.Error())
+		} else {
+			emit("ok", result)
+		}
+	}
+}

@@ -1,0 +1,159 @@
+// Drives rocketmq-clients/golang for the scenarios.
+package main
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	mq "github.com/apache/rocketmq-clients/golang/v5"
+	"github.com/apache/rocketmq-clients/golang/v5/credentials"
+	protocol "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
+
+	"reentry/interop/driver"
+)
+
+var (
+	producer mq.Producer
+	consumer mq.SimpleConsumer
+	received = map[string]*mq.MessageView{}
+	ctx      = context.Background()
+)
+
+func config(group string) *mq.Config {
+	return &mq.Config{Endpoint: driver.Address(), ConsumerGroup: group, Credentials: &credentials.SessionCredentials{}}
+}
+
+func describe(message *mq.MessageView) map[string]any {
+	return map[string]any{
+		"id": message.GetMessageId(), "topic": message.GetTopic(), "body": string(message.GetBody()),
+		"tag": message.GetTag(), "keys": message.GetKeys(), "properties": message.GetProperties(),
+		"group": message.GetMessageGroup(), "attempt": message.GetDeliveryAttempt(),
+	}
+}
+
+func subscription(request driver.Request) map[string]*mq.FilterExpression {
+	kind := mq.TAG
+	if request.SQL {
+		kind = mq.SQL92
+	}
+	return map[string]*mq.FilterExpression{request.Topic: mq.NewFilterExpressionWithType(request.Filter, kind)}
+}
+
+var listener = mq.WithPushMessageListener(&mq.FuncMessageListener{Consume: func(message *mq.MessageView) mq.ConsumerResult {
+	failures, _ := strconv.Atoi(message.GetProperties()["failures"])
+	if driver.Deliver(message.GetMessageId(), describe(message)) <= failures {
+		return mq.FAILURE
+	}
+	return mq.SUCCESS
+}})
+
+var checker = mq.WithTransactionChecker(&mq.TransactionChecker{Check: func(message *mq.MessageView) mq.TransactionResolution {
+	if strings.HasPrefix(string(message.GetBody()), "commit") {
+		return mq.COMMIT
+	}
+	return mq.ROLLBACK
+}})
+
+func build(request driver.Request) *mq.Message {
+	message := &mq.Message{Topic: request.Topic, Body: []byte(request.Body)}
+	message.SetKeys(request.Keys...)
+	for name, value := range request.Properties {
+		message.AddProperty(name, value)
+	}
+	if request.Tag != "" {
+		message.SetTag(request.Tag)
+	}
+	if request.Group != "" {
+		message.SetMessageGroup(request.Group)
+	}
+	if request.Lite != "" {
+		message.SetLiteTopic(request.Lite)
+	}
+	if request.DeliverAt != 0 {
+		message.SetDelayTimestamp(time.UnixMilli(request.DeliverAt))
+	}
+	return message
+}
+
+func send(request driver.Request) (receipts []*mq.SendReceipt, err error) {
+	switch {
+	case request.Transaction != "":
+		transaction := producer.BeginTransaction()
+		receipts, err = producer.SendWithTransaction(ctx, build(request), transaction)
+		if err == nil && request.Transaction == "commit" {
+			err = transaction.Commit()
+		} else if err == nil && request.Transaction == "rollback" {
+			err = transaction.RollBack()
+		}
+	case request.Async:
+		done := make(chan struct{})
+		producer.SendAsync(ctx, build(request), func(_ context.Context, sent []*mq.SendReceipt, failure error) {
+			receipts, err = sent, failure
+			close(done)
+		})
+		<-done
+	default:
+		receipts, err = producer.Send(ctx, build(request))
+	}
+	return receipts, err
+}
+
+func receive(request driver.Request) (any, error) {
+	messages, err := consumer.Receive(ctx, int32(request.Max), driver.Seconds(request.Lease))
+	if status, ok := mq.AsErrRpcStatus(err); ok && status.GetCode() == int32(protocol.Code_MESSAGE_NOT_FOUND) {
+		err = nil
+	}
+	described := []any{}
+	for _, message := range messages {
+		received[message.GetMessageId()] = message
+		described = append(described, describe(message))
+	}
+	return described, err
+}
+
+func start[T interface{ Start() error }](client T, err error) (T, error) {
+	if err == nil {
+		err = client.Start()
+	}
+	return client, err
+}
+
+func handle(request driver.Request) (result any, err error) {
+	switch request.Op {
+	case "producer":
+		producer, err = start(mq.NewProducer(config(""), mq.WithTopics(request.Topics...), checker))
+	case "send":
+		var receipts []*mq.SendReceipt
+		if receipts, err = send(request); err == nil {
+			result = map[string]string{"id": receipts[0].MessageID, "recall": receipts[0].RecallHandle}
+		}
+	case "recall":
+		_, err = producer.Recall(ctx, request.Topic, request.Handle)
+	case "simple":
+		wanted, wait := mq.WithSimpleSubscriptionExpressions(subscription(request)), driver.Seconds(request.Wait)
+		consumer, err = start(mq.NewSimpleConsumer(config(request.Group), wanted, mq.WithSimpleAwaitDuration(wait)))
+	case "receive":
+		result, err = receive(request)
+	case "ack":
+		err = consumer.Ack(ctx, received[request.ID])
+	case "extend":
+		err = consumer.ChangeInvisibleDuration(received[request.ID], driver.Seconds(request.Lease))
+	case "push":
+		_, err = start(mq.NewPushConsumer(config(request.Group), mq.WithPushSubscriptionExpressions(subscription(request)), listener))
+	case "lite":
+		var pusher mq.LitePushConsumer
+		bound := mq.NewLitePushConsumerConfig(request.Topic, 30*time.Second)
+		if pusher, err = start(mq.NewLitePushConsumer(config(request.Group), bound, listener)); err == nil {
+			err = pusher.SubscribeLite(request.Lite)
+		}
+	default:
+		panic(request.Op)
+	}
+	return result, err
+}
+
+func main() {
+	driver.Serve(handle)
+}

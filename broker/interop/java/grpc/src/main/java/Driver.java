@@ -1,0 +1,118 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.apache.rocketmq.client.apis.ClientConfiguration;
+import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
+import org.apache.rocketmq.client.apis.consumer.FilterExpression;
+import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
+import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
+import org.apache.rocketmq.client.apis.message.MessageView;
+import org.apache.rocketmq.client.apis.producer.Producer;
+import org.apache.rocketmq.client.apis.producer.SendReceipt;
+import org.apache.rocketmq.client.apis.producer.TransactionResolution;
+
+/** Drives rocketmq-client-java for the scenarios. It uses TLS, as that client does by default. */
+public final class Driver {
+    static final class Request {
+        String op, id, topic, body, tag, group, lite, transaction, handle, filter;
+        String[] topics = {}, keys = {};
+        Map<String, String> properties = Map.of();
+        Long deliver_at;
+        boolean async, sql;
+        int max, lease, wait;
+    }
+
+    private final ClientServiceProvider provider = ClientServiceProvider.loadService();
+    private final Map<String, MessageView> received = new HashMap<>();
+    private final ClientConfiguration config;
+    private Producer producer;
+    private SimpleConsumer consumer;
+
+    private Driver(String address) {
+        config = ClientConfiguration.newBuilder().setEndpoints(address).setRequestTimeout(Duration.ofSeconds(10)).build();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Lines.serve(Request.class, new Driver(arguments[0])::handle);
+    }
+
+    private static String body(MessageView message) {
+        return UTF_8.decode(message.getBody()).toString();
+    }
+
+    private static Map<String, Object> describe(MessageView message) {
+        return Map.of(
+            "id", message.getMessageId().toString(), "topic", message.getTopic(), "body", body(message),
+            "tag", message.getTag().orElse(""), "keys", message.getKeys(), "properties", message.getProperties(),
+            "group", message.getMessageGroup().orElse(""), "attempt", message.getDeliveryAttempt(),
+            "deliver_at", message.getDeliveryTimestamp().orElse(0L));
+    }
+
+    private static ConsumeResult listen(MessageView message) {
+        boolean fails = Lines.deliver(message.getMessageId().toString(), message.getProperties(), describe(message));
+        return fails ? ConsumeResult.FAILURE : ConsumeResult.SUCCESS;
+    }
+
+    private static TransactionResolution check(MessageView message) {
+        return body(message).startsWith("commit") ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK;
+    }
+
+    private static Map<String, FilterExpression> subscription(Request request) {
+        var type = request.sql ? FilterExpressionType.SQL92 : FilterExpressionType.TAG;
+        return Map.of(request.topic, new FilterExpression(request.filter, type));
+    }
+
+    private SendReceipt send(Request request) throws Exception {
+        var message = provider.newMessageBuilder().setTopic(request.topic).setBody(request.body.getBytes(UTF_8));
+        message.setKeys(request.keys);
+        request.properties.forEach(message::addProperty);
+        Optional.ofNullable(request.tag).ifPresent(message::setTag);
+        Optional.ofNullable(request.group).ifPresent(message::setMessageGroup);
+        Optional.ofNullable(request.lite).ifPresent(message::setLiteTopic);
+        Optional.ofNullable(request.deliver_at).ifPresent(message::setDeliveryTimestamp);
+        if (request.transaction == null) {
+            return request.async ? producer.sendAsync(message.build()).get() : producer.send(message.build());
+        }
+        var transaction = producer.beginTransaction();
+        var receipt = producer.send(message.build(), transaction);
+        switch (request.transaction) {
+            case "commit" -> transaction.commit();
+            case "rollback" -> transaction.rollback();
+            default -> { }
+        }
+        return receipt;
+    }
+
+    private Object handle(Request request) throws Exception {
+        switch (request.op) {
+            case "producer" -> producer = provider.newProducerBuilder().setClientConfiguration(config)
+                .setTopics(request.topics).setTransactionChecker(Driver::check).build();
+            case "send" -> {
+                var receipt = send(request);
+                return Map.of("id", receipt.getMessageId().toString(), "recall", String.valueOf(receipt.getRecallHandle()));
+            }
+            case "recall" -> producer.recallMessage(request.topic, request.handle);
+            case "simple" -> consumer = provider.newSimpleConsumerBuilder().setClientConfiguration(config)
+                .setConsumerGroup(request.group).setSubscriptionExpressions(subscription(request))
+                .setAwaitDuration(Duration.ofSeconds(request.wait)).build();
+            case "receive" -> {
+                List<MessageView> messages = consumer.receive(request.max, Duration.ofSeconds(request.lease));
+                messages.forEach(message -> received.put(message.getMessageId().toString(), message));
+                return messages.stream().map(Driver::describe).toList();
+            }
+            case "ack" -> consumer.ack(received.get(request.id));
+            case "extend" -> consumer.changeInvisibleDuration(received.get(request.id), Duration.ofSeconds(request.lease));
+            case "push" -> provider.newPushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(request.group)
+                .setSubscriptionExpressions(subscription(request)).setMessageListener(Driver::listen).build();
+            case "lite" -> provider.newLitePushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(request.group)
+                .bindTopic(request.topic).setMessageListener(Driver::listen).build().subscribeLite(request.lite);
+            default -> throw new IllegalArgumentException(request.op);
+        }
+        return null;
+    }
+}

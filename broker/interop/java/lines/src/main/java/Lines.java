@@ -1,0 +1,51 @@
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.util.Collections;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+
+/** Speaks the scenarios' line protocol. */
+public final class Lines {
+    /** What a driver does with a request. */
+    public interface Handler<R> {
+        Object handle(R request) throws Exception;
+    }
+
+    private static final Gson JSON = new GsonBuilder().serializeNulls().create();
+    private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
+    private static final Map<String, Integer> DELIVERIES = new ConcurrentHashMap<>();
+
+    private Lines() {}
+
+    public static void emit(String kind, Object value) {
+        OUT.println("@" + JSON.toJson(Collections.singletonMap(kind, value)));
+    }
+
+    /** Reports a delivery, and says whether the listener is to fail it. */
+    public static boolean deliver(String id, Map<String, String> properties, Object described) {
+        emit("delivery", described);
+        return DELIVERIES.merge(id, 1, Integer::sum) <= Integer.parseInt(properties.getOrDefault("failures", "0"));
+    }
+
+    /** Answers requests until standard input ends. */
+    public static <R> void serve(Class<R> type, Handler<R> handler) throws IOException {
+        var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line; (line = input.readLine()) != null; ) {
+            try {
+                emit("ok", handler.handle(JSON.fromJson(line, type)));
+            } catch (Exception error) {
+                var causes = new StringBuilder();
+                for (Throwable cause = error; cause != null; cause = cause.getCause()) {
+                    causes.append(cause).append("; ");
+                }
+                emit("error", causes.toString());
+            }
+        }
+        Runtime.getRuntime().halt(0);
+    }
+}

@@ -1,0 +1,40 @@
+import pytest
+from brokers import Reentry, Reference
+from drivers import Driver
+
+
+def pytest_addoption(parser):
+    parser.addoption("--reference", action="store_true", help="test Apache RocketMQ instead of Reentry")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("reference") else []:
+        client = getattr(item, "callspec", None) and item.callspec.params.get("client")
+        for mark in item.iter_markers("differs"):
+            if client in mark.kwargs.get("clients", [client]):
+                item.add_marker(pytest.mark.xfail(reason=mark.args[0], strict=True))
+
+
+@pytest.fixture
+def broker(request, tmp_path):
+    if request.config.getoption("reference"):
+        yield Reference()
+        return
+    strict = ["--auto-create-topics", "false", "--max-delay", "24h"]
+    started = Reentry(tmp_path / "data", strict if request.node.get_closest_marker("strict") else [])
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def start(broker, tmp_path):
+    """Starts a driver for a client, and kills it after the test."""
+    drivers = []
+
+    def start(client):
+        drivers.append(Driver(client, broker.grpc, tmp_path))
+        return drivers[-1]
+
+    yield start
+    for driver in drivers:
+        driver.kill()

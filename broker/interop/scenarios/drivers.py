@@ -1,0 +1,123 @@
+"""Runs a client's driver, and talks to it. README.md in the folder above has the protocol."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from brokers import ROOT
+
+INTEROP = ROOT / "broker/interop"
+BUILT = ROOT / "target/interop"
+
+
+def java(module):
+    target = INTEROP / "java" / module / "target"
+    classpath = f"{target}/classes:{(target / 'classpath').read_text()}"
+    return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Duser.home={BUILT}", "-cp", classpath]
+
+
+COMMANDS = {
+    "java": lambda: [*java("grpc"), "Driver"],
+    "go": lambda: [BUILT / "go/grpc"],
+    "python": lambda: [sys.executable, INTEROP / "python/driver.py"],
+    "node": lambda: ["node", INTEROP / "node/driver.js"],
+    "rust": lambda: [BUILT / "rust/debug/driver"],
+}
+
+
+class Refused(Exception):
+    """The client raised an error."""
+
+
+class Driver:
+    def __init__(self, client, address, home: Path):
+        self.client = client
+        # Clients write their logs under the home directory.
+        environment = {**os.environ, "HOME": str(home)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+        self.process = subprocess.Popen([*COMMANDS[client](), address], env=environment, **pipes)
+        self.replies, self.deliveries = queue.Queue(), queue.Queue()
+        threading.Thread(target=self.read, daemon=True).start()
+
+    def read(self):
+        for line in self.process.stdout:
+            if line.startswith("@"):
+                said = json.loads(line[1:])
+                if "delivery" in said:
+                    self.deliveries.put({**said["delivery"], "at": time.time()})
+                else:
+                    self.replies.put(said)
+        self.replies.put({"died": True})
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def call(self, op, **fields):
+        print(json.dumps({"op": op, **fields}), file=self.process.stdin, flush=True)
+        reply = self.replies.get(timeout=120)
+        assert "died" not in reply, f"the {self.client} driver died"
+        if "error" in reply:
+            raise Refused(reply["error"])
+        return reply["ok"]
+
+    def producer(self, *topics):
+        self.call("producer", topics=topics)
+        return self
+
+    def send(self, topic, body, **fields):
+        return self.call("send", topic=topic, body=body, **fields)
+
+    def simple(self, group, topic, filter="*", sql=False, wait=6):
+        self.call("simple", group=group, topic=topic, filter=filter, sql=sql, wait=wait)
+        return self
+
+    def push(self, group, topic, filter="*", sql=False, **fields):
+        self.call("push", group=group, topic=topic, filter=filter, sql=sql, **fields)
+        return self
+
+    def poll(self, most=16, lease=30):
+        return [{**message, "at": time.time()} for message in self.call("receive", max=most, lease=lease)]
+
+    def receive(self, count, lease=30, ack=True, within=90):
+        """Polls until `count` messages have come."""
+        messages, deadline = [], time.monotonic() + within
+        while len(messages) < count:
+            assert time.monotonic() < deadline, f"only {bodies(messages)} came"
+            for message in self.poll(count - len(messages), lease):
+                messages.append(message)
+                if ack:
+                    self.ack(message)
+        return messages
+
+    def ack(self, message):
+        self.call("ack", id=message["id"])
+
+    def pushed(self, count, within=90):
+        """Waits for the next `count` deliveries to the push listener."""
+        return [self.deliveries.get(timeout=within) for _ in range(count)]
+
+    def stays_quiet(self, seconds):
+        try:
+            raise AssertionError(f"{self.deliveries.get(timeout=seconds)} was delivered")
+        except queue.Empty:
+            return True
+
+
+def bodies(messages):
+    return [message["body"] for message in messages]
+
+
+def gaps(messages):
+    return [later["at"] - earlier["at"] for earlier, later in zip(messages, messages[1:], strict=False)]
+
+
+def on_time(measured, expected):
+    """Never early, and late by no more than busy clients on a small machine can explain."""
+    pairs = zip(measured, expected, strict=True)
+    return all(wanted - 0.25 <= gap <= wanted + 5 for gap, wanted in pairs)
