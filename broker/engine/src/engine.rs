@@ -17,7 +17,7 @@ use crate::state::ledger::Ledger;
 use crate::state::producers::Producers;
 use crate::state::snapshot::{STATE_VERSION, Snapshot};
 use crate::state::topics::{FIRST_FREE_ID, SCHEDULE_ID, Topic};
-use crate::{Address, Config, Error, Flush, Mode, Result, Time};
+use crate::{Address, Config, Error, Flush, Mode, Result, Time, Traffic};
 
 /// The most rows that one call looks at, so that no call keeps others waiting for long.
 pub(crate) const STEP_LIMIT: usize = 4096;
@@ -57,6 +57,8 @@ pub struct Engine {
     pub(crate) next_id: u32,
     pub(crate) topics: ById<Topic>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, u32>,
+    pub(crate) deleted_topics: BTreeSet<Arc<str>>,
+    pub(crate) queues_by_serial: Vec<(u32, u32)>,
     pub(crate) groups: ById<Group>,
     pub(crate) group_ids: BTreeMap<Arc<str>, u32>,
     pub(crate) subscriptions: ById<Subscription>,
@@ -71,6 +73,7 @@ pub struct Engine {
     /// Places taken that readers cannot see yet, each with its log entry.
     pub(crate) uncommitted: VecDeque<(u64, Address)>,
     pub(crate) random: fastrand::Rng,
+    pub(crate) traffic: Traffic,
     committed: u64,
     serial: u64,
 }
@@ -102,6 +105,8 @@ impl Engine {
             next_id: FIRST_FREE_ID,
             topics: ById::default(),
             topic_ids: BTreeMap::new(),
+            deleted_topics: BTreeSet::new(),
+            queues_by_serial: Vec::new(),
             groups: ById::default(),
             group_ids: BTreeMap::new(),
             subscriptions: ById::default(),
@@ -112,6 +117,7 @@ impl Engine {
             woken: BTreeSet::new(),
             uncommitted: VecDeque::new(),
             random,
+            traffic: Traffic::default(),
             committed: 0,
             serial: 0,
         };

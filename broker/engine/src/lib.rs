@@ -46,7 +46,10 @@ pub use handle::{Handle, Ticket};
 pub use message::{Address, Attempt, Codec, Found, Message, MessageType, Origin};
 pub use ops::catalog::{GroupChange, GroupRules};
 pub use ops::held::Check;
-pub use ops::inspect::{GroupReport, MemberReport, Page, QueueReport, SubscriptionReport, TopicReport};
+pub use ops::inspect::{
+    GroupReport, MemberReport, Page, QueueReport, SubscriptionReport, TopicReport, Traffic,
+};
+pub use ops::lookup::Search;
 pub use ops::members::{Departure, Start};
 pub use ops::offsets::Pulled;
 pub use ops::read::{Budget, Reading};

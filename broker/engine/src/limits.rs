@@ -100,9 +100,8 @@ fn is_blank_or_has_control(text: &str) -> bool {
     text.trim().is_empty() || has_control(text)
 }
 
-/// Checks a message against the limits that every RocketMQ client expects.
-pub fn check_message(message: &Message) -> Result<()> {
-    let Message { id, body, tag, keys, properties, message_group, .. } = message;
+/// Checks the size of a body.
+pub fn check_body(body: &[u8]) -> Result<()> {
     require!(!body.is_empty(), BodyEmpty, "the message body is empty");
     require!(
         body.len() <= MAX_BODY,
@@ -110,6 +109,13 @@ pub fn check_message(message: &Message) -> Result<()> {
         "the message body is too large: {} bytes, and the limit is {MAX_BODY} (4 MiB)",
         body.len()
     );
+    Ok(())
+}
+
+/// Checks a message against the limits that every RocketMQ client expects.
+pub fn check_message(message: &Message) -> Result<()> {
+    let Message { id, body, tag, keys, properties, message_group, .. } = message;
+    check_body(body)?;
     require!(
         id.is_empty() || !is_blank_or_has_control(id) && id.len() <= MAX_MESSAGE_ID,
         IllegalMessageId,

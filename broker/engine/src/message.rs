@@ -47,6 +47,12 @@ pub struct Message {
     /// Whether it was sent in a transaction. The engine sets it.
     #[prost(bool, tag = "13")]
     pub transactional: bool,
+    /// A number that classic producers may set, passed through.
+    #[prost(int32, tag = "14")]
+    pub flag: i32,
+    /// Properties of RocketMQ's own that classic clients pass to each other.
+    #[prost(btree_map = "string, string", tag = "15")]
+    pub reserved: BTreeMap<String, String>,
 }
 
 /// The ways in which producers compress a body. The engine stores it as it came.
@@ -54,6 +60,9 @@ pub struct Message {
 pub enum Codec {
     Identity = 0,
     Gzip = 1,
+    Zlib = 2,
+    Lz4 = 3,
+    Zstd = 4,
 }
 
 /// The kinds of message that a topic may be limited to.
@@ -129,6 +138,8 @@ pub struct Found {
 pub struct Origin {
     /// The topic that it was sent to.
     pub topic: Arc<str>,
+    /// Its place there, once it has one.
+    pub address: Option<Address>,
     /// The group that failed it; none for a timed message.
     pub group: Option<Arc<str>>,
     /// How often that group has failed it.
@@ -161,4 +172,13 @@ pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
 /// What the queue index keeps of a tag.
 pub(crate) fn tag_hint(tag: &str) -> u16 {
     (stable_hash(tag.as_bytes()) % (1 << reentry_store::Slot::HINT_BITS)) as u16
+}
+
+/// What the key index keeps of an id or key. An id in the form that [`Sequence::id`] has hashes as
+/// its number does, so that such an id need not be written out to be filed.
+///
+/// [`Sequence::id`]: crate::Sequence::id
+pub(crate) fn key_hash(key: &str) -> u64 {
+    let mut number = [0; 16];
+    stable_hash(hex::decode_to_slice(key, &mut number).map_or(key.as_bytes(), |()| &number))
 }

@@ -11,7 +11,7 @@ use crate::{Address, Message, MessageType};
 pub(crate) struct Record {
     #[prost(fixed64, tag = "1")]
     pub time: u64,
-    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
     pub event: Option<Event>,
 }
 
@@ -54,9 +54,11 @@ pub(crate) enum Event {
     Filtered(Filtered),
     #[prost(message, tag = "18")]
     Switched(Switched),
-    /// A group begins anew at an offset of a queue, and owes nothing else there.
+    /// A group begins anew at an offset of a queue. Before it, only waiting retries stay owed.
     #[prost(message, tag = "19")]
     Reset(Item),
+    #[prost(message, tag = "20")]
+    Deleted(Deleted),
 }
 
 /// A broker began to run on this log.
@@ -102,6 +104,15 @@ pub(crate) struct GroupSet {
     pub fifo: bool,
     #[prost(bool, tag = "7")]
     pub lite: bool,
+    #[prost(bool, tag = "8")]
+    pub pop: bool,
+}
+
+/// A topic or a group was deleted.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Deleted {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
 }
 
 /// How a group consumes.
@@ -188,6 +199,13 @@ pub struct Sequence {
     pub settled_below: u64,
 }
 
+impl Sequence {
+    /// The message's id, unless it has one of its own. As text it is in upper-case hex.
+    pub fn id(self) -> [u8; 16] {
+        (u128::from(self.producer) << 64 | u128::from(self.number)).to_be_bytes()
+    }
+}
+
 /// Where a timed or half-committed message is bound.
 #[derive(Clone, Copy, prost::Message)]
 pub(crate) struct Held {
@@ -198,6 +216,10 @@ pub(crate) struct Held {
     /// When it is delivered or, in a transaction, first checked.
     #[prost(uint64, tag = "3")]
     pub due: u64,
+    /// Its owner in the schedule: the schedule topic for a timer; for a transaction, what its
+    /// checkers wait on, which is its topic or one that stands for its producer group.
+    #[prost(uint32, tag = "4")]
+    pub owner: u32,
 }
 
 /// A held message came due or was committed.

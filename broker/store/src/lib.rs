@@ -31,7 +31,7 @@ use bytes::Bytes;
 
 pub use checkpoint::Checkpoint;
 pub use error::{Error, Result};
-pub use index::{Index, Slot, Table};
+pub use index::{Index, KeyCursor, Slot, Table};
 pub use log::{Batch, FORMAT_VERSION, Location, Progress, Replay, Writer};
 
 use disk::Disk;

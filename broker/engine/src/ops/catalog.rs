@@ -31,6 +31,8 @@ pub struct GroupChange {
     pub fifo: Option<bool>,
     /// Whether its members read lite topics, and not the whole of their parent.
     pub lite: Option<bool>,
+    /// Whether classic clients that leave it to the broker are told to pop, not to pull.
+    pub pop: Option<bool>,
 }
 
 /// The rules in force for a group: its own settings, or else the broker's.
@@ -46,6 +48,8 @@ pub struct GroupRules {
     pub fifo: bool,
     /// Whether its members read lite topics.
     pub lite: bool,
+    /// Whether classic clients are told to pop.
+    pub pop: bool,
 }
 
 fn check_new_topic(name: &str) -> Result<()> {
@@ -217,6 +221,7 @@ impl Engine {
         set.jitter_percent = change.jitter_percent.unwrap_or(set.jitter_percent);
         set.fifo = change.fifo.unwrap_or(set.fifo);
         set.lite = change.lite.unwrap_or(set.lite);
+        set.pop = change.pop.unwrap_or(set.pop);
         require!(
             set.jitter_percent <= 100,
             IllegalSetting,
@@ -239,6 +244,7 @@ impl Engine {
             jitter_percent: settings.jitter_percent,
             fifo: settings.fifo,
             lite: settings.lite,
+            pop: settings.pop,
         }
     }
 

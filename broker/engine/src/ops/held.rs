@@ -7,7 +7,7 @@ use crate::engine::STEP_LIMIT;
 use crate::error::require;
 use crate::record::{Checked, Event, Moved};
 use crate::state::ledger::{Due, Holding};
-use crate::state::topics::{HALF_ID, SCHEDULE_ID};
+use crate::state::topics::{CHECKER_PREFIX, HALF_ID, SCHEDULE_ID};
 use crate::{
     Address, Budget, Engine, Found, Refusal, Result, Ticket, Time, TopicId, UNDECIDED_TOPIC, unless_fatal,
 };
@@ -85,7 +85,7 @@ impl Engine {
     pub fn recall(&mut self, topic: &str, ticket: Ticket, now: Time) -> Result<Option<String>> {
         let (address, _) = self.open_ticket(topic, ticket, SCHEDULE_ID, "a recall handle")?;
         if self.ledger().holding(address)?.is_none() {
-            let recalled = self.ledger().outcome(address)? == Some(0);
+            let recalled = self.ledger().outcome(address)? == Some(None);
             require!(recalled, InvalidTicket, "it is too late to recall the message: it has been delivered");
             return Ok(None);
         }
@@ -100,7 +100,7 @@ impl Engine {
         let ended = match self.ledger().holding(address)? {
             Some(holding) if commit => return self.deliver_held(address, holding, now),
             Some(_) => return self.record(now, Event::Dropped(address)),
-            None => self.ledger().outcome(address)?,
+            None => self.ledger().outcome(address)?.map(|went_to| went_to.map_or(0, |to| to.topic)),
         };
         let how = match (ended, commit) {
             (Some(0), false) => return Ok(()),
@@ -113,6 +113,31 @@ impl Engine {
             (None, _) => "is not known".into(),
         };
         Err(Refusal::InvalidTicket.because(format!("the transaction {ticket} {how}")))
+    }
+
+    /// The open transaction whose message is at `address`, as if it were being checked.
+    pub fn transaction_at(&mut self, address: Address) -> Result<Option<Check>> {
+        let holding = self.ledger().holding(address)?.filter(|_| address.topic == HALF_ID);
+        holding.map(|holding| self.check_of(address, holding)).transpose()
+    }
+
+    fn check_of(&mut self, address: Address, holding: Holding) -> Result<Check> {
+        let found =
+            Found { topic: self.topics[holding.topic].name.clone(), origin: None, ..self.load_at(address)? };
+        Ok(Check { ticket: Ticket::new(address, holding.topic, holding.epoch, self.run.secret), found })
+    }
+
+    /// What the producers of a classic producer group wait on for checks, in place of a topic.
+    pub fn use_checker(&mut self, producer_group: &str, now: Time) -> Result<TopicId> {
+        self.own_topic(&format!("{CHECKER_PREFIX}{}", crate::limits::label(producer_group)), now).map(TopicId)
+    }
+
+    /// The same, if the producer group has ever sent in a transaction.
+    pub fn find_checker(&self, producer_group: &str) -> Option<TopicId> {
+        self.topic_ids
+            .get(&*format!("{CHECKER_PREFIX}{}", crate::limits::label(producer_group)))
+            .copied()
+            .map(TopicId)
     }
 
     /// Whether a transaction of `topic` is due for a check. If not, [`Interest::Checks`] will say.
@@ -131,23 +156,19 @@ impl Engine {
         {
             let address = Address::from_key(due.key);
             let holding = self.ledger().holding(address)?.expect("a scheduled check is held");
-            match unless_fatal(self.load_at(address))? {
-                Ok(found) if holding.checks < MAX_CHECKS => {
-                    budget.spend(&found);
+            match unless_fatal(self.check_of(address, holding))? {
+                Ok(check) if holding.checks < MAX_CHECKS => {
+                    budget.spend(&check.found);
                     let next_due = (now + CHECK_INTERVAL).0;
                     self.record(
                         now,
                         Event::Checked(Checked { address, checks: holding.checks + 1, next_due }),
                     )?;
-                    let found = Found { topic: self.topics[topic.0].name.clone(), origin: None, ..found };
-                    checks.push(Check {
-                        ticket: Ticket::new(address, topic.0, holding.epoch, self.run.secret),
-                        found,
-                    });
+                    checks.push(check);
                 }
                 _ => {
                     budget.messages -= 1;
-                    let name = &self.topics[topic.0].name;
+                    let name = &self.topics[holding.topic].name;
                     tracing::warn!("no producer decided a transaction of {name}; see {UNDECIDED_TOPIC}");
                     let topic = self.own_topic(UNDECIDED_TOPIC, now)?;
                     self.deliver_held(address, Holding { topic, queue: 0, ..holding }, now)?;

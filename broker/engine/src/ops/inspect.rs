@@ -74,6 +74,15 @@ pub struct MemberReport {
     pub in_flight: u32,
 }
 
+/// How many messages have passed since the engine was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// Into it.
+    pub stored: u64,
+    /// Out of it, to consumers and readers.
+    pub delivered: u64,
+}
+
 /// A part of a long list.
 #[derive(Debug, Default)]
 pub struct Page {
@@ -84,9 +93,18 @@ pub struct Page {
 }
 
 impl Engine {
+    /// How many messages have passed since the engine was opened.
+    pub fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
     /// The names of all topics, sorted, without lite topics.
     pub fn topic_names(&self) -> Vec<Arc<str>> {
-        self.topic_ids.keys().filter(|name| Role::of(name) != Role::Lite).cloned().collect()
+        self.topic_ids
+            .keys()
+            .filter(|name| !matches!(Role::of(name), Role::Lite | Role::Checker))
+            .cloned()
+            .collect()
     }
 
     /// The names of all groups, sorted.

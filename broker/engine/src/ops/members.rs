@@ -228,6 +228,17 @@ impl Engine {
         Ok(ids.map(|&id| (SubscriptionId(id), TopicId(self.subscriptions[id].topic))).collect())
     }
 
+    /// The subscription of `group` to `topic`, for an operator. If there is none, it is made at `start`.
+    pub fn subscription(
+        &mut self,
+        group: &str,
+        topic: TopicId,
+        start: Start,
+        now: Time,
+    ) -> Result<SubscriptionId> {
+        self.use_subscription(self.find_group(group)?, topic, &Filter::all(), start, now).map(SubscriptionId)
+    }
+
     pub(crate) fn use_subscription(
         &mut self,
         group: u32,
@@ -240,7 +251,12 @@ impl Engine {
             return Ok(id);
         }
         let (name, role) = (&self.topics[topic.0].name, self.topics[topic.0].role);
-        require!(role != Role::Waiting, IllegalTopic, "{name} can be read, but not by a consumer group");
+        require!(!self.topics[topic.0].is_deleted, TopicNotFound, "the topic {name} has been deleted");
+        require!(
+            !matches!(role, Role::Waiting | Role::Checker),
+            IllegalTopic,
+            "{name} can be read, but not by a consumer group"
+        );
         require!(
             role != Role::Retries || name.strip_prefix(RETRY_PREFIX) == Some(&self.groups[group].name),
             IllegalTopic,

@@ -2,8 +2,10 @@
 //! outcome; only applying that record changes what the log stands for.
 
 pub(crate) mod catalog;
+pub(crate) mod delete;
 pub(crate) mod held;
 pub(crate) mod inspect;
+pub(crate) mod lookup;
 pub(crate) mod members;
 pub(crate) mod offsets;
 pub(crate) mod read;

@@ -16,6 +16,8 @@ pub struct Pulled {
     pub messages: Vec<Found>,
     /// Where the next pull begins.
     pub next: u64,
+    /// The offset of the queue's oldest message.
+    pub first: u64,
     /// The offset that the queue's next message will have.
     pub end: u64,
 }
@@ -35,7 +37,10 @@ impl Engine {
         let mut next = offset;
         let arrivals = Arrivals::new(self, topic.0, [(queue, offset)])?;
         let reading = self.read_arrivals(arrivals, filter, budget, |passed| next = passed.offset + 1)?;
-        Ok(Pulled { messages: reading.messages, next: if reading.more { next } else { end }, end })
+        let oldest =
+            self.store.index().slot_from(Address { topic: topic.0, queue, offset }.queue_key(), 0)?;
+        let first = oldest.map_or(end, |slot| slot.offset.min(end));
+        Ok(Pulled { messages: reading.messages, first, next: if reading.more { next } else { end }, end })
     }
 
     /// The group's position in a queue: below it, everything is consumed or waits for a retry.
@@ -82,7 +87,8 @@ impl Engine {
         }
     }
 
-    /// Has the group begin anew at `offset`, in either mode. Its leases and retries in that queue end.
+    /// Has the group begin anew at `offset`, in either mode. Of what it owed in that queue, only the
+    /// retries of earlier messages stay.
     pub fn reset(&mut self, subscription: SubscriptionId, queue: u32, offset: u64, now: Time) -> Result<()> {
         self.record(now, Event::Reset(self.check_position(subscription, queue, offset)?))
     }
@@ -99,8 +105,9 @@ impl Engine {
         Ok(Item { subscription: subscription.0, queue, offset })
     }
 
-    /// Counts a failure of the message that `group` pulled from `address`. A delivery that has been
-    /// sent back before is left alone, and gives no fate.
+    /// Counts a failure of the message that `group` pulled from `address`. A later delivery can also be
+    /// named by the message's first address and [`Failure::failures`]. One that has been sent back
+    /// before is left alone, and gives no fate.
     pub fn send_back(
         &mut self,
         group: &str,
@@ -112,7 +119,11 @@ impl Engine {
         let group = self.find_group(group)?;
         self.require_offset_mode(group)?;
         let exists = self.store.index().slot(address.queue_key(), address.offset)?.is_some();
-        require!(exists, MessageNotFound, "there is no such message to send back");
+        require!(
+            exists && !self.topics[address.topic].is_deleted,
+            MessageNotFound,
+            "there is no such message to send back"
+        );
         let subscription =
             self.use_subscription(group, TopicId(address.topic), &Filter::all(), Start::Stock, now)?;
         let is_retry = self.topics[address.topic].role == Role::Retries;
@@ -124,7 +135,8 @@ impl Engine {
             }
             None => {
                 let item = Item { subscription, queue: address.queue, offset: address.offset };
-                (item, 0, self.ledger().debt(item)?.is_some() || self.has_died(item)?)
+                let failures = self.ledger().debt(item)?.map_or(0, |debt| debt.failures);
+                (item, failures, failures >= failure.failures.unwrap_or(1) || self.death_of(item)?.is_some())
             }
         };
         if is_repeat {

@@ -150,6 +150,7 @@ impl Engine {
             pass(address);
             arrivals.advance(self)?;
         }
+        self.traffic.delivered += messages.len() as u64;
         Ok(Reading { messages, more: arrivals.peek().is_some() })
     }
 
@@ -165,9 +166,7 @@ impl Engine {
         };
         let mut message = stored.message;
         if let Some(sequence) = stored.sequence.filter(|_| message.id.is_empty()) {
-            message.id = hex::encode_upper(
-                (u128::from(sequence.producer) << 64 | u128::from(sequence.number)).to_be_bytes(),
-            );
+            message.id = hex::encode_upper(sequence.id());
         }
         self.found(message, address, slot)
     }
@@ -184,6 +183,7 @@ impl Engine {
         let Some(cause) = self.ledger().cause(address)? else {
             return Ok(self.ledger().holding(address)?.map(|holding| Origin {
                 topic: self.topics[holding.topic].name.clone(),
+                address: None,
                 group: None,
                 failures: 0,
                 due: Some(holding.due),
@@ -214,6 +214,7 @@ impl Engine {
         attempts.reverse();
         Ok(Origin {
             topic: self.topics[self.address_of(item).topic].name_for_senders(),
+            address: Some(self.address_of(item)),
             group: Some(self.group_of(item.subscription).name.clone()),
             failures,
             due,
@@ -221,14 +222,8 @@ impl Engine {
         })
     }
 
-    /// Whether the last that is known of `item` is that it died.
-    pub(crate) fn has_died(&mut self, item: Item) -> Result<bool> {
-        let last = self.ledger().attempt_before(item, None)?.map(|record| self.read_record(record));
-        Ok(matches!(last, Some(Ok((_, Event::Failed(Failed { due: None, .. }))))))
-    }
-
     /// A damaged record concerns one message, so it is a refusal and does not stop the engine.
-    fn read_record(&self, location: Location) -> Result<(Time, Event)> {
+    pub(crate) fn read_record(&self, location: Location) -> Result<(Time, Event)> {
         self.store.read(location).and_then(|bytes| self.decode(location, bytes)).map_err(|damage| {
             tracing::error!("{damage}");
             Refusal::Damaged.because(damage.to_string())

@@ -219,6 +219,7 @@ impl Engine {
                 member.attempts.drain(..member.attempts.len().saturating_sub(REMEMBERED_ATTEMPTS));
             }
         });
+        self.traffic.delivered += batch.deliveries.len() as u64;
         Ok(Received { deliveries: batch.deliveries, more: batch.steps >= STEP_LIMIT })
     }
 

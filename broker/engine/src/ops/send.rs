@@ -20,6 +20,19 @@ pub struct Route {
     queue: u32,
     /// Whether the producer chose the queue, so that a message group does not.
     chosen: bool,
+    checks_type: bool,
+}
+
+impl Route {
+    /// The queue for a message without a message group.
+    pub fn queue(self) -> u32 {
+        self.queue
+    }
+
+    /// The route for a protocol that knows nothing of the types of topics.
+    pub fn for_any_type(self) -> Self {
+        Self { checks_type: false, ..self }
+    }
 }
 
 /// When consumers get a message.
@@ -38,6 +51,8 @@ pub enum Timing {
     Transaction {
         /// How long until its producer is first asked, if not the default.
         first_check: Option<Duration>,
+        /// Who is asked, from [`Engine::use_checker`]; by default any producer of the topic.
+        checker: Option<TopicId>,
     },
 }
 
@@ -80,12 +95,27 @@ impl Engine {
         let id = self.use_topic(name, now)?;
         if let Some(queue) = queue {
             self.check_queue(id.0, queue)?;
-            return Ok(Route { topic: id, queue, chosen: true });
+            return Ok(Route { topic: id, queue, chosen: true, checks_type: true });
         }
         let topic = &mut self.topics[id.0];
         let queue = topic.rotation;
         topic.rotation = (queue + 1) % topic.queues.len() as u32;
-        Ok(Route { topic: id, queue, chosen: false })
+        Ok(Route { topic: id, queue, chosen: false, checks_type: true })
+    }
+
+    /// The route into a group's retry or dead-letter topic, which is made whatever the settings.
+    pub fn route_to_own(&mut self, name: &str, now: Time) -> Result<Route> {
+        require!(
+            matches!(Role::of(name), Role::Retries | Role::DeadLetters),
+            IllegalTopic,
+            "{name} is no group's own"
+        );
+        Ok(Route {
+            topic: self.set_topic(name, None, None, now)?,
+            queue: 0,
+            chosen: true,
+            checks_type: false,
+        })
     }
 
     /// Refuses what [`Engine::send`] would refuse, so that a batch can be all or nothing. It marks
@@ -105,8 +135,10 @@ impl Engine {
             WrongMessageType,
             "a message for a lite topic can be neither timed nor in a transaction"
         );
-        self.check_accepts(route.topic.0, message.message_type())?;
-        let Timing::Transaction { first_check } = outgoing.timing else {
+        if route.checks_type {
+            self.check_accepts(route.topic.0, message.message_type())?;
+        }
+        let Timing::Transaction { first_check, .. } = outgoing.timing else {
             return Ok(deliver_at.filter(|&due| due > now));
         };
         let first_check = first_check.unwrap_or(FIRST_CHECK);
@@ -127,7 +159,7 @@ impl Engine {
             return self.receipt(address, topic);
         }
         let held_until = self.check_send(route, &mut outgoing, now)?;
-        let Outgoing { message, sequence, .. } = outgoing;
+        let Outgoing { message, sequence, timing } = outgoing;
         let order_key = [&message.message_group, &message.lite_topic].into_iter().find(|key| !key.is_empty());
         let queue = match order_key.filter(|_| !route.chosen) {
             Some(key) => (stable_hash(key.as_bytes()) % u64::from(self.topics[topic].first_queues)) as u32,
@@ -143,7 +175,12 @@ impl Engine {
             let lite = self.use_lite_topic(route.topic, &message.lite_topic, now)?;
             copies.push(self.end_of(lite.0, 0));
         }
-        let held = held_until.map(|due| Held { topic, queue, due: due.0 });
+        let owner = match timing {
+            Timing::Transaction { checker, .. } => checker.map_or(topic, |checker| checker.0),
+            _ => SCHEDULE_ID,
+        };
+        let held = held_until.map(|due| Held { topic, queue, due: due.0, owner });
+        self.traffic.stored += 1;
         self.record(now, Event::Stored(Stored { address, message, sequence, held, copies }))?;
         self.receipt(address, topic)
     }

@@ -106,13 +106,19 @@ impl Engine {
         let cursor = self.subscriptions[item.subscription].cursors.get(item.queue as usize);
         Ok(cursor.is_some_and(|&cursor| item.offset < cursor)
             && self.ledger().debt(item)?.is_none()
-            && !self.has_died(item)?)
+            && self.death_of(item)?.is_none())
     }
 
     /// Counts a failure, and schedules the retry or makes the message a dead letter.
     pub fn fail(&mut self, group: &str, handle: Handle, failure: &Failure, now: Time) -> Result<Fate> {
         let (item, _) = self.live_lease(group, handle, now)?;
         self.fail_leased(item, failure, false, now)
+    }
+
+    /// Whether so many failures make a dead letter, under `limit` or else the group's.
+    pub fn is_over_limit(&self, group: &str, failures: u32, limit: Option<u32>) -> bool {
+        let own = self.group_ids.get(group).and_then(|&id| self.groups[id].settings.max_reconsume_times);
+        failures > limit.or(own).unwrap_or(self.config.max_reconsume_times)
     }
 
     pub(crate) fn fail_leased(
@@ -140,7 +146,7 @@ impl Engine {
         let group = self.group_of(item.subscription).name.clone();
         let rules = self.group_rules(&group);
         let delay = match failure.retry {
-            _ if failures > failure.limit.unwrap_or(rules.max_reconsume_times) => None,
+            _ if self.is_over_limit(&group, failures, failure.limit) => None,
             Retry::DeadLetter => None,
             Retry::After(delay) => self.check_delay(delay).map(|()| Some(delay))?,
             Retry::Level(level) => Some(self.config.level(level)),

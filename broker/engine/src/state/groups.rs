@@ -11,6 +11,7 @@ pub(crate) struct Group {
     /// By topic.
     pub subscriptions: BTreeMap<u32, u32>,
     pub members: BTreeSet<MemberId>,
+    pub is_deleted: bool,
 }
 
 /// One group's progress through one topic. A message below its queue's cursor is owed only if it
@@ -53,6 +54,7 @@ impl Engine {
             mode: Mode::Lease,
             subscriptions: BTreeMap::new(),
             members: BTreeSet::new(),
+            is_deleted: false,
         });
         self.group_ids.insert(group.name.clone(), set.id);
         group.settings = set;

@@ -1,19 +1,16 @@
 //! Applies the steps of timed messages and transactions, which wait in a system topic.
 
 use super::ledger::{Due, Holding};
-use super::topics::SCHEDULE_ID;
 use crate::alarms::Alarm;
 use crate::record::{Checked, Held};
 use crate::{Address, Engine, Result, Time};
 
-/// Timers are the broker's to fire. Checks wait under their topic until a producer can be asked.
-fn owner(address: Address, holding: &Holding) -> u32 {
-    if address.topic == SCHEDULE_ID { SCHEDULE_ID } else { holding.topic }
-}
-
 impl Engine {
-    pub(super) fn hold(&mut self, address: Address, Held { topic, queue, due }: Held) -> Result<()> {
-        self.put_holding(address, Holding { topic, queue, due: Time(due), checks: 0, epoch: self.run.epoch })
+    pub(super) fn hold(&mut self, address: Address, Held { topic, queue, due, owner }: Held) -> Result<()> {
+        self.put_holding(
+            address,
+            Holding { topic, queue, owner, due: Time(due), checks: 0, epoch: self.run.epoch },
+        )
     }
 
     pub(super) fn apply_checked(&mut self, Checked { address, checks, next_due }: Checked) -> Result<()> {
@@ -26,12 +23,12 @@ impl Engine {
         if let Some(to) = to {
             self.point(address, to, now)?;
         }
-        self.ledger().set_outcome(address, to.map_or(0, |to| to.topic), holding.epoch)?;
+        self.ledger().set_outcome(address, to, holding.epoch)?;
         self.dequeue(address)
     }
 
     fn put_holding(&mut self, address: Address, holding: Holding) -> Result<()> {
-        let owner = owner(address, &holding);
+        let owner = holding.owner;
         self.alarms.arm(Alarm::Schedule(owner), holding.due);
         self.ledger().schedule(owner, Due { time: holding.due, key: address.key() })?;
         Ok(self.ledger().set_holding(address, Some(holding))?)
@@ -39,7 +36,7 @@ impl Engine {
 
     fn take_holding(&mut self, address: Address) -> Result<Holding> {
         let holding = self.ledger().holding(address)?.expect("only a held message is moved or checked");
-        self.ledger().unschedule(owner(address, &holding), Due { time: holding.due, key: address.key() })?;
+        self.ledger().unschedule(holding.owner, Due { time: holding.due, key: address.key() })?;
         self.ledger().set_holding(address, None)?;
         Ok(holding)
     }

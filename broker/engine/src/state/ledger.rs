@@ -7,7 +7,7 @@ use crate::record::Item;
 use crate::{Address, Time};
 
 /// (owner, due, key). The one scheduler: the owner is a subscription for its retries, the schedule
-/// topic for timed messages, or a topic for its transactions' checks.
+/// topic for timed messages, or a topic for the checks of transactions.
 const SCHEDULE: Table<4, 0> = Table::new(0);
 const DEBTS: Table<2, 5> = Table::new(1);
 /// (queue, lane, offset): the owed messages of each message group, in order.
@@ -15,9 +15,9 @@ const LANES: Table<3, 0> = Table::new(2);
 /// (item, inverted record): each failure, newest first.
 const ATTEMPTS: Table<3, 0> = Table::new(3);
 const CAUSES: Table<2, 4> = Table::new(4);
-const HOLDS: Table<2, 3> = Table::new(5);
-/// Held address to the topic that the message went to (zero if it was dropped), and its epoch.
-const OUTCOMES: Table<2, 2> = Table::new(6);
+const HOLDS: Table<2, 4> = Table::new(5);
+/// Held address to where the message went (zeros if it was dropped), and its epoch.
+const OUTCOMES: Table<2, 3> = Table::new(6);
 
 /// What is known of a message that is owed, unless it is on its first delivery and in no lane.
 /// It is in the schedule unless it is leased, behind another in its lane, or in a retry topic.
@@ -33,9 +33,14 @@ pub(crate) struct Debt {
     pub shown_at: Option<Address>,
 }
 
+/// No topic has the id zero, so a row can use it for no address.
+fn unless_zeros(key: [u64; 2]) -> Option<Address> {
+    (key[0] != 0).then(|| Address::from_key(key))
+}
+
 impl Debt {
     fn from_row([counts, due, lane, queue, offset]: [u64; 5]) -> Self {
-        let shown_at = (queue != 0).then(|| Address::from_key([queue, offset]));
+        let shown_at = unless_zeros([queue, offset]);
         Self { failures: counts as u32, vanishes: (counts >> 32) as u32, due: Time(due), lane, shown_at }
     }
 }
@@ -53,6 +58,7 @@ pub(crate) struct Cause {
 pub(crate) struct Holding {
     pub topic: u32,
     pub queue: u32,
+    pub owner: u32,
     pub due: Time,
     pub checks: u32,
     /// The run of the broker that stored it.
@@ -165,14 +171,21 @@ impl Ledger<'_> {
     }
 
     pub fn holding(&mut self, address: Address) -> Result<Option<Holding>> {
-        Ok(self.0.get(HOLDS, address.key())?.map(|[bound_for, due, counts]| {
+        Ok(self.0.get(HOLDS, address.key())?.map(|[bound_for, due, counts, owner]| {
             let Address { topic, queue, .. } = Address::from_key([bound_for, 0]);
-            Holding { topic, queue, due: Time(due), checks: counts as u32, epoch: (counts >> 32) as u32 }
+            Holding {
+                topic,
+                queue,
+                owner: owner as u32,
+                due: Time(due),
+                checks: counts as u32,
+                epoch: (counts >> 32) as u32,
+            }
         }))
     }
 
     pub fn set_holding(&mut self, address: Address, holding: Option<Holding>) -> Result<()> {
-        let Some(Holding { topic, queue, due, checks, epoch }) = holding else {
+        let Some(Holding { topic, queue, owner, due, checks, epoch }) = holding else {
             return self.0.remove(HOLDS, address.key()).map(drop);
         };
         self.0.insert(
@@ -182,23 +195,26 @@ impl Ledger<'_> {
                 Address { topic, queue, offset: 0 }.queue_key(),
                 due.0,
                 u64::from(epoch) << 32 | u64::from(checks),
+                owner.into(),
             ],
         )
     }
 
-    pub fn outcome(&mut self, held_at: Address) -> Result<Option<u32>> {
-        Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[topic, _]| topic as u32))
+    /// If a message was held at `held_at` and is no more: where it went, unless it was dropped.
+    pub fn outcome(&mut self, held_at: Address) -> Result<Option<Option<Address>>> {
+        Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[queue, offset, _]| unless_zeros([queue, offset])))
     }
 
-    pub fn set_outcome(&mut self, held_at: Address, topic: u32, epoch: u32) -> Result<()> {
-        self.0.insert(OUTCOMES, held_at.key(), [topic.into(), epoch.into()])
+    pub fn set_outcome(&mut self, held_at: Address, went_to: Option<Address>, epoch: u32) -> Result<()> {
+        let [queue, offset] = went_to.map_or([0; 2], Address::key);
+        self.0.insert(OUTCOMES, held_at.key(), [queue, offset, epoch.into()])
     }
 
     /// The epoch of the message that is or was held at `address`.
     pub fn held_epoch(&mut self, address: Address) -> Result<Option<u32>> {
         match self.holding(address)? {
             Some(holding) => Ok(Some(holding.epoch)),
-            None => Ok(self.0.get(OUTCOMES, address.key())?.map(|[_, epoch]| epoch as u32)),
+            None => Ok(self.0.get(OUTCOMES, address.key())?.map(|[_, _, epoch]| epoch as u32)),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! number of messages is in the [`ledger`] on disk; the rest is in memory, and in a [`snapshot`].
 
 mod debts;
+mod deletion;
 pub(crate) mod groups;
 mod held;
 mod leases;
@@ -16,9 +17,9 @@ pub(crate) mod topics;
 
 use reentry_store::{Location, Slot};
 
-use crate::message::tag_hint;
+use crate::message::{key_hash, stable_hash, tag_hint};
 use crate::record::{Event, Stored};
-use crate::{Address, Engine, Result, Time};
+use crate::{Address, Engine, Message, Result, Time};
 
 impl Engine {
     pub(crate) fn apply(&mut self, event: Event, location: Location, time: Time) -> Result<()> {
@@ -43,7 +44,8 @@ impl Engine {
             Event::GroupSet(set) => self.apply_group_set(set),
             Event::Subscribed(subscribed) => self.apply_subscribed(subscribed),
             Event::Filtered(filtered) => self.subscriptions[filtered.subscription].filters = filtered.filters,
-            Event::Reset(position) => self.apply_reset(position, time)?,
+            Event::Reset(position) => self.move_cursor(position, position.offset, time)?,
+            Event::Deleted(deleted) => self.apply_deleted(deleted.id, time)?,
             Event::Switched(switched) => self.apply_switched(switched, time)?,
         }
         Ok(())
@@ -53,6 +55,14 @@ impl Engine {
         let slot = Slot { offset: 0, record, time: time.0, hint: tag_hint(&stored.message.tag) };
         for &address in std::iter::once(&stored.address).chain(&stored.copies) {
             self.enqueue(address, slot)?;
+        }
+        let (flat_id, Message { id, keys, .. }) = (self.flat_id(stored.address), &stored.message);
+        let id_hash = stored
+            .sequence
+            .filter(|_| id.is_empty())
+            .map_or_else(|| key_hash(id), |made| stable_hash(&made.id()));
+        for hash in keys.iter().filter(|key| *key != id).map(|key| key_hash(key)).chain([id_hash]) {
+            self.store.index().add_key(hash, flat_id)?;
         }
         if let Some(sequence) = stored.sequence {
             self.producers.note(sequence, stored.address, time);

@@ -41,17 +41,23 @@ impl Engine {
         Ok(self.ledger().set_cause(to, Some(Cause { item, failures: debt.failures, record }))?)
     }
 
-    pub(super) fn apply_reset(&mut self, position: Item, now: Time) -> Result<()> {
+    /// Sets a cursor, and ends all that is owed in its queue but the retries below `keep_below`.
+    pub(super) fn move_cursor(&mut self, position: Item, keep_below: u64, now: Time) -> Result<()> {
         for item in self.leased_items(position.subscription, |_| true) {
             if item.queue == position.queue {
                 self.end_lease(item);
             }
         }
-        let first = Item { offset: 0, ..position };
+        let mut from = Item { offset: 0, ..position };
         while let Some((item, debt)) =
-            self.ledger().debt_from(first)?.filter(|(item, _)| item.queue == position.queue)
+            self.ledger().debt_from(from)?.filter(|(item, _)| item.queue == position.queue)
         {
-            self.drop_debt(item, debt)?;
+            if debt.failures == 0 || item.offset >= keep_below {
+                self.drop_debt(item, debt)?;
+            } else if debt.shown_at.is_none_or(|address| self.topics[address.topic].role == Role::Waiting) {
+                self.schedule_debt(item, &debt, now)?;
+            }
+            from.offset = item.offset + 1;
         }
         self.wake(position.subscription);
         self.apply_committed(position, now)

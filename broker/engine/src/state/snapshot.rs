@@ -25,6 +25,8 @@ pub(crate) struct Snapshot {
     producers: Producers,
     #[prost(uint32, tag = "6")]
     next_id: u32,
+    #[prost(uint32, repeated, tag = "7")]
+    deleted: Vec<u32>,
 }
 
 #[derive(prost::Message)]
@@ -107,6 +109,8 @@ impl Engine {
                 leases: leases.collect(),
             }
         });
+        let deleted_topics = self.topics.iter().filter(|(_, topic)| topic.is_deleted).map(|(id, _)| id);
+        let deleted_groups = self.groups.iter().filter(|(_, group)| group.is_deleted).map(|(id, _)| id);
         Snapshot {
             run: self.run,
             topics: topics.collect(),
@@ -114,6 +118,7 @@ impl Engine {
             subscriptions: subscriptions.collect(),
             producers: self.producers.clone(),
             next_id: self.next_id,
+            deleted: deleted_topics.chain(deleted_groups).collect(),
         }
     }
 
@@ -123,6 +128,11 @@ impl Engine {
             let id = set.id;
             self.apply_topic_set(set);
             (self.topics[id].queues, self.topics[id].was_read) = (queues, was_read);
+        }
+        for (id, topic) in self.topics.iter() {
+            (0..)
+                .zip(&topic.queues)
+                .for_each(|(number, queue)| self.queues_by_serial[queue.serial as usize] = (id, number));
         }
         for image in snapshot.groups {
             let (id, mode) = (image.set.id, image.mode());
@@ -140,5 +150,6 @@ impl Engine {
                 self.start_lease(Item { subscription: id, queue, offset }, lease);
             }
         }
+        snapshot.deleted.into_iter().for_each(|id| self.forget(id));
     }
 }

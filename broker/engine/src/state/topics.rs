@@ -17,6 +17,8 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 /// Then `parent$name`. No user's topic has a dollar sign.
 pub(crate) const LITE_PREFIX: &str = "%LMQ%$";
+/// Then a producer group's name. Such a topic holds nothing, and is only waited on.
+pub(crate) const CHECKER_PREFIX: &str = "%CHECK%$";
 
 pub(crate) const SCHEDULE_ID: u32 = 1;
 pub(crate) const HALF_ID: u32 = 2;
@@ -33,6 +35,8 @@ pub enum Role {
     Undecided,
     /// One lite topic: a single ordered queue over some of its parent's messages.
     Lite,
+    /// It stands for a producer group that is asked about its transactions.
+    Checker,
 }
 
 impl Role {
@@ -44,6 +48,7 @@ impl Role {
             _ if name.starts_with(DEAD_LETTER_PREFIX) => Self::DeadLetters,
             _ if name.starts_with(RETRY_PREFIX) => Self::Retries,
             _ if name.starts_with(LITE_PREFIX) => Self::Lite,
+            _ if name.starts_with(CHECKER_PREFIX) => Self::Checker,
             _ => Self::Plain,
         }
     }
@@ -58,6 +63,7 @@ pub(crate) struct Topic {
     pub subscriptions: Vec<u32>,
     /// Whether any group has been given a message from it.
     pub was_read: bool,
+    pub is_deleted: bool,
     /// The queue for the next send that has no preference.
     pub rotation: u32,
 }
@@ -73,6 +79,9 @@ pub(crate) struct Queue {
     /// How many slots it has, which is less than `end` once some have gone.
     #[prost(uint64, tag = "3")]
     pub count: u64,
+    /// Its number among all queues ever made, for flat ids.
+    #[prost(uint32, tag = "4")]
+    pub serial: u32,
 }
 
 impl Topic {
@@ -104,10 +113,15 @@ impl Engine {
             first_queues: set.first_queues,
             subscriptions: Vec::new(),
             was_read: false,
+            is_deleted: false,
             rotation: 0,
         });
         topic.accepts = set.accepts();
-        topic.queues.resize(set.queues as usize, Queue::default());
+        for queue in topic.queues.len() as u32..set.queues {
+            topic.queues.push(Queue { serial: self.queues_by_serial.len() as u32, ..Queue::default() });
+            self.queues_by_serial.push((set.id, queue));
+        }
+        self.deleted_topics.remove(&topic.name);
         for &subscription in &topic.subscriptions {
             self.subscriptions[subscription].cursors.resize(set.queues as usize, 0);
         }

@@ -5,7 +5,7 @@ fn send(broker: &mut Broker, body: &str, timing: Timing) -> Option<Ticket> {
 }
 
 fn begin(broker: &mut Broker, body: &str) -> Ticket {
-    send(broker, body, Timing::Transaction { first_check: None }).unwrap()
+    send(broker, body, Timing::Transaction { first_check: None, checker: None }).unwrap()
 }
 
 fn checks(broker: &mut Broker) -> Vec<Check> {
@@ -113,10 +113,31 @@ fn the_ticket_of_a_message_that_a_crash_lost_cannot_end_the_next_at_its_address(
     let mut broker = Broker::new();
     let route = broker.engine.route("t", None, broker.now).unwrap();
     broker.flush();
-    let half = Outgoing { timing: Timing::Transaction { first_check: None }, ..Outgoing::new(text("lost")) };
+    let half = Outgoing {
+        timing: Timing::Transaction { first_check: None, checker: None },
+        ..Outgoing::new(text("lost"))
+    };
     let lost = broker.engine.send(route, half, broker.now).unwrap().ticket.unwrap();
     broker.crash(0);
     let next = begin(&mut broker, "next");
     assert_eq!(refusal(broker.engine.end_transaction("t", lost, false, broker.now)), Refusal::InvalidTicket);
     broker.engine.end_transaction("t", next, true, broker.now).unwrap();
+}
+
+#[test]
+fn a_producer_group_is_asked_about_its_own_transactions_only() {
+    let mut broker = Broker::new();
+    assert_eq!(broker.engine.find_checker("producers"), None);
+    let checker = broker.engine.use_checker("producers", broker.now).unwrap();
+    let ticket = send(
+        &mut broker,
+        "theirs",
+        Timing::Transaction { first_check: Some(SECOND), checker: Some(checker) },
+    );
+    broker.restart();
+    broker.wait(SECOND);
+    assert!(checks(&mut broker).is_empty() && broker.engine.find_checker("producers") == Some(checker));
+    let check = broker.engine.take_checks(checker, Budget::default(), broker.now).unwrap().remove(0);
+    assert_eq!((Some(check.ticket), &*check.found.topic), (ticket, "t"));
+    assert_eq!(broker.engine.transaction_at(check.found.address).unwrap().map(|open| open.ticket), ticket);
 }

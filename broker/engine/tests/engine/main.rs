@@ -1,6 +1,8 @@
+mod catalog;
 mod crashes;
 mod fifo;
 mod filters;
+mod formats;
 mod held;
 mod leases;
 mod offsets;

@@ -115,17 +115,33 @@ fn a_switch_to_leases_keeps_the_position_and_waiting_retries() {
 }
 
 #[test]
-fn a_reset_ends_the_leases_and_retries_of_its_queue() {
-    let mut broker = one_queue(&["failed", "held", "acked"]);
+fn a_reset_keeps_only_the_retries_of_earlier_messages() {
+    let mut broker = one_queue(&["failed before", "held", "failed after", "acked"]);
     let consumer = broker.consumer("g", "t");
     let held = broker.receive(consumer);
-    broker.fail(consumer, &held[0]);
-    broker.ack(consumer, &held[2]).unwrap();
+    [0, 2].iter().for_each(|&nth| _ = broker.fail(consumer, &held[nth]));
+    broker.ack(consumer, &held[3]).unwrap();
     broker.engine.reset(consumer.subscription, 0, 1, broker.now).unwrap();
     assert_eq!(refusal(broker.ack(consumer, &held[1])), Refusal::InvalidHandle);
+    assert_eq!(bodies(&broker.receive(consumer)), ["held", "failed after", "acked"]);
     broker.wait(10 * SECOND);
-    assert_eq!(bodies(&broker.receive(consumer)), ["held", "acked"]);
-    assert!(broker.read(SCHEDULE_TOPIC).is_empty());
+    assert_eq!(bodies(&broker.receive(consumer)), ["failed before"]);
+}
+
+#[test]
+fn a_retry_can_be_sent_back_by_its_first_address_and_its_count() {
+    let mut broker = one_queue(&["m"]);
+    puller(&mut broker, "t");
+    let address = pull(&mut broker, "t", 0)[0].address;
+    let mut fail = |failures| {
+        let failure = Failure { failures: Some(failures), ..Failure::default() };
+        let fate = broker.engine.send_back("g", "classic", address, &failure, broker.now).unwrap();
+        let wait =
+            fate.map(|fate| if let Fate::Retry(due) = fate { due.since(broker.now).as_secs() } else { 0 });
+        broker.wait(60 * SECOND);
+        wait
+    };
+    assert_eq!([fail(1), fail(1), fail(2), fail(1)], [Some(10), None, Some(30), None]);
 }
 
 #[test]

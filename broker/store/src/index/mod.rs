@@ -1,6 +1,7 @@
 //! Sorted tables on disk, derived from the log. They share one file and one cache of fixed size,
 //! so neither memory nor open files grow with the number of queues or rows.
 
+mod keys;
 mod page;
 mod pager;
 mod queues;
@@ -8,6 +9,7 @@ mod tree;
 
 use std::sync::Arc;
 
+pub use keys::KeyCursor;
 pub(crate) use page::PageId;
 pub(crate) use pager::{Allocation, INDEX_FILE};
 pub use queues::Slot;
@@ -24,11 +26,11 @@ const TABLES: usize = 16;
 pub struct Table<const K: usize, const V: usize>(usize);
 
 impl<const K: usize, const V: usize> Table<K, V> {
-    /// The caller's table `number`, from 0 to 14. A number always has the same widths.
+    /// The caller's table `number`, from 0 to 13. A number always has the same widths.
     pub const fn new(number: usize) -> Self {
-        // The first table is the queue index.
-        assert!(number + 1 < TABLES);
-        Self(number + 1)
+        // The first two tables are the queue index and the key index.
+        assert!(number + 2 < TABLES);
+        Self(number + 2)
     }
 }
 
@@ -39,10 +41,11 @@ pub(crate) struct IndexState {
     pub file_size: u64,
 }
 
-/// The queue index and the caller's tables. Reading needs `&mut` as it fills the cache.
+/// The queue index, the key index and the caller's tables. Reading needs `&mut` as it fills the cache.
 pub struct Index {
     pager: Pager,
     trees: [Tree; TABLES],
+    unsorted_keys: Vec<[u64; 2]>,
 }
 
 impl Index {
@@ -50,7 +53,11 @@ impl Index {
         let file = disk.create(INDEX_FILE).context("create", &**disk, INDEX_FILE)?;
         disk.sync().context("sync", &**disk, "")?;
         let allocation = Allocation { salt, ..Allocation::default() };
-        Ok(Self { pager: Pager::new(disk.clone(), file, allocation, cache_bytes), trees: Default::default() })
+        Ok(Self {
+            pager: Pager::new(disk.clone(), file, allocation, cache_bytes),
+            trees: Default::default(),
+            unsorted_keys: Vec::new(),
+        })
     }
 
     /// Gives `None` if the file is plainly not the one that `state` describes.
@@ -61,7 +68,7 @@ impl Index {
         }
         let mut pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
         let roots_load = state.roots.iter().flatten().all(|&root| pager.get(root).is_ok());
-        roots_load.then(|| Self { pager, trees: state.roots.map(Tree::with_root) })
+        roots_load.then(|| Self { pager, trees: state.roots.map(Tree::with_root), unsorted_keys: Vec::new() })
     }
 
     /// The value of `key`.
@@ -102,6 +109,7 @@ impl Index {
     }
 
     pub(crate) fn freeze(&mut self, disk: &dyn Disk) -> Result<(IndexState, Arc<dyn File>)> {
+        self.write_key_run()?;
         let allocation = self.pager.freeze()?;
         let file = self.pager.file.clone();
         let file_size = file.size().context("read", disk, INDEX_FILE)?;

@@ -110,6 +110,32 @@ fn queues_that_grow_side_by_side_fill_their_pages() {
     assert_eq!(at, [0, 2, 2, 5000]);
 }
 
+#[test]
+fn keys_are_found_in_every_run_newest_first() {
+    let disk = MemoryDisk::default();
+    let mut log = Harness::open(&disk).unwrap();
+    let hash = |n: u64| (n % 20_000).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (0..45_000).for_each(|n| log.store.index().add_key(hash(n), n).unwrap());
+    (0..3000).for_each(|n| log.store.index().add_key(u64::MAX, n).unwrap());
+    log.checkpoint(b"").unwrap();
+    let mut log = Harness::open(&disk).unwrap();
+    log.store.index().add_key(hash(7), 1).unwrap();
+
+    let mut find = |hash| {
+        let (mut all, mut from) = (Vec::new(), Some([0; 2]));
+        while let Some((values, next)) = from.map(|from| log.store.index().find_key(hash, from).unwrap()) {
+            all.extend(values);
+            from = next;
+        }
+        all
+    };
+    assert_eq!(
+        (find(hash(7)), find(hash(0)), find(1)),
+        (vec![1, 40_007, 20_007, 7], vec![40_000, 20_000, 0], vec![])
+    );
+    assert_eq!(find(u64::MAX), Vec::from_iter(0..3000));
+}
+
 fn checkpointed() -> MemoryDisk {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();

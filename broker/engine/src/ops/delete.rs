@@ -1,0 +1,32 @@
+//! Deleting topics and groups. The name is free at once, and the id is never used again.
+
+use crate::error::require;
+use crate::record::{Deleted, Event};
+use crate::{Departure, Engine, MemberId, Result, Role, Time};
+
+impl Engine {
+    /// Deletes a topic with all that any group owes of it. Dead letters made of its messages stay.
+    pub fn delete_topic(&mut self, name: &str, now: Time) -> Result<()> {
+        let id = self.find_topic(name)?.0;
+        require!(self.topics[id].role != Role::Waiting, IllegalTopic, "{name} is the broker's own");
+        let subscriptions = self.topics[id].subscriptions.iter();
+        let readers = subscriptions.flat_map(|&id| self.subscriptions[id].members.keys().copied()).collect();
+        self.delete(id, readers, now)
+    }
+
+    /// Deletes a group with its positions and waiting retries. Its dead letters stay, as a topic.
+    pub fn delete_group(&mut self, name: &str, now: Time) -> Result<()> {
+        let id = self.find_group(name)?;
+        self.delete(id, self.groups[id].members.iter().copied().collect(), now)
+    }
+
+    fn delete(&mut self, id: u32, members: Vec<MemberId>, now: Time) -> Result<()> {
+        members.into_iter().try_for_each(|member| self.leave(member, Departure::Clean, now))?;
+        self.record(now, Event::Deleted(Deleted { id }))
+    }
+
+    /// Whether the name is that of a topic which was deleted and has not been made again.
+    pub fn was_deleted(&self, name: &str) -> bool {
+        self.deleted_topics.contains(name)
+    }
+}

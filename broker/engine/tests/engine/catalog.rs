@@ -1,0 +1,94 @@
+//! Deleting, and finding messages by other means than their place.
+
+use crate::*;
+
+fn search(broker: &mut Broker, key: &str) -> Vec<Found> {
+    let (mut search, mut found) = (Search::new(key), Vec::new());
+    while !search.is_over() {
+        found.extend(broker.engine.search(&mut search).unwrap());
+    }
+    found
+}
+
+#[test]
+fn a_message_is_found_by_id_or_key_wherever_it_now_is() {
+    let mut broker = Broker::new();
+    let keyed = |body| Message { keys: vec!["order-7".into()], ..text(body) };
+    let first = broker.send("t", keyed("first")).address;
+    broker.restart();
+    broker
+        .try_send("t", Outgoing { timing: Timing::After(SECOND), ..Outgoing::new(keyed("timed")) })
+        .unwrap();
+    let sequence = Some(Sequence { producer: 1, number: 2, settled_below: 0 });
+    broker
+        .try_send(
+            "u",
+            Outgoing { sequence, ..Outgoing::new(Message { id: String::new(), ..text("numbered") }) },
+        )
+        .unwrap();
+    let places = |found: Vec<Found>| {
+        found.iter().map(|it| format!("{} in {}", body(it), it.topic)).collect::<Vec<_>>()
+    };
+    assert_eq!(places(search(&mut broker, "order-7")), ["timed in SCHEDULE_TOPIC_XXXX", "first in t"]);
+    broker.wait(SECOND);
+    assert_eq!(places(search(&mut broker, "id-timed")), ["timed in t"]);
+    assert_eq!(places(search(&mut broker, "00000000000000010000000000000002")), ["numbered in u"]);
+    assert!(search(&mut broker, "order").is_empty());
+
+    let consumer = broker.consumer("g", "t").at_most(1);
+    assert!(broker.engine.dead_letter_of("g", first).unwrap().is_none());
+    let delivery = broker.receive_one(consumer);
+    broker.fail_with(consumer, &delivery, Retry::DeadLetter);
+    assert_eq!(
+        places(Vec::from_iter(broker.engine.dead_letter_of("g", first).unwrap())),
+        ["first in %DLQ%g"]
+    );
+}
+
+#[test]
+fn flat_ids_are_distinct_and_outlast_a_restart_and_more_queues() {
+    let mut broker = Broker::with(Config { default_queues: 2, ..config() });
+    let mut addresses = Vec::new();
+    for topic in ["t", "u", "t", "u", "t", "t", "t"] {
+        addresses.push(broker.send(topic, text("m")).address);
+        broker.engine.set_topic("t", Some(addresses.len() as u32 + 1), None, broker.now).unwrap();
+    }
+    let ids: Vec<u64> = addresses.iter().map(|&address| broker.engine.flat_id(address)).collect();
+    broker.restart();
+    assert_eq!(
+        ids.iter().map(|&id| broker.engine.address_of_flat_id(id).unwrap()).collect::<Vec<_>>(),
+        addresses
+    );
+    assert_eq!([ids[0] + 99, u64::MAX, 0].map(|id| broker.engine.address_of_flat_id(id)), [None; 3]);
+}
+
+#[test]
+fn a_deleted_topic_or_group_starts_afresh_under_its_name_and_dead_letters_stay() {
+    for deletes_topic in [true, false] {
+        let mut broker = Broker::new();
+        broker.send_all("t", &["dead", "waiting", "held"]);
+        let consumer = broker.consumer("g", "t");
+        let held = broker.receive(consumer);
+        broker.fail_with(consumer, &held[0], Retry::DeadLetter);
+        broker.fail(consumer, &held[1]);
+        let (engine, now) = (&mut broker.engine, broker.now);
+        if deletes_topic { engine.delete_topic("t", now) } else { engine.delete_group("g", now) }.unwrap();
+        assert_eq!(refusal(engine.subscriptions_of(consumer.member)), Refusal::NotAMember);
+        broker.restart();
+        assert_eq!(
+            (broker.engine.was_deleted("t"), broker.engine.group_names().len()),
+            (deletes_topic, deletes_topic.into())
+        );
+        assert!(broker.read(SCHEDULE_TOPIC).is_empty());
+
+        broker.send("t", text("new"));
+        broker.consumer("g", "t");
+        broker.restart();
+        broker.wait(10 * SECOND);
+        let consumer = broker.consumer("g", "t");
+        let expected = if deletes_topic { &["new"][..] } else { &["dead", "waiting", "held", "new"] };
+        assert_eq!(bodies(&broker.receive(consumer)), expected);
+        assert_eq!(broker.dead_letters("g").iter().map(body).collect::<Vec<_>>(), ["dead"]);
+        assert!(!broker.engine.was_deleted("t"));
+    }
+}
