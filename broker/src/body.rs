@@ -3,26 +3,30 @@
 use std::io::Read;
 
 use bytes::Bytes;
-use flate2::read::{GzEncoder, MultiGzDecoder};
+use flate2::read::{GzEncoder, MultiGzDecoder, ZlibDecoder};
 use reentry_engine::{Codec, Message};
 
-/// A body that would grow past this stays compressed.
-const MAX_DECOMPRESSED: u64 = 64 << 20;
+/// A body that would grow past this stays compressed. It leaves room for the rest of a classic frame.
+const MAX_DECOMPRESSED: u64 = 15 << 20;
 
 /// Decompresses the body. One that is not what its producer said, or is too large, stays as it came.
 pub(crate) fn decompress(message: &mut Message) {
-    let decoder = match message.codec() {
-        Codec::Identity => return,
-        Codec::Gzip => MultiGzDecoder::new(&message.body[..]),
-    };
-    let mut plain = Vec::new();
-    if decoder
-        .take(MAX_DECOMPRESSED + 1)
-        .read_to_end(&mut plain)
-        .is_ok_and(|size| size as u64 <= MAX_DECOMPRESSED)
-    {
+    if let Some(plain) = decompressed(&message.body, message.codec()) {
         (message.body, message.codec) = (plain.into(), Codec::Identity.into());
     }
+}
+
+fn decompressed(body: &[u8], codec: Codec) -> Option<Vec<u8>> {
+    let decoder: Box<dyn Read> = match codec {
+        Codec::Identity => return None,
+        Codec::Gzip => Box::new(MultiGzDecoder::new(body)),
+        Codec::Zlib => Box::new(ZlibDecoder::new(body)),
+        Codec::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
+        Codec::Zstd => Box::new(ruzstd::decoding::StreamingDecoder::new(body).ok()?),
+    };
+    let mut plain = Vec::new();
+    let size = decoder.take(MAX_DECOMPRESSED + 1).read_to_end(&mut plain).ok()?;
+    (1..=MAX_DECOMPRESSED).contains(&(size as u64)).then_some(plain)
 }
 
 pub(crate) fn gzip(body: &[u8]) -> Bytes {

@@ -15,6 +15,8 @@
 #![warn(missing_docs)]
 
 mod body;
+#[doc(hidden)]
+pub mod classic;
 mod grpc;
 mod net;
 mod runtime;
@@ -23,8 +25,8 @@ mod settings;
 
 pub use grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
-pub use server::{Broker, Error};
-pub use settings::{Settings, TlsFiles};
+pub use server::{Addresses, Broker, Error};
+pub use settings::{Advertise, Settings, TlsFiles};
 
 /// What RocketMQ's clients are told that this broker is called.
 const BROKER_NAME: &str = "reentry";

@@ -8,8 +8,9 @@ use std::time::Duration;
 use reentry_store::disk::OsDisk;
 use tokio::task::JoinSet;
 
+use crate::net::{self, Port};
 use crate::runtime::{Running, Runtime};
-use crate::{Settings, grpc, net};
+use crate::{Settings, classic, grpc};
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -57,9 +58,21 @@ impl Error {
     }
 }
 
+/// Where a broker listens. What is turned off is `None`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// For gRPC clients, ours among them.
+    pub grpc: Option<SocketAddr>,
+    /// What classic clients take as their name server's address.
+    pub namesrv: Option<SocketAddr>,
+    /// What the name server sends them on to.
+    pub classic: Option<SocketAddr>,
+}
+
 /// A running broker. Dropping it stops it without waiting, which loses nothing acknowledged.
 pub struct Broker {
-    grpc_address: SocketAddr,
+    addresses: Addresses,
     runtime: Runtime,
     running: Running,
     listeners: JoinSet<()>,
@@ -72,23 +85,42 @@ impl Broker {
             return Err(Error::OpenToAll(settings.bind));
         }
         settings.engine.check()?;
-        let grpc_port = net::Port::bind("gRPC", (settings.bind, settings.grpc_port).into())?;
-        let grpc_address = grpc_port.address();
+        let bind = |protocol, port: Option<u16>| {
+            port.map(|port| Port::bind(protocol, (settings.bind, port).into())).transpose()
+        };
+        let grpc = bind("gRPC", settings.grpc_port)?;
+        let classic = bind("classic clients", settings.classic_port)?;
+        let namesrv = bind("the name server", settings.classic_port.and(settings.namesrv_port))?;
+        let vip = bind("the VIP channel", settings.classic_port.and_then(|port| port.checked_sub(2)))?;
+        let address = |port: &Option<Port>| port.as_ref().map(Port::address);
+        let addresses =
+            Addresses { grpc: address(&grpc), namesrv: address(&namesrv), classic: address(&classic) };
+
         let open = move || {
             let disk = Arc::new(OsDisk::lock(&settings.data_dir)?);
             let started = Runtime::start(disk, settings.engine.clone())?;
-            Ok::<_, Error>((net::tls::load(&settings)?, started))
+            Ok::<_, Error>((net::tls::load(&settings)?, started, settings))
         };
-        let (tls, (runtime, running)) =
+        let (tls, (runtime, running), settings) =
             tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
         let mut listeners = JoinSet::new();
-        listeners.spawn(grpc::serve(grpc_port, tls, runtime.clone()));
-        Ok(Self { grpc_address, runtime, running, listeners })
+        grpc.map(|port| listeners.spawn(grpc::serve(port, tls.clone(), runtime.clone())));
+        let others = namesrv.into_iter().chain(vip).collect();
+        classic.map(|port| listeners.spawn(classic::serve(port, others, tls, settings, runtime.clone())));
+        Ok(Self { addresses, runtime, running, listeners })
+    }
+
+    /// Where it listens.
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
     }
 
     /// Where it serves gRPC.
+    ///
+    /// # Panics
+    /// If gRPC is turned off.
     pub fn grpc_address(&self) -> SocketAddr {
-        self.grpc_address
+        self.addresses.grpc.expect("gRPC is on")
     }
 
     /// Waits until it stops by itself, as when the disk fails. [`Broker::shutdown`] then says why.

@@ -1,9 +1,10 @@
 //! `reentry serve`, and its settings: flags, then variables, then the file.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::str::FromStr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use reentry::{Broker, Flush, Settings, TlsFiles};
@@ -28,6 +29,31 @@ enum FlushMode {
     Async,
 }
 
+/// A port's number, or none for `off`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Port(Option<u16>);
+
+impl FromStr for Port {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = (text != "off").then(|| text.parse()).transpose();
+        number.map(Self).map_err(|_| format!("{text:?} is neither a port nor off"))
+    }
+}
+
+impl TryFrom<toml::Value> for Port {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value
+            .as_integer()
+            .map_or(value.as_str().unwrap_or(value.type_str()).into(), |number| number.to_string())
+            .parse()
+    }
+}
+
 #[derive(Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Given {
@@ -40,9 +66,18 @@ struct Given {
     /// Listen beyond this machine though anyone there can get in
     #[arg(long, env = "REENTRY_ALLOW_ANONYMOUS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     allow_anonymous: Option<bool>,
-    /// The port for gRPC; 0 takes a free one [default: 8081]
+    /// The port for gRPC. For any port, 0 takes a free one, and off is none [default: 8081]
     #[arg(long, env = "REENTRY_GRPC_PORT", value_name = "PORT")]
-    grpc_port: Option<u16>,
+    grpc_port: Option<Port>,
+    /// The name server's port, for classic clients [default: 9876]
+    #[arg(long, env = "REENTRY_NAMESRV_PORT", value_name = "PORT")]
+    namesrv_port: Option<Port>,
+    /// The broker's port for classic clients; the VIP port is two below [default: 10911]
+    #[arg(long, env = "REENTRY_CLASSIC_PORT", value_name = "PORT")]
+    classic_port: Option<Port>,
+    /// Where classic clients are told that the broker is [default: where they reached it]
+    #[arg(long, env = "REENTRY_ADVERTISE", value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
     /// Acknowledge once on disk, or at once and sync within 500 ms [default: sync]
     #[arg(long, env = "REENTRY_FLUSH")]
     flush: Option<FlushMode>,
@@ -90,7 +125,11 @@ impl Options {
         set!(settings.data_dir, data_dir);
         set!(settings.bind, bind);
         set!(settings.allow_anonymous, allow_anonymous);
-        set!(settings.grpc_port, grpc_port);
+        set!(settings.grpc_port, grpc_port, |port| port.0);
+        set!(settings.namesrv_port, namesrv_port, |port| port.0);
+        set!(settings.classic_port, classic_port, |port| port.0);
+        let advertise = given.advertise.or(file.advertise).map(|text| text.parse()).transpose();
+        settings.advertise = advertise.map_err(|problem| anyhow!("advertise: {problem}"))?;
         let engine = &mut settings.engine;
         set!(engine.flush, flush, |mode| if matches!(mode, FlushMode::Sync) {
             Flush::Sync
@@ -117,8 +156,12 @@ pub async fn run(options: Options) -> Result<()> {
     loop {
         let broker = Broker::start(settings.clone()).await?;
         let flush = if settings.engine.flush == Flush::Sync { "sync" } else { "async" };
-        let (address, directory) = (broker.grpc_address(), settings.data_dir.display());
-        _ = output::print(format_args!("reentry ready: grpc={address} flush={flush} data_dir={directory}"));
+        let (addresses, directory) = (broker.addresses(), settings.data_dir.display());
+        let named =
+            [("grpc", addresses.grpc), ("namesrv", addresses.namesrv), ("classic", addresses.classic)];
+        let listening: String =
+            named.iter().filter_map(|(name, address)| Some(format!(" {name}={}", (*address)?))).collect();
+        _ = output::print(format_args!("reentry ready:{listening} flush={flush} data_dir={directory}"));
         tokio::select! {
             () = interrupted.cancelled() => tracing::info!("stopping"),
             () = broker.failed() => {}
@@ -129,6 +172,7 @@ pub async fn run(options: Options) -> Result<()> {
             }
             stopped => return Ok(stopped?),
         }
-        settings.grpc_port = address.port();
+        let port = |address: Option<SocketAddr>| address.map(|address| address.port());
+        (settings.grpc_port, settings.namesrv_port) = (port(addresses.grpc), port(addresses.namesrv));
     }
 }

@@ -21,12 +21,10 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 
 use crate::net::Port;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, SILENCE_LIMIT};
 
 /// Well over the largest message, so that an oversized one gets the error that names its fault.
 const MAX_STOCK_REQUEST_BYTES: usize = 64 << 20;
-/// How long a consumer that holds no stream may be silent before it counts as gone.
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 
 type Responses<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 

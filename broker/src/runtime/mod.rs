@@ -26,6 +26,8 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use polls::{Polled, receive_from, receive_from_any};
 use watchers::Watchers;
 
+/// How long a consumer that is known by its calls may be silent before it counts as gone.
+pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// With this much waiting for the disk, sockets are read no further.
 const MAX_UNWRITTEN: usize = 32 << 20;
 /// Due times are by the wall clock, which may be set while the timer sleeps.

@@ -2,6 +2,7 @@
 //! where a test needs a command line or a SIGKILL.
 
 mod attempts;
+mod classic;
 mod cli;
 mod client;
 mod kills;
@@ -44,7 +45,7 @@ impl Embedded {
 
     async fn open(mut settings: Settings, directory: TempDir) -> Self {
         let broker = Broker::start(settings.clone()).await.unwrap();
-        settings.grpc_port = broker.grpc_address().port();
+        settings.grpc_port = Some(broker.grpc_address().port());
         let client = Client::connect(&broker.grpc_address().to_string()).await.unwrap();
         Self { broker, client, settings, directory }
     }

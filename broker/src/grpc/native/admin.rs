@@ -128,7 +128,8 @@ impl Admin for Service {
         let v1::SetGroupRequest { name, backoff, max_reconsume_times, jitter_percent, fifo } =
             request.into_inner();
         let backoff = backoff.map(|backoff| backoff.delays.into_iter().map(Duration::from_micros).collect());
-        let change = GroupChange { backoff, max_reconsume_times, jitter_percent, fifo, lite: None };
+        let change =
+            GroupChange { backoff, max_reconsume_times, jitter_percent, fifo, ..GroupChange::default() };
         answer(
             self.0
                 .commit(|engine, now| {

@@ -50,9 +50,10 @@ pub(super) fn outgoing(outgoing: v1::Outgoing) -> (Message, Timing) {
         Some(Wire::Delay(delay)) => Timing::After(Duration::from_micros(delay)),
         Some(Wire::DelayLevel(level)) => Timing::Level(level),
         Some(Wire::DeliverAt(time)) => Timing::At(Time(time)),
-        Some(Wire::Transaction(wait)) => {
-            Timing::Transaction { first_check: (wait > 0).then(|| Duration::from_micros(wait)) }
-        }
+        Some(Wire::Transaction(wait)) => Timing::Transaction {
+            first_check: (wait > 0).then(|| Duration::from_micros(wait)),
+            checker: None,
+        },
     };
     (Message { body, tag, keys, properties, message_group, ..Message::default() }, timing)
 }

@@ -23,9 +23,10 @@ fn outgoing(message: Message) -> Outcome<Outgoing> {
                 "a message in a transaction cannot be timed",
             ));
         }
-        (MessageType::Transaction, None) => {
-            Timing::Transaction { first_check: duration(system.orphaned_transaction_recovery_duration) }
-        }
+        (MessageType::Transaction, None) => Timing::Transaction {
+            first_check: duration(system.orphaned_transaction_recovery_duration),
+            checker: None,
+        },
         (_, Some(at)) => Timing::At(time(at)),
         (_, None) => Timing::Now,
     };

@@ -1,0 +1,223 @@
+//! Messages as the classic protocol carries them: properties as one string, and binary records.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use bytes::{BufMut, Bytes};
+use reentry_engine::limits::is_reserved_property;
+use reentry_engine::{Codec, Engine, Found, Message, Role, Time};
+
+use super::CLUSTER;
+use super::wire::{Command, put_sized};
+
+const MAGIC: u32 = 0xDAA3_20A7;
+/// A record gives their length as a signed 16-bit number.
+const PROPERTIES_IN_A_RECORD: usize = i16::MAX as usize;
+/// What a producer may send, which leaves room for those that a delivery adds.
+pub(super) const MAX_PROPERTIES: usize = PROPERTIES_IN_A_RECORD - 512;
+
+const COMPRESSED: i32 = 0x1;
+const PREPARED: i32 = 0x4;
+const COMMITTED: i32 = 0x8;
+const BORN_HOST_V6: i32 = 0x10;
+const STORE_HOST_V6: i32 = 0x20;
+
+/// Those of RocketMQ's own properties that one client sets for another. The rest are the broker's
+/// to set, and are dropped from a message that is sent on.
+const PASSED_ON: [&str; 9] = [
+    "BUYER_ID",
+    "CORRELATION_ID",
+    "EXTEND_UNIQ_INFO",
+    "INSTANCE_ID",
+    "MSG_TYPE",
+    "PGROUP",
+    "REPLY_TO_CLIENT",
+    "TRAN_MSG",
+    "TTL",
+];
+
+pub(super) type Properties<'a> = BTreeMap<&'a str, &'a str>;
+
+pub(super) fn parse_properties(text: &str) -> Properties<'_> {
+    text.split('\u{2}')
+        .filter_map(|pair| pair.split_once('\u{1}'))
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
+}
+
+/// Leaves out what does not fit, since a client drops a record whose length has overflowed.
+pub(super) fn join_properties<'a>(properties: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let mut text = String::new();
+    for (name, value) in properties {
+        if !value.is_empty() && text.len() + name.len() + value.len() + 2 <= PROPERTIES_IN_A_RECORD {
+            text.extend([name, "\u{1}", value, "\u{2}"]);
+        }
+    }
+    text
+}
+
+pub(super) fn codec(system_flags: i32) -> Codec {
+    match (system_flags & COMPRESSED, system_flags >> 8 & 0x7) {
+        (0, _) => Codec::Identity,
+        (_, 1) => Codec::Lz4,
+        (_, 2) => Codec::Zstd,
+        _ => Codec::Zlib,
+    }
+}
+
+pub(super) fn codec_flags(codec: Codec) -> i32 {
+    match codec {
+        Codec::Identity | Codec::Gzip => 0,
+        Codec::Zlib => COMPRESSED,
+        Codec::Lz4 => COMPRESSED | 1 << 8,
+        Codec::Zstd => COMPRESSED | 2 << 8,
+    }
+}
+
+pub(super) fn message(properties: &Properties, body: Bytes) -> Message {
+    let mut message = Message { body, ..Message::default() };
+    for (&name, &value) in properties {
+        match name {
+            "UNIQ_KEY" => message.id = value.into(),
+            "TAGS" => message.tag = value.into(),
+            "KEYS" => {
+                message.keys = value.split(' ').filter(|key| !key.is_empty()).map(String::from).collect()
+            }
+            "__SHARDINGKEY" => message.message_group = value.into(),
+            _ if PASSED_ON.contains(&name) => _ = message.reserved.insert(name.into(), value.into()),
+            _ if is_reserved_property(name) => {}
+            _ => _ = message.properties.insert(name.into(), value.into()),
+        }
+    }
+    if message.id.is_empty() {
+        message.id = format!("{:032X}", fastrand::u128(..));
+    }
+    message
+}
+
+fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
+    match host.ip() {
+        IpAddr::V4(ip) => out.put_slice(&ip.octets()),
+        IpAddr::V6(ip) => out.put_slice(&ip.octets()),
+    }
+    out.put_u32(host.port().into());
+}
+
+/// The id in a send's response, from which a client knows where to ask for the message and by what.
+pub(super) fn offset_id(store_host: SocketAddr, flat_id: u64) -> String {
+    let mut bytes = Vec::new();
+    put_host(&mut bytes, store_host);
+    bytes.put_u64(flat_id);
+    hex::encode_upper(bytes)
+}
+
+/// The flat id in an [`offset_id`].
+pub(super) fn parse_offset_id(id: &str) -> Option<u64> {
+    hex::decode(id).ok()?.last_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// A message with what only the engine can say of it, so that it can be encoded outside the lock.
+pub(super) struct Record {
+    pub found: Found,
+    pub flat_id: u64,
+    origin_flat_id: Option<u64>,
+    pub reconsume_times: u32,
+    /// The property by which a pop consumer settles it.
+    pub pop_receipt: String,
+    pub is_half: bool,
+}
+
+impl Record {
+    pub fn new(engine: &Engine, found: Found) -> Self {
+        let is_retry = Role::of(&found.topic) == Role::Retries;
+        let sent_as_retry = || found.message.reserved.get("RECONSUME_TIME")?.parse().ok();
+        let failures = found.origin.as_ref().map(|origin| origin.failures).or_else(sent_as_retry);
+        Self {
+            flat_id: engine.flat_id(found.address),
+            origin_flat_id: found
+                .origin
+                .as_ref()
+                .and_then(|origin| origin.address)
+                .map(|address| engine.flat_id(address)),
+            reconsume_times: failures.filter(|_| is_retry).unwrap_or(0),
+            pop_receipt: String::new(),
+            is_half: false,
+            found,
+        }
+    }
+
+    fn properties(&self, store_host: SocketAddr) -> String {
+        let (message, origin) = (&self.found.message, self.found.origin.as_deref());
+        // A message that was sent straight to a retry topic has named its first topic itself.
+        let first_topic =
+            message.reserved.get("RETRY_TOPIC").map(String::as_str).or(origin.map(|origin| &*origin.topic));
+        let is_waiting = Role::of(&self.found.topic) == Role::Waiting;
+        let (keys, origin_id) =
+            (message.keys.join(" "), self.origin_flat_id.map(|id| offset_id(store_host, id)));
+        let own = [
+            ("UNIQ_KEY", &*message.id),
+            ("POP_CK", &self.pop_receipt),
+            (if is_waiting { "REAL_TOPIC" } else { "RETRY_TOPIC" }, first_topic.unwrap_or_default()),
+            ("ORIGIN_MESSAGE_ID", origin_id.as_deref().unwrap_or_default()),
+            ("CLUSTER", CLUSTER),
+            ("TAGS", &message.tag),
+            ("__SHARDINGKEY", &message.message_group),
+        ];
+        let passed_on = message.reserved.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str()));
+        let others =
+            passed_on.chain(&message.properties).map(|(name, value)| (name.as_str(), value.as_str()));
+        join_properties(own.into_iter().chain(others).chain([("KEYS", &*keys)]))
+    }
+
+    /// Appends it to `out`, with its body in a form that `reader` can decompress.
+    pub fn encode(mut self, out: &mut Vec<u8>, store_host: SocketAddr, reader: &Command) {
+        match self.found.message.codec() {
+            Codec::Identity | Codec::Zlib => {}
+            Codec::Lz4 | Codec::Zstd if reader.is_modern() => {}
+            _ => crate::body::decompress(&mut self.found.message),
+        }
+        let (Found { message, address, stored_at, topic, .. }, start) = (&self.found, out.len());
+        let born_host = message.born_host.parse().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let flags = [
+            (self.is_half, PREPARED),
+            (message.transactional && !self.is_half, COMMITTED),
+            (born_host.is_ipv6(), BORN_HOST_V6),
+            (store_host.is_ipv6(), STORE_HOST_V6),
+        ];
+        out.put_u32(0);
+        out.put_u32(MAGIC);
+        out.put_u32(crc32fast::hash(&message.body) & 0x7FFF_FFFF);
+        out.put_u32(address.queue);
+        out.put_i32(message.flag);
+        out.put_u64(address.offset);
+        out.put_u64(self.flat_id);
+        out.put_i32(
+            flags
+                .into_iter()
+                .filter(|(is_set, _)| *is_set)
+                .fold(codec_flags(message.codec()), |all, (_, flag)| all | flag),
+        );
+        out.put_i64(if message.born_at > 0 { Time(message.born_at) } else { *stored_at }.as_millis());
+        put_host(out, born_host);
+        out.put_i64(stored_at.as_millis());
+        put_host(out, store_host);
+        out.put_u32(self.reconsume_times);
+        // The offset of a prepared transaction, which no client reads.
+        out.put_u64(0);
+        put_sized(out, 4, &message.body);
+        put_sized(out, 1, topic.as_bytes());
+        put_sized(out, 2, self.properties(store_host).as_bytes());
+        let size = (out.len() - start) as u32;
+        (&mut out[start..]).put_u32(size);
+    }
+}
+
+pub(super) fn encode_all(
+    records: impl IntoIterator<Item = Record>,
+    store_host: SocketAddr,
+    reader: &Command,
+) -> Vec<u8> {
+    let mut out = Vec::new();
+    records.into_iter().for_each(|record| record.encode(&mut out, store_host, reader));
+    out
+}

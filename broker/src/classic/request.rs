@@ -1,0 +1,93 @@
+//! Reading a request's fields, and the faults that become error responses.
+
+use std::str::FromStr;
+
+use reentry_engine::{Error, Filter, FilterSource, Refusal, quoted};
+use serde::de::DeserializeOwned;
+
+use super::codes::*;
+use super::wire::Command;
+
+/// An error response.
+#[derive(Clone, Debug)]
+pub(super) struct Fault(pub i32, pub String);
+
+pub(super) type Outcome<T = Command> = Result<T, Fault>;
+
+pub(super) fn success() -> Command {
+    Command::new(SUCCESS)
+}
+
+pub(super) fn json(body: &serde_json::Value) -> Outcome {
+    Ok(success().with_body(body.to_string()))
+}
+
+pub(super) fn filter(kind: Option<&str>, expression: &str) -> Outcome<Filter> {
+    Ok(Filter::parse(FilterSource { sql: kind == Some("SQL92"), expression: expression.into() })?)
+}
+
+impl From<Fault> for Command {
+    fn from(Fault(code, remark): Fault) -> Self {
+        let mut response = Self::new(code);
+        response.remark = remark;
+        response
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        use Refusal::*;
+        let Error::Refused { reason, message } = error else {
+            return Self(UNAVAILABLE, "the broker is stopping".into());
+        };
+        let code = match reason {
+            TopicNotFound => NO_TOPIC,
+            GroupNotFound => NO_GROUP,
+            IllegalTopic | ModeInUse => NO_PERMISSION,
+            IllegalFilter => BAD_FILTER,
+            IllegalGroup | IllegalLiteTopic | IllegalQueue | IllegalOffset | IllegalSetting => BAD_PARAMETER,
+            BodyEmpty | BodyTooLarge | PropertiesTooLarge | IllegalProperty | IllegalTag | IllegalKey
+            | IllegalMessageGroup | IllegalMessageId | IllegalDeliveryTime | WrongMessageType => {
+                ILLEGAL_MESSAGE
+            }
+            MessageNotFound | InvalidHandle | InvalidTicket | NotAMember | StaleResend | Damaged => {
+                SYSTEM_ERROR
+            }
+        };
+        Self(code, message)
+    }
+}
+
+impl Command {
+    /// A field, unless it is missing or empty: Go's client sends unset fields as empty ones.
+    pub(super) fn optional_text(&self, name: &str) -> Option<&str> {
+        self.fields.get(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn text(&self, name: &str) -> Outcome<&str> {
+        self.optional_text(name).ok_or_else(|| Fault(BAD_PARAMETER, format!("the field {name} is missing")))
+    }
+
+    pub(super) fn optional<T: FromStr>(&self, name: &str) -> Outcome<Option<T>> {
+        self.optional_text(name).map(|_| self.parsed(name)).transpose()
+    }
+
+    pub(super) fn parsed<T: FromStr>(&self, name: &str) -> Outcome<T> {
+        let text = self.text(name)?;
+        text.parse().map_err(|_| Fault(BAD_PARAMETER, format!("the field {name} cannot be {}", quoted(text))))
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Fault(BAD_PARAMETER, format!("the body is not the JSON expected: {error}")))
+    }
+
+    pub(super) fn is_from_go(&self) -> bool {
+        self.language == "GO"
+    }
+
+    /// Whether the client is RocketMQ 4.9.4 or later. Go's never is.
+    pub(super) fn is_modern(&self) -> bool {
+        self.version >= 401
+    }
+}

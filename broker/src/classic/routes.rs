@@ -1,0 +1,74 @@
+//! The name server's part: which queues a topic has, and where the broker is.
+
+use reentry_engine::{Engine, Refusal, Result, Role};
+
+use super::codes::NO_TOPIC;
+use super::request::{Fault, Outcome, success};
+use super::wire::Command;
+use super::{CLUSTER, Session};
+use crate::BROKER_NAME;
+
+/// The topic whose route a producer takes for one that does not exist yet.
+pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
+pub(super) const REPLY_TOPIC: &str = "DefaultCluster_REPLY_TOPIC";
+
+pub(super) const READ: u32 = 4;
+pub(super) const WRITE: u32 = 2;
+const INHERIT: u32 = 1;
+
+/// A topic's number of queues and its permission.
+///
+/// One that would be made on first use has its route already, or a consumer that starts before
+/// the first producer would wait half a minute for it, or refuse to start. A deleted one has none.
+pub(super) fn shape(engine: &Engine, name: &str) -> Result<(u32, u32)> {
+    let (config, role) = (engine.config(), Role::of(name));
+    match engine.find_topic(name) {
+        Ok(topic) => Ok((
+            engine.topic_shape(topic).0,
+            if matches!(role, Role::Waiting | Role::Undecided) { READ } else { READ | WRITE },
+        )),
+        _ if name == TEMPLATE_TOPIC && config.auto_create_topics => {
+            Ok((config.default_queues, READ | WRITE | INHERIT))
+        }
+        Err(error) if error.refusal() != Some(Refusal::TopicNotFound) => Err(error),
+        // Tools find the broker through the routes of these.
+        _ if role == Role::Retries || [CLUSTER, BROKER_NAME, REPLY_TOPIC].contains(&name) => {
+            Ok((1, READ | WRITE))
+        }
+        Err(error) if !config.auto_create_topics || engine.was_deleted(name) => Err(error),
+        _ => Ok((if role == Role::Plain { config.default_queues } else { 1 }, READ | WRITE)),
+    }
+}
+
+impl Session {
+    /// Old clients want the broker's id as a bare number, and Go's cuts this text at its punctuation.
+    fn broker_data(&self, request: &Command) -> String {
+        let (id, address) = (if request.is_modern() { r#""0""# } else { "0" }, self.broker_address());
+        format!(
+            r#"{{"brokerAddrs":{{{id}:"{address}"}},"brokerName":"{BROKER_NAME}","cluster":"{CLUSTER}"}}"#
+        )
+    }
+
+    pub(super) fn route(&self, request: &Command) -> Outcome {
+        let topic = request.text("topic")?;
+        let (queues, permission) =
+            self.runtime().run(|engine, _| shape(engine, topic)).map_err(|error| match error.refusal() {
+                Some(_) => Fault(NO_TOPIC, error.to_string()),
+                None => error.into(),
+            })?;
+        let queue_data = serde_json::json!({
+            "brokerName": BROKER_NAME, "perm": permission, "readQueueNums": queues, "topicSysFlag": 0, "writeQueueNums": queues,
+        });
+        let broker = self.broker_data(request);
+        Ok(success().with_body(format!(
+            r#"{{"brokerDatas":[{broker}],"filterServerTable":{{}},"queueDatas":[{queue_data}]}}"#
+        )))
+    }
+
+    pub(super) fn cluster_info(&self, request: &Command) -> Outcome {
+        let broker = self.broker_data(request);
+        Ok(success().with_body(format!(
+            r#"{{"brokerAddrTable":{{"{BROKER_NAME}":{broker}}},"clusterAddrTable":{{"{CLUSTER}":["{BROKER_NAME}"]}}}}"#
+        )))
+    }
+}

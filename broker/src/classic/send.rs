@@ -1,0 +1,170 @@
+//! Sends: single, batched, timed or in a transaction.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, TryGetError};
+use reentry_engine::limits::check_body;
+use reentry_engine::{Codec, Engine, Message, Outgoing, RETRY_PREFIX, Route, Time, Timing, quoted};
+
+use super::Session;
+use super::codes::{ILLEGAL_MESSAGE, SEND, SEND_BATCH, SEND_REPLY};
+use super::record::{self, MAX_PROPERTIES, Properties};
+use super::request::{Fault, Outcome, success};
+use super::wire::{Command, take_sized};
+
+/// The fields of a send, which its newer codes name by letters.
+pub(super) struct Send<'a> {
+    pub producer_group: &'a str,
+    pub topic: &'a str,
+    /// None leaves the choice to the broker.
+    pub queue: Option<u32>,
+    pub codec: Codec,
+    pub born_at: Time,
+    pub flag: i32,
+    pub properties: Properties<'a>,
+    pub reconsume_times: u32,
+    pub max_reconsume_times: Option<i32>,
+    is_batch: bool,
+}
+
+fn checked_properties(text: &str) -> Outcome<Properties<'_>> {
+    match text.len() {
+        ..=MAX_PROPERTIES => Ok(record::parse_properties(text)),
+        size => Err(Fault(
+            ILLEGAL_MESSAGE,
+            format!("the properties have {size} bytes, and the limit is {MAX_PROPERTIES}"),
+        )),
+    }
+}
+
+impl<'a> Send<'a> {
+    pub fn parse(request: &'a Command) -> Outcome<Self> {
+        let name = |long, letter| if matches!(request.code, SEND | SEND_REPLY) { long } else { letter };
+        Ok(Self {
+            producer_group: request.optional_text(name("producerGroup", "a")).unwrap_or_default(),
+            topic: request.text(name("topic", "b"))?,
+            queue: request.optional::<i32>(name("queueId", "e"))?.and_then(|queue| queue.try_into().ok()),
+            codec: record::codec(request.optional(name("sysFlag", "f"))?.unwrap_or(0)),
+            born_at: Time::from_millis(request.optional(name("bornTimestamp", "g"))?.unwrap_or(0)),
+            flag: request.optional(name("flag", "h"))?.unwrap_or(0),
+            properties: checked_properties(
+                request.optional_text(name("properties", "i")).unwrap_or_default(),
+            )?,
+            reconsume_times: request.optional::<i32>(name("reconsumeTimes", "j"))?.unwrap_or(0).max(0) as u32,
+            max_reconsume_times: request.optional(name("maxReconsumeTimes", "l"))?,
+            is_batch: request.code == SEND_BATCH || request.optional(name("batch", "m"))? == Some(true),
+        })
+    }
+
+    fn timing(properties: &Properties) -> Outcome<Timing> {
+        let number = |name: &str| {
+            let unreadable =
+                |text| Fault(ILLEGAL_MESSAGE, format!("the property {name} cannot be {}", quoted(text)));
+            properties.get(name).map(|text| text.parse::<i64>().map_err(|_| unreadable(text))).transpose()
+        };
+        let positive = |number: i64| number.max(0) as u64;
+        Ok(if properties.get("TRAN_MSG") == Some(&"true") {
+            let immunity =
+                number("CHECK_IMMUNITY_TIME_IN_SECONDS")?.and_then(|seconds| u64::try_from(seconds).ok());
+            Timing::Transaction { first_check: immunity.map(Duration::from_secs), checker: None }
+        } else if let Some(level @ 1..) = number("DELAY")? {
+            Timing::Level(level.try_into().unwrap_or(u32::MAX))
+        } else if let Some(seconds) = number("TIMER_DELAY_SEC")? {
+            Timing::After(Duration::from_secs(positive(seconds)))
+        } else if let Some(millis) = number("TIMER_DELAY_MS")? {
+            Timing::After(Duration::from_millis(positive(millis)))
+        } else {
+            number("TIMER_DELIVER_MS")?.map_or(Timing::Now, |at| Timing::At(Time::from_millis(at)))
+        })
+    }
+
+    pub fn outgoing(
+        &self,
+        properties: &Properties,
+        flag: i32,
+        body: Bytes,
+        session: &Session,
+    ) -> Outcome<Outgoing> {
+        let (born_at, born_host) = (self.born_at.0, session.peer.remote.to_string());
+        let message = Message {
+            flag,
+            codec: self.codec.into(),
+            born_at,
+            born_host,
+            ..record::message(properties, body)
+        };
+        Ok(Outgoing { message, timing: Self::timing(properties)?, sequence: None })
+    }
+
+    fn batch(&self, body: &Bytes, session: &Session) -> Outcome<Vec<Outgoing>> {
+        let (mut rest, mut batch) = (&body[..], Vec::new());
+        while !rest.is_empty() {
+            let malformed =
+                || Fault(ILLEGAL_MESSAGE, format!("message {} of the batch is malformed", batch.len() + 1));
+            let (flag, part, properties) = batch_entry(&mut rest).map_err(|_| malformed())?;
+            let properties = checked_properties(str::from_utf8(properties).map_err(|_| malformed())?)?;
+            check_body(part)?;
+            batch.push(self.outgoing(&properties, flag, body.slice_ref(part), session)?);
+        }
+        match batch.iter().any(|outgoing| matches!(outgoing.timing, Timing::Transaction { .. })) {
+            true => Err(Fault(ILLEGAL_MESSAGE, "a batch cannot be in a transaction".into())),
+            false => Ok(batch),
+        }
+    }
+}
+
+/// Takes a message's flag, body and properties from the front of a batch.
+fn batch_entry<'a>(rest: &mut &'a [u8]) -> Result<(i32, &'a [u8], &'a [u8]), TryGetError> {
+    // Its size, and two fields that clients leave zero.
+    rest.try_copy_to_slice(&mut [0; 12])?;
+    Ok((rest.try_get_i32()?, take_sized(rest, 4)?, take_sized(rest, 2)?))
+}
+
+impl Session {
+    pub(super) fn send(&self, request: &Command) -> Outcome {
+        check_body(&request.body)?;
+        let send = Send::parse(request)?;
+        let mut batch = match send.is_batch {
+            true => send.batch(&request.body, self)?,
+            false => vec![send.outgoing(&send.properties, send.flag, request.body.clone(), self)?],
+        };
+        if let Some(group) = send.topic.strip_prefix(RETRY_PREFIX) {
+            return match batch.pop().filter(|_| !send.is_batch) {
+                Some(outgoing) => self.send_as_retry(group, &send, outgoing),
+                None => Err(Fault(ILLEGAL_MESSAGE, "a batch cannot go to a retry topic".into())),
+            };
+        }
+        Ok(self.runtime().run(|engine, now| {
+            let route = engine.route(send.topic, send.queue, now)?.for_any_type();
+            if let Timing::Transaction { checker, .. } = &mut batch[0].timing {
+                let group = send.properties.get("PGROUP").unwrap_or(&send.producer_group);
+                let own = *checker.insert(engine.use_checker(group, now)?);
+                self.peer.checkers.send_if_modified(|checkers| checkers.insert(own));
+            }
+            self.store(engine, route, batch, now)
+        })?)
+    }
+
+    /// Stores all of `batch` or none, and gives the response.
+    pub(super) fn store(
+        &self,
+        engine: &mut Engine,
+        route: Route,
+        mut batch: Vec<Outgoing>,
+        now: Time,
+    ) -> reentry_engine::Result<Command> {
+        batch.iter_mut().try_for_each(|outgoing| engine.check_send(route, outgoing, now).map(drop))?;
+        let id = batch[0].message.id.clone();
+        let addresses = batch.into_iter().map(|outgoing| Ok(engine.send(route, outgoing, now)?.address));
+        let addresses = addresses.collect::<reentry_engine::Result<Vec<_>>>()?;
+        let flat_ids = addresses.iter().map(|&address| engine.flat_id(address));
+        Ok(self.stored(flat_ids, route.queue(), addresses[0].offset).with("transactionId", id))
+    }
+
+    pub(super) fn stored(&self, flat_ids: impl IntoIterator<Item = u64>, queue: u32, offset: u64) -> Command {
+        let ids: Vec<_> = flat_ids.into_iter().map(|id| record::offset_id(self.store_host(), id)).collect();
+        let response =
+            success().with("msgId", ids.join(",")).with("queueId", queue).with("queueOffset", offset);
+        response.with("MSG_REGION", "DefaultRegion").with("TRACE_ON", true)
+    }
+}

@@ -1,0 +1,271 @@
+//! Frames of RocketMQ's classic protocol: a length, a header in JSON or binary, and a body.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The largest frame, without its length.
+pub const MAX_FRAME: usize = 16 << 20;
+/// The ordinal of RocketMQ 5.3.3, as which this broker answers.
+pub const VERSION: i32 = 479;
+
+const RESPONSE: i32 = 1;
+const ONEWAY: i32 = 2;
+const LANGUAGES: [&str; 13] = [
+    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS",
+    "RUST",
+];
+
+/// A request or a response.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Command {
+    /// What is asked, or how it went.
+    pub code: i32,
+    /// The sender's language.
+    pub language: &'static str,
+    /// The ordinal of the sender's version.
+    pub version: i32,
+    /// Pairs a response with its request.
+    pub opaque: i32,
+    /// An error's text.
+    pub remark: String,
+    /// The named fields, all as text.
+    pub fields: BTreeMap<String, String>,
+    /// The body.
+    pub body: Bytes,
+    /// Whether its header is binary, not JSON.
+    pub is_binary: bool,
+    flags: i32,
+}
+
+/// Why bytes are no frame. Nothing after them on that connection can be trusted.
+#[derive(Debug, thiserror::Error)]
+pub enum Malformed {
+    /// The length is out of range.
+    #[error("a frame of {0} bytes, where 4 to {MAX_FRAME} may be")]
+    Length(usize),
+    /// The header is not what it claims to be.
+    #[error("a frame whose header {0}")]
+    Header(String),
+}
+
+impl From<TryGetError> for Malformed {
+    fn from(_: TryGetError) -> Self {
+        Self::Header("is cut short".into())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct JsonHeader<Text, Fields> {
+    code: i32,
+    language: Option<Text>,
+    #[serde(default)]
+    version: i32,
+    #[serde(default)]
+    opaque: i32,
+    #[serde(default)]
+    flag: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remark: Option<Text>,
+    ext_fields: Option<Fields>,
+}
+
+impl Command {
+    /// A command with this code and no fields.
+    pub fn new(code: i32) -> Self {
+        Self { code, language: LANGUAGES[0], version: VERSION, ..Self::default() }
+    }
+
+    /// Adds a field.
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.fields.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Sets the body.
+    pub fn with_body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Makes it a request that gets no response.
+    pub fn oneway(self) -> Self {
+        Self { flags: self.flags | ONEWAY, ..self }
+    }
+
+    /// Makes it the response to `request`.
+    pub fn answering(self, request: &Self) -> Self {
+        Self { flags: RESPONSE, opaque: request.opaque, is_binary: request.is_binary, ..self }
+    }
+
+    /// Its header alone, for what must remember who asked without keeping the read buffer alive.
+    pub fn without_content(&self) -> Self {
+        Self { remark: String::new(), fields: BTreeMap::new(), body: Bytes::new(), ..*self }
+    }
+
+    /// Whether it is a response.
+    pub fn is_response(&self) -> bool {
+        self.flags & RESPONSE != 0
+    }
+
+    /// Whether it is a request that gets no response.
+    pub fn is_oneway(&self) -> bool {
+        self.flags & ONEWAY != 0
+    }
+
+    /// Takes the first frame out of `buffer`, if all of it is there.
+    pub fn decode(buffer: &mut BytesMut) -> Result<Option<Self>, Malformed> {
+        let Ok(length) = (&buffer[..]).try_get_u32().map(|length| length as usize) else { return Ok(None) };
+        if !(4..=MAX_FRAME).contains(&length) {
+            return Err(Malformed::Length(length));
+        }
+        if buffer.len() < 4 + length {
+            return Ok(None);
+        }
+        let mut frame = buffer.split_to(4 + length).freeze().split_off(4);
+        let (encoding, header_length) = (frame.get_u8(), frame.get_uint(3) as usize);
+        let header =
+            frame.get(..header_length).ok_or(Malformed::Header("is longer than the frame".into()))?;
+        let command = match encoding {
+            0 => Self::from_json(header),
+            1 => Self::from_binary(header),
+            other => Err(Malformed::Header(format!("has the unknown encoding {other}"))),
+        };
+        Ok(Some(command?.with_body(frame.split_off(header_length))))
+    }
+
+    fn from_json(header: &[u8]) -> Result<Self, Malformed> {
+        let header: JsonHeader<Value, BTreeMap<String, Value>> = serde_json::from_slice(header)
+            .map_err(|error| Malformed::Header(format!("is not the JSON expected: {error}")))?;
+        // Some clients write numbers and booleans bare.
+        let text = |value| match value {
+            Value::String(text) => Some(text),
+            Value::Null => None,
+            other => Some(other.to_string()),
+        };
+        let language = header.language.and_then(|named| LANGUAGES.into_iter().find(|&known| named == known));
+        Ok(Self {
+            language: language.unwrap_or("OTHER"),
+            version: header.version,
+            opaque: header.opaque,
+            flags: header.flag,
+            remark: header.remark.and_then(text).unwrap_or_default(),
+            fields: header
+                .ext_fields
+                .into_iter()
+                .flatten()
+                .filter_map(|(name, value)| Some((name, text(value)?)))
+                .collect(),
+            ..Self::new(header.code)
+        })
+    }
+
+    fn from_binary(mut header: &[u8]) -> Result<Self, Malformed> {
+        let text = |bytes: &[u8]| {
+            String::from_utf8(bytes.into()).map_err(|_| Malformed::Header("is not UTF-8".into()))
+        };
+        let mut command = Self {
+            code: header.try_get_i16()?.into(),
+            language: LANGUAGES.get(usize::from(header.try_get_u8()?)).unwrap_or(&"OTHER"),
+            version: header.try_get_i16()?.into(),
+            opaque: header.try_get_i32()?,
+            flags: header.try_get_i32()?,
+            remark: text(take_sized(&mut header, 4)?)?,
+            is_binary: true,
+            ..Self::default()
+        };
+        let mut fields = take_sized(&mut header, 4)?;
+        while !fields.is_empty() {
+            command.fields.insert(text(take_sized(&mut fields, 2)?)?, text(take_sized(&mut fields, 4)?)?);
+        }
+        Ok(command)
+    }
+
+    /// Appends its frame to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_u64(0);
+        if self.is_binary {
+            out.put_i16(self.code as i16);
+            out.put_u8(LANGUAGES.iter().position(|&known| known == self.language).unwrap_or(0) as u8);
+            out.put_i16(self.version as i16);
+            out.put_i32(self.opaque);
+            out.put_i32(self.flags);
+            put_sized(out, 4, self.remark.as_bytes());
+            out.put_u32(
+                self.fields.iter().map(|(name, value)| 6 + name.len() + value.len()).sum::<usize>() as u32
+            );
+            for (name, value) in &self.fields {
+                put_sized(out, 2, name.as_bytes());
+                put_sized(out, 4, value.as_bytes());
+            }
+        } else {
+            let Self { code, version, opaque, flags: flag, .. } = *self;
+            let (language, remark) =
+                (Some(self.language), Some(&*self.remark).filter(|remark| !remark.is_empty()));
+            let header =
+                JsonHeader { code, language, version, opaque, flag, remark, ext_fields: Some(&self.fields) };
+            serde_json::to_writer(&mut *out, &header).expect("text and numbers are JSON");
+        }
+        let header_length = out.len() - start - 8;
+        out.put_slice(&self.body);
+        let mut lengths = &mut out[start..];
+        lengths.put_u32((4 + header_length + self.body.len()) as u32);
+        lengths.put_u32(u32::from(self.is_binary) << 24 | header_length as u32);
+    }
+}
+
+/// Takes a length of `width` bytes from the front, and then that many bytes.
+pub fn take_sized<'a>(bytes: &mut &'a [u8], width: usize) -> Result<&'a [u8], TryGetError> {
+    let requested = bytes.try_get_uint(width)? as usize;
+    bytes.split_off(..requested).ok_or(TryGetError { requested, available: bytes.len() })
+}
+
+/// The inverse of [`take_sized`].
+pub fn put_sized(out: &mut Vec<u8>, width: usize, bytes: &[u8]) {
+    out.put_uint(bytes.len() as u64, width);
+    out.put_slice(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample(is_binary: bool) -> (Command, Vec<u8>) {
+        let command =
+            Command { is_binary, opaque: -7, remark: "é\"".into(), language: "GO", ..Command::new(310) };
+        let command = command.with("i", "TAGS\u{1}付\u{2}").with("e", -1).with_body("body").oneway();
+        let mut frame = Vec::new();
+        command.encode(&mut frame);
+        (command, frame)
+    }
+
+    #[test]
+    fn a_frame_survives_the_wire_however_it_is_cut_up() {
+        for (command, frame) in [sample(false), sample(true)] {
+            let mut buffer = BytesMut::new();
+            let feed = |&byte: &u8| {
+                buffer.put_u8(byte);
+                Command::decode(&mut buffer).unwrap()
+            };
+            assert_eq!(
+                frame.repeat(2).iter().filter_map(feed).collect::<Vec<_>>(),
+                [command.clone(), command]
+            );
+        }
+    }
+
+    #[test]
+    fn a_mangled_frame_is_decoded_or_refused() {
+        let (mut random, mut refused) = (fastrand::Rng::with_seed(0), 0);
+        for _ in 0..20_000 {
+            let (_, mut frame) = sample(random.bool());
+            (0..random.usize(1..4)).for_each(|_| *random.clone().choice(&mut frame).unwrap() = random.u8(..));
+            refused += usize::from(Command::decode(&mut frame[..].into()).is_err());
+        }
+        assert!((5_000..19_000).contains(&refused), "{refused}");
+    }
+}
