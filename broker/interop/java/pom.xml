@@ -8,6 +8,9 @@
   <modules>
     <module>lines</module>
     <module>grpc</module>
+    <module>classic4</module>
+    <module>classic5</module>
+    <module>spring</module>
   </modules>
 
   <properties>

@@ -1,8 +1,10 @@
 """The brokers under test, behind one interface."""
 
+import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import time
 import uuid
@@ -23,17 +25,60 @@ def eventually(condition, seconds=60):
     return result
 
 
-class Reentry:
-    """A broker of the test's own, on free ports."""
+def java(module, *options):
+    target = ROOT / "broker/interop/java" / module / "target"
+    classpath = f"{target}/classes:{(target / 'classpath').read_text()}"
+    return [
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-Dfile.encoding=UTF-8",
+        *options,
+        "-cp",
+        classpath,
+    ]
 
-    def __init__(self, directory, flags):
-        self.serve = [os.environ["REENTRY_BINARY"], "serve", "--data-dir", directory, *flags]
-        self.start(["--grpc-port", "0"])
 
-    def start(self, ports):
-        self.process = subprocess.Popen(self.serve + ports, stdout=subprocess.PIPE, text=True)
-        ready = dict(field.split("=", 1) for field in self.process.stdout.readline().split() if "=" in field)
-        self.grpc = ready["grpc"]
+class Broker:
+    grpc = "127.0.0.1:8081"
+    namesrv = "127.0.0.1:9876"
+
+    def __init__(self, home):
+        self.home = home
+
+    def mqadmin(self, command, *arguments):
+        """Runs RocketMQ's admin tool, which says nothing in its exit status, and gives its output."""
+        tool = [
+            *java("classic5", f"-Duser.home={self.home}"),
+            "org.apache.rocketmq.tools.command.MQAdminStartup",
+        ]
+        line = [*tool, command, "-n", self.namesrv, *map(str, arguments)]
+        return subprocess.run(
+            line, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ).stdout
+
+
+class Reentry(Broker):
+    """A broker of the test's own. The network is ours alone, so each pytest worker has its own ports."""
+
+    def __init__(self, home, flags):
+        super().__init__(home)
+        first = 20000 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+        self.grpc, self.namesrv = f"127.0.0.1:{first}", f"127.0.0.1:{first + 1}"
+        ports = ["--grpc-port", first, "--namesrv-port", first + 1, "--classic-port", first + 4]
+        self.serve = [
+            os.environ["REENTRY_BINARY"],
+            "serve",
+            "--data-dir",
+            home / "data",
+            *map(str, ports),
+            *flags,
+        ]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self.serve, stdout=subprocess.PIPE, text=True)
+        assert "ready" in self.process.stdout.readline()
 
     def stop(self):
         self.process.kill()
@@ -41,27 +86,23 @@ class Reentry:
 
     def restart(self):
         self.stop()
-        self.start(["--grpc-port", self.grpc.split(":")[1]])
+        self.start()
 
     def cli(self, *arguments):
-        command = [self.serve[0], *map(str, arguments), "--server", self.grpc]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        command = [self.serve[0], *map(str, arguments), "--server", self.grpc, "--json"]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return [json.loads(line) for line in output.splitlines()]
 
     def topic(self, kind="normal", queues=8):
-        name = unique(kind)
-        self.cli("topic", "create", name, "--type", kind, "--queues", queues)
-        return name
+        return self.cli("topic", "create", unique(kind), "--type", kind, "--queues", queues)[0]["name"]
 
     def group(self, limit=16, fifo=False, lite_of=None):
-        name = unique("group")
-        self.cli("group", "set", name, "--max-reconsume-times", limit, f"--fifo={str(fifo).lower()}")
-        return name
+        settings = ["--max-reconsume-times", limit, f"--fifo={str(fifo).lower()}"]
+        return self.cli("group", "set", unique("group"), *settings)[0]["name"]
 
 
-class Reference:
+class Reference(Broker):
     """Apache RocketMQ, as `scripts/peer rocketmq` has started it for all tests."""
-
-    grpc = "127.0.0.1:8081"
 
     def stop(self):
         pass
@@ -71,26 +112,38 @@ class Reference:
         killed = pid_file.read_text()
         os.kill(int(killed), signal.SIGKILL)
         eventually(lambda: pid_file.read_text() != killed)
-        eventually(self.is_listening, 120)
+        eventually(self.is_back, 120)
 
-    def is_listening(self):
+    def is_back(self):
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", 8081)) == 0
+            return probe.connect_ex(("127.0.0.1", 8081)) == 0 and self.succeeds(
+                9876, 105, {"topic": "broker-a"}
+            )
 
-    def admin(self, command, *arguments):
-        line = [ROOT / "scripts/peer", "mqadmin", command, "-c", "DefaultCluster", *map(str, arguments)]
-        output = subprocess.run(line, check=True, capture_output=True, text=True)
-        assert "success" in output.stdout, output
+    def succeeds(self, port, code, fields, body=b""):
+        """One classic request. A JVM for each would take more of the machine than the tests do."""
+        fields = {name: str(value) for name, value in fields.items()}
+        header = json.dumps({"code": code, "language": "JAVA", "version": 479, "extFields": fields}).encode()
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.sendall(struct.pack(">II", 4 + len(header) + len(body), len(header)) + header + body)
+            response = connection.makefile("rb")
+            return json.loads(response.read(struct.unpack(">II", response.read(8))[1]))["code"] == 0
 
     def topic(self, kind="normal", queues=8):
         name = unique(kind)
-        self.admin(
-            "updateTopic", "-t", name, "-r", queues, "-w", queues, "-a", f"+message.type={kind.upper()}"
-        )
+        shape = {
+            "readQueueNums": queues,
+            "writeQueueNums": queues,
+            "perm": 6,
+            "topicFilterType": "SINGLE_TAG",
+        }
+        rest = {"defaultTopic": "TBW102", "order": "false", "attributes": f"+message.type={kind.upper()}"}
+        assert self.succeeds(10911, 17, {"topic": name, **shape, **rest})
+        eventually(lambda: self.succeeds(9876, 105, {"topic": name}))
         return name
 
     def group(self, limit=16, fifo=False, lite_of=None):
-        name = unique("group")
-        bound = ["--attributes", f"+lite.bind.topic={lite_of}"] if lite_of else []
-        self.admin("updateSubGroup", "-g", name, "-r", limit, "-o", str(fifo).lower(), *bound)
-        return name
+        config = {"groupName": unique("group"), "retryMaxTimes": limit, "consumeMessageOrderly": fifo}
+        config["attributes"] = {"+lite.bind.topic": lite_of} if lite_of else {}
+        assert self.succeeds(10911, 200, {}, json.dumps(config).encode())
+        return config["groupName"]

@@ -12,16 +12,18 @@ def pytest_collection_modifyitems(config, items):
         client = getattr(item, "callspec", None) and item.callspec.params.get("client")
         for mark in item.iter_markers("differs"):
             if client in mark.kwargs.get("clients", [client]):
-                item.add_marker(pytest.mark.xfail(reason=mark.args[0], strict=True))
+                item.add_marker(
+                    pytest.mark.xfail(reason=mark.args[0], strict=mark.kwargs.get("strict", True))
+                )
 
 
 @pytest.fixture
 def broker(request, tmp_path):
     if request.config.getoption("reference"):
-        yield Reference()
+        yield Reference(tmp_path)
         return
     strict = ["--auto-create-topics", "false", "--max-delay", "24h"]
-    started = Reentry(tmp_path / "data", strict if request.node.get_closest_marker("strict") else [])
+    started = Reentry(tmp_path, strict if request.node.get_closest_marker("strict") else [])
     yield started
     started.stop()
 
@@ -32,7 +34,7 @@ def start(broker, tmp_path):
     drivers = []
 
     def start(client):
-        drivers.append(Driver(client, broker.grpc, tmp_path))
+        drivers.append(Driver(client, broker, tmp_path / f"home{len(drivers)}"))
         return drivers[-1]
 
     yield start

@@ -7,26 +7,32 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from brokers import ROOT
+from brokers import ROOT, java, unique
 
 INTEROP = ROOT / "broker/interop"
 BUILT = ROOT / "target/interop"
 
 
-def java(module):
-    target = INTEROP / "java" / module / "target"
-    classpath = f"{target}/classes:{(target / 'classpath').read_text()}"
-    return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Duser.home={BUILT}", "-cp", classpath]
+def classic(module, home, *options):
+    return [*java(module, f"-Duser.home={home}", *options), "app.Driver" if module == "spring" else "Driver"]
 
 
-COMMANDS = {
-    "java": lambda: [*java("grpc"), "Driver"],
-    "go": lambda: [BUILT / "go/grpc"],
-    "python": lambda: [sys.executable, INTEROP / "python/driver.py"],
-    "node": lambda: ["node", INTEROP / "node/driver.js"],
-    "rust": lambda: [BUILT / "rust/debug/driver"],
+GRPC_CLIENTS = {
+    "java": lambda home: [*java("grpc", f"-Duser.home={home}"), "Driver"],
+    "go": lambda home: [BUILT / "go/grpc"],
+    "python": lambda home: [sys.executable, INTEROP / "python/driver.py"],
+    "node": lambda home: ["node", INTEROP / "node/driver.js"],
+    "rust": lambda home: [BUILT / "rust/debug/driver"],
+}
+CLASSIC_CLIENTS = {
+    "java4": lambda home: classic("classic4", home),
+    "java5": lambda home: classic("classic5", home),
+    "java5_binary": lambda home: classic("classic5", home, "-Drocketmq.serialize.type=ROCKETMQ"),
+    "spring": lambda home: classic("spring", home),
+    "go2": lambda home: [BUILT / "go/classic"],
 }
 
 
@@ -35,12 +41,15 @@ class Refused(Exception):
 
 
 class Driver:
-    def __init__(self, client, address, home: Path):
+    def __init__(self, client, broker, home: Path):
         self.client = client
-        # Clients write their logs under the home directory.
+        command, address = GRPC_CLIENTS.get(client), broker.grpc
+        if not command:
+            command, address = CLASSIC_CLIENTS[client], broker.namesrv
+        # Clients keep their logs, and broadcast consumers their offsets, under the home directory.
         environment = {**os.environ, "HOME": str(home)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-        self.process = subprocess.Popen([*COMMANDS[client](), address], env=environment, **pipes)
+        self.process = subprocess.Popen([*command(home), address], env=environment, **pipes)
         self.replies, self.deliveries = queue.Queue(), queue.Queue()
         threading.Thread(target=self.read, daemon=True).start()
 
@@ -66,8 +75,8 @@ class Driver:
             raise Refused(reply["error"])
         return reply["ok"]
 
-    def producer(self, *topics):
-        self.call("producer", topics=topics)
+    def producer(self, *topics, **fields):
+        self.call("producer", topics=topics, group=unique("producers"), **fields)
         return self
 
     def send(self, topic, body, **fields):
@@ -96,7 +105,7 @@ class Driver:
         return messages
 
     def ack(self, message):
-        self.call("ack", id=message["id"])
+        self.call("ack", id=message["id"], topic=message["topic"])
 
     def pushed(self, count, within=90):
         """Waits for the next `count` deliveries to the push listener."""
@@ -107,6 +116,16 @@ class Driver:
             raise AssertionError(f"{self.deliveries.get(timeout=seconds)} was delivered")
         except queue.Empty:
             return True
+
+
+def succeeds(call):
+    with suppress(Refused):
+        return call()
+
+
+def in_seconds(seconds):
+    """A time in milliseconds that is a whole second, which is all that some clients can send."""
+    return (int(time.time()) + seconds) * 1000
 
 
 def bodies(messages):

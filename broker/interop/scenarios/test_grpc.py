@@ -2,29 +2,18 @@
 
 import base64
 import random
-import time
-from contextlib import suppress
 
 import pytest
 from brokers import eventually, unique
-from drivers import Refused, bodies, gaps, on_time
+from drivers import Refused, bodies, gaps, in_seconds, on_time, succeeds
 
 every_client = pytest.mark.parametrize("client", ["java", "go", "python", "node", "rust"])
 # Rust's client has no push consumer, recall, lease extension or lite topics.
 all_but_rust = pytest.mark.parametrize("client", ["java", "go", "python", "node"])
 
 
-def in_seconds(seconds):
-    """A time in milliseconds that is a whole second, which is all that some clients can send."""
-    return (int(time.time()) + seconds) * 1000
-
-
-def succeeds(call):
-    with suppress(Refused):
-        return call()
-
-
 @all_but_rust
+@pytest.mark.differs("it retries after 1 s, 5 s, 10 s, and Node's client at once")
 def test_retries_and_dead_letter(broker, start, client):
     topic, group = broker.topic(), broker.group(limit=3)
     driver = start(client).producer(topic).push(group, topic)
@@ -99,6 +88,7 @@ def test_lease_extension(broker, start, client):
 
 @all_but_rust
 @pytest.mark.parametrize("flagged", [True, False], ids=["fifo_group", "plain_group"])
+@pytest.mark.differs("it holds back the queue or loses the order, and retries after 1 s")
 def test_fifo_with_a_failure(broker, start, client, flagged):
     topic = broker.topic("fifo", queues=1)
     driver = start(client).producer(topic)
@@ -112,6 +102,7 @@ def test_fifo_with_a_failure(broker, start, client, flagged):
 
 
 @all_but_rust
+@pytest.mark.differs("it retries after 1 s and 5 s, or not in order, or not at all")
 def test_fifo_dead_letter(broker, start, client):
     topic, group = broker.topic("fifo"), broker.group(fifo=True, limit=2)
     driver = start(client).producer(topic).push(group, topic)
@@ -179,6 +170,7 @@ def test_filters(broker, start, client, expression, sql):
 
 
 @every_client
+@pytest.mark.differs("it sends more than the client accepts", clients=["node"])
 def test_four_mebibyte_body(broker, start, client):
     topic = broker.topic()
     body = base64.b64encode(random.Random(1).randbytes(3 << 20)).decode()
@@ -192,6 +184,7 @@ def test_four_mebibyte_body(broker, start, client):
 
 
 @all_but_rust
+@pytest.mark.differs("its proxy fails on lite subscriptions in local mode")
 def test_lite_topics(broker, start, client):
     topic = broker.topic("lite")
     driver = start(client).producer(topic)
@@ -202,6 +195,7 @@ def test_lite_topics(broker, start, client):
     assert driver.stays_quiet(2)
 
 
+@pytest.mark.differs("it answers a batch with one entry")
 def test_batch(broker, start):
     topic = broker.topic()
     driver = start("rust").producer(topic).simple(broker.group(), topic)
@@ -212,6 +206,7 @@ def test_batch(broker, start):
 
 
 @every_client
+@pytest.mark.differs("it makes no topic for a gRPC client")
 def test_a_topic_is_made_on_first_use_and_takes_every_type(start, client):
     topic = unique("new")
     driver = start(client).producer(topic).simple(unique("new"), topic)
@@ -223,6 +218,7 @@ def test_a_topic_is_made_on_first_use_and_takes_every_type(start, client):
 
 
 @all_but_rust
+@pytest.mark.differs("it waits for the heartbeats to stop")
 def test_what_a_killed_push_consumer_held_goes_to_another(broker, start, client):
     topic, group = broker.topic("fifo"), broker.group(fifo=True)
     doomed = start(client).producer(topic).push(group, topic)

@@ -12,11 +12,12 @@ import (
 // Request has the fields of every operation.
 type Request struct {
 	Op, ID, Topic, Body, Tag, Group, Lite, Transaction, Handle, Filter string
-	Topics, Keys                                                       []string
+	Topics, Keys, Batch                                                []string
 	Properties                                                         map[string]string
 	DeliverAt                                                          int64 `json:"deliver_at"`
-	Async, SQL                                                         bool
-	Max, Lease, Wait                                                   int
+	Async, Oneway, Ask, SQL, Orderly, Broadcast, TLS, VIP              bool
+	Queue, Limit                                                       *int
+	Max, Lease, Wait, Level                                            int
 }
 
 var (
@@ -29,6 +30,14 @@ func Address() string { return os.Args[1] }
 
 // Seconds is a duration as requests give it.
 func Seconds(count int) time.Duration { return time.Duration(count) * time.Second }
+
+// Start starts a client, unless making it has failed.
+func Start[T interface{ Start() error }](client T, err error) (T, error) {
+	if err == nil {
+		err = client.Start()
+	}
+	return client, err
+}
 
 func emit(kind string, value any) {
 	line, _ := json.Marshal(map[string]any{kind: value})

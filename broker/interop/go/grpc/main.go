@@ -113,17 +113,10 @@ func receive(request driver.Request) (any, error) {
 	return described, err
 }
 
-func start[T interface{ Start() error }](client T, err error) (T, error) {
-	if err == nil {
-		err = client.Start()
-	}
-	return client, err
-}
-
 func handle(request driver.Request) (result any, err error) {
 	switch request.Op {
 	case "producer":
-		producer, err = start(mq.NewProducer(config(""), mq.WithTopics(request.Topics...), checker))
+		producer, err = driver.Start(mq.NewProducer(config(""), mq.WithTopics(request.Topics...), checker))
 	case "send":
 		var receipts []*mq.SendReceipt
 		if receipts, err = send(request); err == nil {
@@ -133,7 +126,7 @@ func handle(request driver.Request) (result any, err error) {
 		_, err = producer.Recall(ctx, request.Topic, request.Handle)
 	case "simple":
 		wanted, wait := mq.WithSimpleSubscriptionExpressions(subscription(request)), driver.Seconds(request.Wait)
-		consumer, err = start(mq.NewSimpleConsumer(config(request.Group), wanted, mq.WithSimpleAwaitDuration(wait)))
+		consumer, err = driver.Start(mq.NewSimpleConsumer(config(request.Group), wanted, mq.WithSimpleAwaitDuration(wait)))
 	case "receive":
 		result, err = receive(request)
 	case "ack":
@@ -141,11 +134,11 @@ func handle(request driver.Request) (result any, err error) {
 	case "extend":
 		err = consumer.ChangeInvisibleDuration(received[request.ID], driver.Seconds(request.Lease))
 	case "push":
-		_, err = start(mq.NewPushConsumer(config(request.Group), mq.WithPushSubscriptionExpressions(subscription(request)), listener))
+		_, err = driver.Start(mq.NewPushConsumer(config(request.Group), mq.WithPushSubscriptionExpressions(subscription(request)), listener))
 	case "lite":
 		var pusher mq.LitePushConsumer
 		bound := mq.NewLitePushConsumerConfig(request.Topic, 30*time.Second)
-		if pusher, err = start(mq.NewLitePushConsumer(config(request.Group), bound, listener)); err == nil {
+		if pusher, err = driver.Start(mq.NewLitePushConsumer(config(request.Group), bound, listener)); err == nil {
 			err = pusher.SubscribeLite(request.Lite)
 		}
 	default:

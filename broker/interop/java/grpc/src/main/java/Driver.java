@@ -5,6 +5,8 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import lines.Lines;
+import lines.Request;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
@@ -18,15 +20,6 @@ import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 
 /** Drives rocketmq-client-java for the scenarios. It uses TLS, as that client does by default. */
 public final class Driver {
-    static final class Request {
-        String op, id, topic, body, tag, group, lite, transaction, handle, filter;
-        String[] topics = {}, keys = {};
-        Map<String, String> properties = Map.of();
-        Long deliver_at;
-        boolean async, sql;
-        int max, lease, wait;
-    }
-
     private final ClientServiceProvider provider = ClientServiceProvider.loadService();
     private final Map<String, MessageView> received = new HashMap<>();
     private final ClientConfiguration config;
@@ -38,7 +31,7 @@ public final class Driver {
     }
 
     public static void main(String[] arguments) throws Exception {
-        Lines.serve(Request.class, new Driver(arguments[0])::handle);
+        Lines.serve(new Driver(arguments[0])::handle);
     }
 
     private static String body(MessageView message) {

@@ -1,3 +1,5 @@
+package lines;
+
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
 import java.io.BufferedReader;
@@ -12,8 +14,8 @@ import java.util.concurrent.ConcurrentHashMap;
 /** Speaks the scenarios' line protocol. */
 public final class Lines {
     /** What a driver does with a request. */
-    public interface Handler<R> {
-        Object handle(R request) throws Exception;
+    public interface Handler {
+        Object handle(Request request) throws Exception;
     }
 
     private static final Gson JSON = new GsonBuilder().serializeNulls().create();
@@ -33,11 +35,11 @@ public final class Lines {
     }
 
     /** Answers requests until standard input ends. */
-    public static <R> void serve(Class<R> type, Handler<R> handler) throws IOException {
+    public static void serve(Handler handler) throws IOException {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = input.readLine()) != null; ) {
             try {
-                emit("ok", handler.handle(JSON.fromJson(line, type)));
+                emit("ok", handler.handle(JSON.fromJson(line, Request.class)));
             } catch (Exception error) {
                 var causes = new StringBuilder();
                 for (Throwable cause = error; cause != null; cause = cause.getCause()) {

@@ -1,0 +1,18 @@
+package lines;
+
+import java.util.List;
+import java.util.Map;
+
+/** Has the fields of every operation. */
+public final class Request {
+    public String op, id, topic, body, tag, group, lite, transaction, handle, filter, compression;
+    public String[] topics = {}, keys = {};
+    public List<String> batch;
+    public Map<String, String> properties = Map.of();
+    public Long deliver_at;
+    public Integer queue, level, limit;
+    public boolean async, oneway, ask, sql, orderly, broadcast, pop, tls, vip;
+    public int max, lease, wait;
+
+    private Request() {}
+}
