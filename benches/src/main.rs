@@ -41,11 +41,14 @@ struct Options {
     /// Where to put data, which decides the disk [default: the temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
-    /// Measure the broker at this address, not a new one for each workload
+    /// Measure the broker at this gRPC address, not a new one for each workload
     #[arg(long, value_name = "HOST:PORT")]
     server: Option<String>,
+    /// The same for the classic workloads: a broker's own port, such as 127.0.0.1:10911
+    #[arg(long, value_name = "HOST:PORT")]
+    classic_server: Option<String>,
     /// That broker's process, for its CPU and memory
-    #[arg(long, requires = "server")]
+    #[arg(long)]
     pid: Option<u32>,
     /// Also write every run to this file, as JSON
     #[arg(long, value_name = "FILE")]

@@ -24,14 +24,18 @@ pub enum Role {
 }
 
 impl Role {
-    /// Prints its address, and serves until its standard input ends.
+    /// Prints its addresses, and serves until its standard input ends.
     pub async fn serve(self, directory: Option<PathBuf>) -> Result<()> {
         let parent_is_done = tokio::task::spawn_blocking(|| std::io::stdin().read(&mut [0]));
         match self {
             Self::Broker => {
                 let settings = reentry::Settings::on_free_ports(directory.context("a broker needs --dir")?);
                 let broker = reentry::Broker::start(settings).await?;
-                println!("{}", broker.grpc_address());
+                println!(
+                    "{} {}",
+                    broker.grpc_address(),
+                    broker.addresses().classic.context("it is on by default")?
+                );
                 parent_is_done.await??;
                 broker.shutdown().await?;
             }
@@ -80,7 +84,8 @@ impl Service<http::Request<tonic::body::Body>> for DoNothing {
 }
 
 pub struct Server {
-    pub address: String,
+    grpc: Option<String>,
+    classic: Option<String>,
     pid: Option<u32>,
     own: Option<(Child, tempfile::TempDir)>,
 }
@@ -95,16 +100,31 @@ pub struct Usage {
 
 impl Server {
     pub fn start(role: Role, options: &Options) -> Result<Self> {
-        if let (Role::Broker, Some(address)) = (role, options.server.clone()) {
-            return Ok(Self { address, pid: options.pid, own: None });
+        let (grpc, classic) = (options.server.clone(), options.classic_server.clone());
+        if matches!(role, Role::Broker) && (grpc.is_some() || classic.is_some()) {
+            return Ok(Self { grpc, classic, pid: options.pid, own: None });
         }
         let (directory, role) = (options.scratch()?, role.to_possible_value().context("a role has a name")?);
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--serve", role.get_name(), "--dir"]).arg(directory.path());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let address = child.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        let address = address.context("the server did not start")??;
-        Ok(Self { address, pid: Some(child.id()), own: Some((child, directory)) })
+        let line = child.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        let line = line.context("the server did not start")??;
+        let mut addresses = line.split(' ').map(String::from);
+        Ok(Self {
+            grpc: addresses.next(),
+            classic: addresses.next(),
+            pid: Some(child.id()),
+            own: Some((child, directory)),
+        })
+    }
+
+    pub fn grpc_address(&self) -> Result<&str> {
+        self.grpc.as_deref().context("this workload needs --server")
+    }
+
+    pub fn classic_address(&self) -> Result<&str> {
+        self.classic.as_deref().context("this workload needs --classic-server")
     }
 
     pub fn usage(&self) -> Option<Usage> {

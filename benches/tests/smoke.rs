@@ -16,5 +16,5 @@ fn every_workload_runs_and_reports() {
 
     let report: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let runs = report["runs"].as_array().unwrap();
-    assert!(runs.len() >= 13 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
+    assert!(runs.len() >= 16 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
 }

@@ -1,3 +1,4 @@
+mod classic;
 mod disk;
 mod native;
 mod stock;
@@ -22,6 +23,10 @@ pub enum Workload {
     DoNothing,
     /// Stock gRPC: 256 sends in flight; then receiving them and acking each
     Unary,
+    /// The classic protocol: async sends, 1,024 in flight; then pulling them
+    Classic,
+    /// The classic protocol: oneway sends, timed until all are stored
+    ClassicOneway,
     /// The disk, with one body at a time
     DiskSingle,
     /// The server that does nothing, with one send at a time
@@ -43,6 +48,8 @@ struct Trial<'a> {
     server: &'a Server,
     topic: String,
     bodies: Bodies,
+    /// How many oneway messages another broker is known to have dropped.
+    dropped: u64,
 }
 
 impl Workload {
@@ -59,8 +66,14 @@ impl Workload {
             _ => Role::Broker,
         };
         let server = &Server::start(role, options)?;
-        let mut trial =
-            Trial { name, options, server, topic: format!("bench-{:08x}", fastrand::u32(..)), bodies };
+        let mut trial = Trial {
+            name,
+            options,
+            server,
+            topic: format!("bench-{:08x}", fastrand::u32(..)),
+            bodies,
+            dropped: 0,
+        };
         let rate = matches!(self, Self::PipelinedPaced | Self::UnaryPaced).then_some(options.rate);
         let (sent, consumed) = match self {
             Self::Pipelined | Self::PipelinedPaced => {
@@ -69,12 +82,18 @@ impl Workload {
             Self::Single => (trial.pipeline(1, None).await?, trial.consume().await?),
             Self::Oneway => (trial.oneway().await?, trial.consume().await?),
             Self::Unary | Self::UnaryPaced => (trial.unary(256, rate).await?, trial.receive().await?),
+            Self::Classic => (trial.classic_async(1024).await?, trial.pull().await?),
+            Self::ClassicOneway => (trial.classic_oneway().await?, trial.pull().await?),
             Self::DoNothing => return Ok(vec![trial.unary(256, None).await?]),
             Self::DoNothingSingle => return Ok(vec![trial.unary(1, None).await?]),
             Self::Retries => return Ok(vec![trial.retries().await?]),
             Self::Disk | Self::DiskSingle => unreachable!("they need no server"),
         };
         // Every workload is consumed to check it, but only a large backlog says anything of speed.
-        Ok(if matches!(self, Self::Pipelined | Self::Unary) { vec![sent, consumed] } else { vec![sent] })
+        Ok(if matches!(self, Self::Pipelined | Self::Unary | Self::Classic) {
+            vec![sent, consumed]
+        } else {
+            vec![sent]
+        })
     }
 }

@@ -22,7 +22,7 @@ async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
 
 impl Trial<'_> {
     async fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.server.address).await?)
+        Ok(Client::connect(self.server.grpc_address()?).await?)
     }
 
     async fn consumer(&self) -> Result<StreamConsumer> {

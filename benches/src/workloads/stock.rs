@@ -42,7 +42,7 @@ async fn all<F: Future<Output = Result<()>>>(work: impl IntoIterator<Item = F>) 
 
 impl Trial<'_> {
     async fn stock_client(&self) -> Result<(MessagingServiceClient<Channel>, Option<mq::Resource>)> {
-        let channel = Endpoint::new(format!("http://{}", self.server.address))?.connect().await?;
+        let channel = Endpoint::new(format!("http://{}", self.server.grpc_address()?))?.connect().await?;
         let name = mq::Resource { name: self.topic.clone(), ..Default::default() };
         Ok((MessagingServiceClient::new(channel).max_decoding_message_size(usize::MAX), Some(name)))
     }

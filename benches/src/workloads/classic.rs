@@ -1,0 +1,197 @@
+//! Load over RocketMQ's classic protocol, with the JSON headers that its Java client writes.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use reentry::classic::codes::{MAX_OFFSET, NOTHING_NEW, PULL, PULL_AGAIN, SEND_V2, SUCCESS, UPDATE_TOPIC};
+use reentry::classic::wire::{Command, take_sized};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::Trial;
+use super::native::PATIENCE;
+use crate::load::{Latencies, Schedule};
+use crate::report::{Measurement, Stopwatch};
+
+const QUEUES: u64 = 8;
+const BUSY: i32 = 2;
+const WRITE_SIZE: usize = 64 << 10;
+/// Where a record's body begins, with IPv4 addresses.
+const BODY_AT: usize = 84;
+/// How long a broker's offsets stand still before what has not arrived counts as lost.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+struct Connection {
+    socket: TcpStream,
+    outgoing: Vec<u8>,
+    incoming: BytesMut,
+}
+
+impl Connection {
+    async fn flush(&mut self) -> Result<()> {
+        self.socket.write_all(&self.outgoing).await?;
+        self.outgoing.clear();
+        Ok(())
+    }
+
+    /// Writes what has gathered only when there is no response to give without waiting.
+    async fn response(&mut self) -> Result<Command> {
+        loop {
+            if let Some(response) = Command::decode(&mut self.incoming)? {
+                return Ok(response);
+            }
+            self.flush().await?;
+            self.incoming.reserve(WRITE_SIZE);
+            let read = tokio::time::timeout(PATIENCE, self.socket.read_buf(&mut self.incoming)).await;
+            ensure!(read.context("the broker stopped answering")?? > 0, "the broker closed the connection");
+        }
+    }
+
+    async fn call(&mut self, request: Command) -> Result<Command> {
+        request.encode(&mut self.outgoing);
+        let response = self.response().await?;
+        ensure!(response.code == SUCCESS, "the broker said {}: {}", response.code, response.remark);
+        Ok(response)
+    }
+}
+
+fn number(response: &Command, field: &str) -> Result<u64> {
+    Ok(response.fields.get(field).with_context(|| format!("the response has no {field}"))?.parse()?)
+}
+
+impl Trial<'_> {
+    /// Connects, and makes the topic.
+    async fn classic_connection(&self) -> Result<Connection> {
+        let socket = TcpStream::connect(self.server.classic_address()?).await?;
+        socket.set_nodelay(true)?;
+        let mut connection = Connection { socket, outgoing: Vec::new(), incoming: BytesMut::new() };
+        let topic = Command::new(UPDATE_TOPIC)
+            .with("topic", &self.topic)
+            .with("defaultTopic", "TBW102")
+            .with("perm", 6);
+        let topic = topic.with("readQueueNums", QUEUES).with("writeQueueNums", QUEUES);
+        connection.call(topic.with("topicFilterType", "SINGLE_TAG").with("order", false)).await?;
+        Ok(connection)
+    }
+
+    fn classic_send(&self, number: u64, body: Bytes) -> Command {
+        let born_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let mut send =
+            Command::new(SEND_V2).with("a", "bench").with("b", &self.topic).with("c", "TBW102").with("d", 4);
+        send.opaque = number as i32;
+        let properties = format!("UNIQ_KEY\u{1}{number:032X}\u{2}WAIT\u{1}true\u{2}");
+        send.with("e", number % QUEUES)
+            .with("f", 0)
+            .with("g", born_at)
+            .with("h", 0)
+            .with("i", properties)
+            .with_body(body)
+    }
+
+    /// A send that a broker turns away as busy is sent again, and its latency runs on.
+    pub(super) async fn classic_async(&mut self, in_flight: usize) -> Result<Measurement> {
+        let (mut connection, mut latencies) = (self.classic_connection().await?, Latencies::new());
+        let (stopwatch, mut schedule) =
+            (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
+        let mut pending = HashMap::new();
+        loop {
+            while pending.len() < in_flight
+                && let Some(intended) = schedule.next()
+            {
+                let (number, body) = (self.bodies.made(), self.bodies.make());
+                self.classic_send(number, body.clone()).encode(&mut connection.outgoing);
+                pending.insert(number, (intended, body));
+            }
+            if pending.is_empty() {
+                return Ok(stopwatch.stop(
+                    &self.name,
+                    self.bodies.made(),
+                    self.bodies.size(),
+                    Some(&latencies),
+                ));
+            }
+            let response = connection.response().await?;
+            let number = response.opaque as u64;
+            let (intended, body) = pending.get(&number).context("a response to nothing")?.clone();
+            match response.code {
+                BUSY => self.classic_send(number, body).encode(&mut connection.outgoing),
+                SUCCESS => pending.remove(&number).into_iter().for_each(|_| latencies.record_since(intended)),
+                code => bail!("the broker said {code}: {}", response.remark),
+            }
+        }
+    }
+
+    /// Timed until the last has been stored. What another broker drops is said, and not counted.
+    pub(super) async fn classic_oneway(&mut self) -> Result<Measurement> {
+        let mut connection = self.classic_connection().await?;
+        let (stopwatch, mut schedule) =
+            (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
+        while schedule.next().is_some() {
+            let (number, body) = (self.bodies.made(), self.bodies.make());
+            self.classic_send(number, body).oneway().encode(&mut connection.outgoing);
+            if connection.outgoing.len() >= WRITE_SIZE {
+                connection.flush().await?;
+            }
+        }
+        let (mut stored, mut last_change) = (0, Instant::now());
+        while stored < self.bodies.made() && last_change.elapsed() < SETTLING_TIME {
+            let mut total = 0;
+            for queue in 0..QUEUES {
+                let end = connection
+                    .call(Command::new(MAX_OFFSET).with("topic", &self.topic).with("queueId", queue))
+                    .await?;
+                total += number(&end, "offset")?;
+            }
+            if std::mem::replace(&mut stored, total) != total {
+                last_change = Instant::now();
+            }
+        }
+        self.dropped = self.bodies.made().saturating_sub(stored);
+        if self.dropped > 0 {
+            ensure!(self.options.classic_server.is_some(), "{} oneway messages were lost", self.dropped);
+            eprintln!("the broker dropped {} of {} oneway messages", self.dropped, self.bodies.made());
+        }
+        Ok(stopwatch.excluding(last_change.elapsed()).stop(&self.name, stored, self.bodies.size(), None))
+    }
+
+    /// Pulls every queue at once, 32 messages at a time, and commits as a push consumer does.
+    pub(super) async fn pull(&mut self) -> Result<Measurement> {
+        let (mut connection, stopwatch) =
+            (self.classic_connection().await?, Stopwatch::start(Some(self.server)));
+        let pull = |queue: i32, offset: u64| {
+            let mut pull = Command::new(PULL)
+                .with("consumerGroup", &self.topic)
+                .with("topic", &self.topic)
+                .with("queueId", queue);
+            pull.opaque = queue;
+            let pull = pull
+                .with("queueOffset", offset)
+                .with("commitOffset", offset)
+                .with("maxMsgNums", 32)
+                .with("sysFlag", 7);
+            pull.with("suspendTimeoutMillis", 60_000)
+                .with("subscription", "*")
+                .with("subVersion", 0)
+                .with("expressionType", "TAG")
+        };
+        (0..QUEUES as i32).for_each(|queue| pull(queue, 0).encode(&mut connection.outgoing));
+        while self.bodies.missing() > self.dropped {
+            let response = connection.response().await.context("a message that was sent never arrived")?;
+            ensure!(
+                [SUCCESS, NOTHING_NEW, PULL_AGAIN].contains(&response.code),
+                "the broker said {}: {}",
+                response.code,
+                response.remark
+            );
+            pull(response.opaque, number(&response, "nextBeginOffset")?).encode(&mut connection.outgoing);
+            let mut records = &response.body[..];
+            while let Ok(size) = (&records[..]).try_get_u32() {
+                let record = records.split_off(..size as usize).and_then(|record| record.get(BODY_AT..));
+                self.bodies.arrive(take_sized(&mut record.context("a record is cut short")?, 4)?)?;
+            }
+        }
+        Ok(stopwatch.stop("pull", self.bodies.made() - self.dropped, self.bodies.size(), None))
+    }
+}
