@@ -125,6 +125,15 @@ impl Clients {
         }
     }
 
+    /// Has the owner of a queue told at its next pull to go on from `offset`, if the group is connected.
+    pub fn reset(&mut self, group: &str, queue: Queue, offset: u64) {
+        let key = (group.to_owned(), queue);
+        self.undecided.remove(&key);
+        if self.groups.contains_key(group) {
+            self.resets.insert(key, offset);
+        }
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Client> {
         self.by_connection.values()
     }

@@ -246,6 +246,7 @@ impl Session {
     pub(super) fn commit_offset(&self, request: &Command) -> Outcome {
         let (reading, offset) = (Reading::of(request)?, request.parsed("commitOffset")?);
         self.runtime().run(|engine, now| {
+            engine.require_unused(&reading.group, Mode::Lease)?;
             let (_, subscription) = self.subscribe(engine, &reading, None, now)?;
             self.commit(engine, &reading, subscription, offset, now)
         })?;

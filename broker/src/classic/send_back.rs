@@ -55,6 +55,7 @@ impl Session {
         failure: &Failure,
         now: Time,
     ) -> Result<Option<Fate>> {
+        engine.require_unused(group, Mode::Lease)?;
         self.join(engine, group, Mode::Offset, now)?;
         engine.send_back(group, &self.consumer_name(group), address, failure, now)
     }
@@ -78,11 +79,14 @@ impl Session {
             failure = Failure { reason, retry: Retry::DeadLetter, limit, failures };
         }
         let first_topic = send.properties.get("RETRY_TOPIC").copied().unwrap_or_default();
-        if let Some(response) = self.fail_original(group, first_topic, &copy.message, &failure)? {
+        let reports_failure = send.reconsume_times > 0 || failure.retry == Retry::DeadLetter;
+        if reports_failure
+            && let Some(response) = self.fail_original(group, first_topic, &copy.message, &failure)?
+        {
             return Ok(response);
         }
 
-        // This broker never delivered it, so it is stored as it came, to be pulled like any retry.
+        // It is from elsewhere, or a dead letter that someone sends in again. It is pulled like any retry.
         copy.message.reserved.insert("RECONSUME_TIME".into(), send.reconsume_times.to_string());
         copy.message
             .reserved
@@ -110,12 +114,12 @@ impl Session {
     ) -> Outcome<Option<Command>> {
         let (mut search, body, mut response) = (Search::new(&copy.id), plain_body(copy.clone()), None);
         while !search.is_over() {
-            let Some(Found { message, topic: found_in, address, .. }) =
-                self.runtime().run(|engine, _| engine.search(&mut search))?
+            let Some(Found { message, address, .. }) =
+                self.runtime().run(|engine, _| engine.search_in(topic, &mut search))?
             else {
                 continue;
             };
-            if *found_in == *topic && plain_body(message) == body {
+            if plain_body(message) == body {
                 let failed = self.runtime().run(|engine, now| {
                     Ok((engine.flat_id(address), self.fail(engine, group, address, failure, now)?))
                 });

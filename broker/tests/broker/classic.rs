@@ -393,3 +393,46 @@ async fn the_last_failure_that_a_pop_client_would_report_makes_the_dead_letter()
     }
     assert_eq!(dead_letters(&embedded.client, "g").await.len(), 1);
 }
+
+#[tokio::test]
+async fn a_dead_letter_sent_to_the_retry_topic_is_delivered_again() {
+    let embedded = Embedded::start().await;
+    let mut client = Classic::consumer(&embedded, "worker", "*", "CLUSTERING").await;
+    client.ok(send("t", "m", "UNIQ_KEY=id")).await;
+    let first = client.pulled("t", 0).await.remove(0);
+    client
+        .ok(Command::new(SEND_BACK).with("group", "g").with("offset", first.flat_id).with("delayLevel", -1))
+        .await;
+    client.ok(send("%RETRY%g", "m", "UNIQ_KEY=id;RETRY_TOPIC=t")).await;
+    assert_eq!(client.pulled("%RETRY%g", 0).await[0].reconsume_times, 0);
+}
+
+#[tokio::test]
+async fn a_consumer_that_outlives_its_topic_reads_the_next_from_its_start() {
+    let embedded = Embedded::start().await;
+    let mut client = Classic::consumer(&embedded, "worker", "*", "CLUSTERING").await;
+    client.ok(send("t", "old", "")).await;
+    client.pulled("t", 0).await;
+    client.ok(Command::new(DELETE_TOPIC_IN_BROKER).with("topic", "t")).await;
+    assert_eq!(client.call(pull("t", 1)).await.code, NO_TOPIC);
+    for body in ["new 1", "new 2"] {
+        client.ok(send("t", body, "")).await;
+    }
+    let moved = client.call(pull("t", 1).with("sysFlag", 3).with("commitOffset", 1)).await;
+    assert_eq!((moved.code, &*moved.fields["nextBeginOffset"]), (OFFSET_MOVED, "0"));
+    assert_eq!(client.ok(in_queue(QUERY_CONSUMER_OFFSET, "t")).await.fields["offset"], "0");
+}
+
+#[tokio::test]
+async fn a_late_commit_does_not_take_a_popping_group_back_to_offsets() {
+    let embedded = Embedded::start().await;
+    let mut client = Classic::consumer(&embedded, "worker", "*", "CLUSTERING").await;
+    client.ok(send("t", "m", "")).await;
+    let pop = in_queue(POP, "t").with("maxMsgNums", 1).with("invisibleTime", 60_000);
+    client.ok(pop.clone()).await;
+    assert_eq!(
+        client.call(in_queue(UPDATE_CONSUMER_OFFSET, "t").with("commitOffset", 0)).await.code,
+        NO_PERMISSION
+    );
+    assert_eq!(client.call(pop).await.code, POLL_TIMEOUT);
+}

@@ -2,7 +2,7 @@
 
 use crate::error::require;
 use crate::record::{Deleted, Event};
-use crate::{Departure, Engine, MemberId, Result, Role, Time};
+use crate::{Departure, Engine, MemberId, RETRY_PREFIX, Result, Role, Time};
 
 impl Engine {
     /// Deletes a topic with all that any group owes of it. Dead letters made of its messages stay.
@@ -16,7 +16,10 @@ impl Engine {
 
     /// Deletes a group with its positions and waiting retries. Its dead letters stay, as a topic.
     pub fn delete_group(&mut self, name: &str, now: Time) -> Result<()> {
-        let id = self.find_group(name)?;
+        let (id, retries) = (self.find_group(name)?, format!("{RETRY_PREFIX}{name}"));
+        if self.topic_ids.contains_key(&*retries) {
+            self.delete_topic(&retries, now)?;
+        }
         self.delete(id, self.groups[id].members.iter().copied().collect(), now)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::message::key_hash;
 use crate::record::{Event, Failed, Item};
-use crate::{Address, Engine, Found, Result, Time, TopicId, unless_fatal};
+use crate::{Address, DEAD_LETTER_PREFIX, Engine, Found, Result, Time, TopicId, unless_fatal};
 
 /// A flat id is a queue's serial number and this many bits of an offset.
 const OFFSET_BITS: u32 = 36;
@@ -64,22 +64,32 @@ impl Engine {
         Ok(found.filter(|found| has_key(found) && !self.topics[found.address.topic].is_deleted))
     }
 
-    /// The dead letter that `group` has made of the message at `address`, if it has.
-    pub fn dead_letter_of(&mut self, group: &str, address: Address) -> Result<Option<Found>> {
+    /// The same, within one topic. Dead letters are found through the messages that they were made of.
+    pub fn search_in(&mut self, topic: &str, search: &mut Search) -> Result<Option<Found>> {
+        match (self.search(search)?, topic.strip_prefix(DEAD_LETTER_PREFIX)) {
+            (Some(found), _) if *found.topic == *topic => Ok(Some(found)),
+            (Some(found), Some(group)) => Ok(self
+                .dead_letter_of(group, found.address)?
+                .filter(|letter| !self.topics[letter.address.topic].is_deleted)),
+            _ => Ok(None),
+        }
+    }
+
+    fn dead_letter_of(&mut self, group: &str, address: Address) -> Result<Option<Found>> {
         let group = self.group_ids.get(group).map(|&id| &self.groups[id]);
         let Some(&subscription) = group.and_then(|group| group.subscriptions.get(&address.topic)) else {
             return Ok(None);
         };
         match self.death_of(Item { subscription, queue: address.queue, offset: address.offset })? {
-            Some(Failed { shown_at: Some(letter), .. }) => Ok(unless_fatal(self.load_at(letter))?.ok()),
+            Some((_, Failed { shown_at: Some(letter), .. })) => Ok(unless_fatal(self.load_at(letter))?.ok()),
             _ => Ok(None),
         }
     }
 
     /// The record of the death of `item`, if that is the last that is known of it.
-    pub(crate) fn death_of(&mut self, item: Item) -> Result<Option<Failed>> {
+    pub(crate) fn death_of(&mut self, item: Item) -> Result<Option<(Time, Failed)>> {
         Ok(match self.ledger().attempt_before(item, None)?.map(|record| self.read_record(record)) {
-            Some(Ok((_, Event::Failed(failed)))) if failed.due.is_none() => Some(failed),
+            Some(Ok((time, Event::Failed(failed)))) if failed.due.is_none() => Some((time, failed)),
             _ => None,
         })
     }

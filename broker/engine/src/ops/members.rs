@@ -10,8 +10,8 @@ use crate::limits::label;
 use crate::record::{Event, Extended, Filtered, Item, Subscribed, Switched};
 use crate::state::groups::{Lease, Subscription};
 use crate::{
-    Address, Engine, Failure, Filter, Hold, Interest, MemberId, Mode, RETRY_PREFIX, Refusal, Result, Retry,
-    Role, SubscriptionId, Time, TopicId,
+    Address, Engine, Error, Failure, Filter, Hold, Interest, MemberId, Mode, RETRY_PREFIX, Refusal, Result,
+    Retry, Role, SubscriptionId, Time, TopicId,
 };
 
 /// A topic whose oldest message is younger than this is read from its start by a new stock group.
@@ -63,7 +63,23 @@ pub enum Departure {
     Vanished,
 }
 
+fn mode_in_use(group: &str, mode: Mode) -> Error {
+    let how = if mode == Mode::Offset { "pull by offset" } else { "ack each message" };
+    Refusal::ModeInUse.because(format!(
+        "the group {group} has live consumers that {how}; stop them first, or use another group"
+    ))
+}
+
 impl Engine {
+    /// Refuses if `group` has a live member in `mode`. For a request that must not be the cause of
+    /// a switch, as it may be a late one from a consumer that has switched already.
+    pub fn require_unused(&self, group: &str, mode: Mode) -> Result<()> {
+        let found = self.group_ids.get(group).map(|&id| &self.groups[id]).filter(|found| found.mode == mode);
+        let is_used =
+            found.is_some_and(|found| found.members.iter().any(|member| self.members[member].mode.is_some()));
+        if is_used { Err(mode_in_use(group, mode)) } else { Ok(()) }
+    }
+
     /// Adds a consumer to a group, which is made if need be and switches to `mode` if it can.
     ///
     /// Without a `silence_limit` each call makes a new member, which stays until it leaves. With
@@ -80,12 +96,11 @@ impl Engine {
         let known = silence_limit.and_then(|_| self.named_members.get(name)?.get(&id).copied());
         let rival = |member: &MemberId| Some(*member) != known && self.members[member].mode.is_some();
         if self.groups[id].mode != mode {
-            require!(
-                !self.groups[id].members.iter().any(rival),
-                ModeInUse,
-                "the group {group} has live consumers that {}; stop them first, or use another group",
-                if mode == Mode::Lease { "pull by offset" } else { "ack each message" }
-            );
+            if self.groups[id].members.iter().any(rival) {
+                // Members that all change their mode would otherwise wait for each other for ever.
+                known.map_or(Ok(()), |member| self.leave(member, Departure::Clean, now))?;
+                return Err(mode_in_use(group, self.groups[id].mode));
+            }
             self.record(now, Event::Switched(Switched { group: id, mode: mode.into() }))?;
         }
         let member = known.unwrap_or_else(|| self.add_member(id, name, Some(mode)));

@@ -107,7 +107,8 @@ impl Engine {
 
     /// Counts a failure of the message that `group` pulled from `address`. A later delivery can also be
     /// named by the message's first address and [`Failure::failures`]. One that has been sent back
-    /// before is left alone, and gives no fate.
+    /// before is left alone, and gives no fate; but a dead message that the group has since gone back
+    /// to fails anew.
     pub fn send_back(
         &mut self,
         group: &str,
@@ -127,19 +128,17 @@ impl Engine {
         let subscription =
             self.use_subscription(group, TopicId(address.topic), &Filter::all(), Start::Stock, now)?;
         let is_retry = self.topics[address.topic].role == Role::Retries;
-        let (item, failures, is_repeat) = match self.ledger().cause(address)?.filter(|_| is_retry) {
-            Some(cause) => {
-                let is_current =
-                    self.ledger().debt(cause.item)?.is_some_and(|debt| debt.shown_at == Some(address));
-                (cause.item, cause.failures, !is_current)
-            }
+        let (item, failures) = match self.ledger().cause(address)?.filter(|_| is_retry) {
+            Some(cause) => (cause.item, cause.failures),
             None => {
                 let item = Item { subscription, queue: address.queue, offset: address.offset };
-                let failures = self.ledger().debt(item)?.map_or(0, |debt| debt.failures);
-                (item, failures, failures >= failure.failures.unwrap_or(1) || self.death_of(item)?.is_some())
+                (item, failure.failures.unwrap_or(0).saturating_sub(1))
             }
         };
-        if is_repeat {
+        let rewound_at = self.subscriptions[subscription].rewound_at;
+        let is_repeat = self.ledger().debt(item)?.is_some_and(|debt| debt.failures > failures)
+            || self.death_of(item)?.is_some_and(|(died_at, _)| died_at > rewound_at);
+        if is_repeat || self.topics[self.address_of(item).topic].is_deleted {
             return Ok(None);
         }
         self.fail_item(item, failures, label(consumer).into(), failure, false, now).map(Some)

@@ -20,6 +20,8 @@ pub(crate) struct Subscription {
     pub group: u32,
     pub topic: u32,
     pub cursors: Vec<u64>,
+    /// When a cursor last moved back. What died before then may be failed anew.
+    pub rewound_at: Time,
     /// By queue and offset.
     pub leases: BTreeMap<(u32, u64), Lease>,
     pub deadlines: BTreeSet<(Time, u32, u64)>,
@@ -68,6 +70,7 @@ impl Engine {
             group,
             topic,
             cursors,
+            rewound_at: Time(0),
             leases: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             debts: 0,

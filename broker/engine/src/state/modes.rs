@@ -3,7 +3,7 @@
 use reentry_store::Location;
 
 use super::ledger::{Cause, Debt};
-use super::topics::Role;
+use super::topics::{RETRY_PREFIX, Role};
 use crate::record::{Item, Requeued, Switched};
 use crate::{Address, Engine, Mode, Result, Time};
 
@@ -11,6 +11,9 @@ impl Engine {
     pub(super) fn apply_committed(&mut self, position: Item, now: Time) -> Result<()> {
         let subscription = &mut self.subscriptions[position.subscription];
         let before = std::mem::replace(&mut subscription.cursors[position.queue as usize], position.offset);
+        if position.offset < before {
+            subscription.rewound_at = now;
+        }
         let topic_id = subscription.topic;
         let topic = &mut self.topics[topic_id];
         topic.was_read = true;
@@ -66,7 +69,7 @@ impl Engine {
     pub(super) fn apply_switched(&mut self, switched: Switched, now: Time) -> Result<()> {
         let group = &mut self.groups[switched.group];
         group.mode = switched.mode();
-        for (topic, id) in group.subscriptions.clone() {
+        for id in group.subscriptions.clone().into_values() {
             for item in self.leased_items(id, |_| true) {
                 if self.end_lease(item).is_some_and(|lease| lease.failures.is_none()) {
                     self.rewind_to(item);
@@ -77,10 +80,23 @@ impl Engine {
                 self.carry_debt_over(item, debt, now)?;
                 from = Item { offset: item.offset + 1, ..item };
             }
-            if switched.mode() == Mode::Lease && self.topics[topic].role == Role::Retries {
-                // What waited there is back in the schedule.
-                self.subscriptions[id].cursors =
-                    self.topics[topic].queues.iter().map(|queue| queue.end).collect();
+        }
+        if switched.mode() == Mode::Lease { self.withdraw_requeued(switched.group) } else { Ok(()) }
+    }
+
+    /// Takes unconsumed retries out of a group's retry topic, as they are back in the schedule. What
+    /// was sent straight to that topic stays, for the next client that pulls it.
+    fn withdraw_requeued(&mut self, group: u32) -> Result<()> {
+        let group = &self.groups[group];
+        let Some(&topic) = self.topic_ids.get(&*format!("{RETRY_PREFIX}{}", group.name)) else {
+            return Ok(());
+        };
+        let unconsumed = group.subscriptions.get(&topic).map_or(0, |&id| self.subscriptions[id].cursors[0]);
+        for offset in unconsumed..self.end_of(topic, 0).offset {
+            let address = Address { topic, queue: 0, offset };
+            if self.ledger().cause(address)?.is_some() {
+                self.dequeue(address)?;
+                self.ledger().set_cause(address, None)?;
             }
         }
         Ok(())

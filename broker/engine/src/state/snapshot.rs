@@ -6,7 +6,7 @@ use super::groups::Lease;
 use super::producers::Producers;
 use super::topics::Queue;
 use crate::record::{GroupSet, Item, Started, Subscribed, Terms, TopicSet};
-use crate::{Engine, Mode};
+use crate::{Engine, Mode, Time};
 
 /// Raise it when this file or the ledger changes layout: the next start then replays the log.
 pub(crate) const STATE_VERSION: u32 = 1;
@@ -57,6 +57,8 @@ struct SubscriptionImage {
     failed_debts: u64,
     #[prost(message, repeated, tag = "4")]
     leases: Vec<LeaseImage>,
+    #[prost(uint64, tag = "5")]
+    rewound_at: u64,
 }
 
 #[derive(prost::Message)]
@@ -107,6 +109,7 @@ impl Engine {
                 debts: subscription.debts,
                 failed_debts: subscription.failed_debts,
                 leases: leases.collect(),
+                rewound_at: subscription.rewound_at.0,
             }
         });
         let deleted_topics = self.topics.iter().filter(|(_, topic)| topic.is_deleted).map(|(id, _)| id);
@@ -139,10 +142,13 @@ impl Engine {
             self.apply_group_set(image.set);
             self.groups[id].mode = mode;
         }
-        for SubscriptionImage { subscribed, debts, failed_debts, leases } in snapshot.subscriptions {
+        for SubscriptionImage { subscribed, debts, failed_debts, leases, rewound_at } in
+            snapshot.subscriptions
+        {
             let id = subscribed.id;
             self.apply_subscribed(subscribed);
             (self.subscriptions[id].debts, self.subscriptions[id].failed_debts) = (debts, failed_debts);
+            self.subscriptions[id].rewound_at = Time(rewound_at);
             let mut shared = Arc::default();
             for LeaseImage { queue, offset, terms, failures, acked, excused } in leases {
                 shared = terms.map_or(shared, Arc::new);

@@ -14,7 +14,7 @@ fn search(broker: &mut Broker, key: &str) -> Vec<Found> {
 fn a_message_is_found_by_id_or_key_wherever_it_now_is() {
     let mut broker = Broker::new();
     let keyed = |body| Message { keys: vec!["order-7".into()], ..text(body) };
-    let first = broker.send("t", keyed("first")).address;
+    broker.send("t", keyed("first"));
     broker.restart();
     broker
         .try_send("t", Outgoing { timing: Timing::After(SECOND), ..Outgoing::new(keyed("timed")) })
@@ -36,13 +36,13 @@ fn a_message_is_found_by_id_or_key_wherever_it_now_is() {
     assert!(search(&mut broker, "order").is_empty());
 
     let consumer = broker.consumer("g", "t").at_most(1);
-    assert!(broker.engine.dead_letter_of("g", first).unwrap().is_none());
+    let in_dlq = |broker: &mut Broker| {
+        Vec::from_iter(broker.engine.search_in("%DLQ%g", &mut Search::new("id-first")).unwrap())
+    };
+    assert!(in_dlq(&mut broker).is_empty());
     let delivery = broker.receive_one(consumer);
     broker.fail_with(consumer, &delivery, Retry::DeadLetter);
-    assert_eq!(
-        places(Vec::from_iter(broker.engine.dead_letter_of("g", first).unwrap())),
-        ["first in %DLQ%g"]
-    );
+    assert_eq!(places(in_dlq(&mut broker)), ["first in %DLQ%g"]);
 }
 
 #[test]

@@ -156,3 +156,52 @@ fn asking_for_progress_changes_nothing() {
     broker.ack(consumer, &held[1]).unwrap();
     assert_eq!(broker.engine.progress("g", topic, 0).unwrap(), Some(3));
 }
+
+#[test]
+fn what_a_group_goes_back_to_can_fail_anew() {
+    let mut broker = one_queue(&["dead", "recovered"]);
+    let (consumer, retries) = (puller(&mut broker, "t"), puller(&mut broker, "%RETRY%g"));
+    let pulled = pull(&mut broker, "t", 0);
+    let dead = Failure { retry: Retry::DeadLetter, ..Failure::default() };
+    broker.engine.send_back("g", "classic", pulled[0].address, &dead, broker.now).unwrap();
+    send_back(&mut broker, &pulled[1]);
+    commit(&mut broker, consumer, 2);
+    broker.wait(10 * SECOND);
+    commit(&mut broker, retries, 1);
+    assert_eq!(send_back(&mut broker, &pulled[0]), None);
+
+    [consumer, retries]
+        .iter()
+        .for_each(|back| broker.engine.reset(back.subscription, 0, 0, broker.now).unwrap());
+    broker.restart();
+    let retry = pull(&mut broker, "%RETRY%g", 0).remove(0);
+    let fates = [send_back(&mut broker, &pulled[0]), send_back(&mut broker, &retry)];
+    assert_eq!(fates, [10, 30].map(|wait| Some(Fate::Retry(broker.now + wait * SECOND))));
+}
+
+#[test]
+fn members_that_all_change_their_mode_do_not_wait_for_each_other() {
+    let mut broker = Broker::new();
+    let mut join = |name, mode| broker.engine.join("g", name, mode, Some(SECOND), broker.now).is_ok();
+    assert!(join("x", Mode::Offset) && join("y", Mode::Offset));
+    assert_eq!([join("x", Mode::Lease), join("y", Mode::Lease), join("x", Mode::Lease)], [false, true, true]);
+    assert_eq!(refusal(broker.engine.require_unused("g", Mode::Lease)), Refusal::ModeInUse);
+}
+
+#[test]
+fn a_retry_topic_keeps_what_was_sent_to_it_through_lease_mode_and_goes_with_its_group() {
+    let mut broker = one_queue(&["requeued"]);
+    let consumer = puller(&mut broker, "%RETRY%g");
+    let found = pull(&mut broker, "t", 0).remove(0);
+    send_back(&mut broker, &found);
+    let route = broker.engine.route_to_own("%RETRY%g", broker.now).unwrap();
+    broker.engine.send(route, Outgoing::new(text("sent there")), broker.now).unwrap();
+    broker.wait(10 * SECOND);
+    broker.leave(consumer, Departure::Clean);
+    let leasing = broker.consumer("g", "t");
+    assert_eq!(bodies(&broker.receive(leasing)), ["requeued"]);
+    assert_eq!(broker.engine.position(consumer.subscription, 0).unwrap(), 0);
+    assert_eq!(broker.read("%RETRY%g").iter().map(body).collect::<Vec<_>>(), ["sent there"]);
+    broker.engine.delete_group("g", broker.now).unwrap();
+    assert_eq!(refusal(broker.engine.find_topic("%RETRY%g")), Refusal::TopicNotFound);
+}

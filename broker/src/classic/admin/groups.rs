@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use reentry_engine::{Engine, Filter, GroupChange, Mode, RETRY_PREFIX, Refusal, Result, Start, Time};
+use reentry_engine::{
+    Engine, Filter, GroupChange, Mode, RETRY_PREFIX, Refusal, Result, Start, Time, unless_fatal,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -109,7 +111,11 @@ impl Session {
 
     pub(super) fn delete_group(&self, request: &Command) -> Outcome {
         let name = request.text("groupName")?;
-        match self.runtime().run(|engine, now| engine.delete_group(name, now)) {
+        let deleted = self.runtime().run(|engine, now| {
+            _ = unless_fatal(self.restart_readers(engine, &format!("{RETRY_PREFIX}{name}")))?;
+            engine.delete_group(name, now)
+        });
+        match deleted {
             Err(error) if error.refusal() != Some(Refusal::GroupNotFound) => Err(error.into()),
             _ => Ok(success()),
         }
@@ -215,13 +221,10 @@ impl Session {
                 let current = engine.progress(group, topic, queue)?.filter(|_| !may_skip);
                 let target = exact.unwrap_or(target).min(current.unwrap_or(u64::MAX));
                 engine.reset(subscription, queue, target, now)?;
-                let (mut clients, key) =
-                    (self.shared.clients.lock(), (group.to_owned(), Queue::new(name, queue)));
-                clients.undecided.remove(&key);
-                if mode == Mode::Offset && clients.consumers(group).next().is_some() {
-                    clients.resets.insert(key.clone(), target);
+                if mode == Mode::Offset {
+                    self.shared.clients.lock().reset(group, Queue::new(name, queue), target);
                 }
-                Ok((key.1, json!(target)))
+                Ok((Queue::new(name, queue), json!(target)))
             };
             (0..)
                 .zip(targets)

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use reentry_engine::{Budget, DEAD_LETTER_PREFIX, Refusal, Search, Time};
+use reentry_engine::{Budget, Refusal, Search, Time};
 
 use crate::classic::Session;
 use crate::classic::codes::{BAD_PARAMETER, CONSUME_DIRECTLY, NOT_FOUND, SYSTEM_ERROR};
@@ -35,16 +35,10 @@ impl Session {
         let mut records = Vec::new();
         while !search.is_over() && !budget.is_spent() {
             let record = self.runtime().run(|engine, _| {
-                let found = match (engine.search(&mut search)?, topic.strip_prefix(DEAD_LETTER_PREFIX)) {
-                    (Some(found), Some(group)) if *found.topic != *topic => {
-                        engine.dead_letter_of(group, found.address)?
-                    }
-                    (found, _) => found,
-                };
-                let is_wanted = |found: &reentry_engine::Found| {
-                    *found.topic == *topic && period.contains(&found.stored_at.as_millis())
-                };
-                Ok(found.filter(is_wanted).map(|found| Record::new(engine, found)))
+                let found = engine
+                    .search_in(topic, &mut search)?
+                    .filter(|found| period.contains(&found.stored_at.as_millis()));
+                Ok(found.map(|found| Record::new(engine, found)))
             })?;
             records.extend(record.inspect(|record| budget.spend(&record.found)));
             tokio::task::coop::consume_budget().await;

@@ -60,10 +60,24 @@ impl Session {
         Ok(success())
     }
 
+    /// Consumers that outlive a topic would take their offsets into the next of its name, and skip
+    /// its first messages.
+    pub(super) fn restart_readers(&self, engine: &mut Engine, topic: &str) -> Result<()> {
+        let report = engine.topic_report(topic)?;
+        let mut clients = self.shared.clients.lock();
+        for group in &report.groups {
+            (0..report.queues.len() as u32)
+                .for_each(|queue| clients.reset(group, Queue::new(topic, queue), 0));
+        }
+        Ok(())
+    }
+
     /// Tools ask twice, as there are two servers to them.
     pub(super) fn delete_topic(&self, request: &Command) -> Outcome {
         let name = request.text("topic")?;
-        match self.runtime().run(|engine, now| engine.delete_topic(name, now)) {
+        match self.runtime().run(|engine, now| {
+            self.restart_readers(engine, name).and_then(|()| engine.delete_topic(name, now))
+        }) {
             Err(error) if error.refusal() != Some(Refusal::TopicNotFound) => Err(error.into()),
             _ => Ok(success()),
         }
