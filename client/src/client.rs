@@ -82,7 +82,7 @@ impl Client {
         ConsumerBuilder::new(self.clone(), group.into())
     }
 
-    /// Reads `topic` without a group: nothing is acked, retried or remembered.
+    /// Reads `topic`, which must exist, without a group: nothing is acked, retried or remembered.
     pub async fn reader(&self, topic: impl Into<String>, filter: Filter, start: Start) -> Result<Reader> {
         Reader::start(self.clone(), filter.on(topic.into()), start).await
     }
@@ -121,7 +121,12 @@ impl Client {
                 .map_err(|_| Error::TimedOut(wait + CALL_TIMEOUT))?
                 .map_err(|status| self.error(&status))
             {
-                Err(Error::Unavailable { .. }) if Instant::now() < give_up => pause.wait().await,
+                Err(error @ Error::Unavailable { .. }) if Instant::now() < give_up => {
+                    if pause.tries == 0 {
+                        tracing::warn!("trying again: {error}");
+                    }
+                    pause.wait().await
+                }
                 other => return other.map(tonic::Response::into_inner),
             }
         }

@@ -230,6 +230,7 @@ def test_what_a_killed_push_consumer_held_goes_to_another(broker, start, client)
 
 @every_client
 @pytest.mark.restart
+@pytest.mark.differs("its early retry comes first, or a simple consumer waits over a minute", strict=False)
 def test_broker_restart(broker, start, client):
     topic = broker.topic()
     driver = start(client).producer(topic).simple(broker.group(), topic)

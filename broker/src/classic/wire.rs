@@ -47,6 +47,9 @@ pub enum Malformed {
     /// The length is out of range.
     #[error("a frame of {0} bytes, where 4 to {MAX_FRAME} may be")]
     Length(usize),
+    /// The client speaks HTTP/2.
+    #[error("a gRPC call, which belongs on the gRPC port")]
+    Grpc,
     /// The header is not what it claims to be.
     #[error("a frame whose header {0}")]
     Header(String),
@@ -120,7 +123,11 @@ impl Command {
     pub fn decode(buffer: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         let Ok(length) = (&buffer[..]).try_get_u32().map(|length| length as usize) else { return Ok(None) };
         if !(4..=MAX_FRAME).contains(&length) {
-            return Err(Malformed::Length(length));
+            return Err(if buffer.starts_with(b"PRI ") {
+                Malformed::Grpc
+            } else {
+                Malformed::Length(length)
+            });
         }
         if buffer.len() < 4 + length {
             return Ok(None);
@@ -256,6 +263,11 @@ mod tests {
                 [command.clone(), command]
             );
         }
+    }
+
+    #[test]
+    fn a_grpc_call_is_named_as_one() {
+        assert!(matches!(Command::decode(&mut "PRI * HTTP/2.0".into()), Err(Malformed::Grpc)));
     }
 
     #[test]

@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use reentry_client::{Client, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
+use reentry_client::{Client, Code, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{Format, json_line, message_json, printable};
+use super::output::{Format, json_line, message_json, printable, reader_has_gone};
 use super::units::{Lapse, parse_start};
 use super::{exec, interruption, say};
 
@@ -22,7 +22,7 @@ pub struct Options {
     group: Option<String>,
     /// Run this in a shell for each delivery, with the body on its standard input. Exit 0 acks;
     /// anything else is RECONSUME_LATER, with the end of its standard error as the reason
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "json")]
     exec: Option<String>,
     /// Stop after this many deliveries
     #[arg(long, value_name = "N")]
@@ -33,12 +33,18 @@ pub struct Options {
     /// Where to begin, unless the group has a place: oldest, newest, a duration ago or a time
     #[arg(long, value_name = "WHEN", default_value = "oldest", value_parser = parse_start)]
     from: Start,
-    /// Only messages with one of these tags, such as "paid || refunded"
+    /// Only messages with one of these tags, such as "paid || refunded". A group passes over the others for good
     #[arg(long, value_name = "TAGS", conflicts_with = "sql")]
     tag: Option<String>,
-    /// Only messages whose properties pass this SQL92 test, such as "price > 20"
+    /// Only messages whose properties pass this SQL92 test, such as "price > 20". A group passes over the others for good
     #[arg(long, value_name = "TEST")]
     sql: Option<String>,
+}
+
+impl Options {
+    fn idle_limit(&self) -> Duration {
+        self.idle_exit.map_or(Duration::MAX, |limit| limit.0)
+    }
 }
 
 enum Source {
@@ -82,15 +88,36 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
                 if options.exec.is_some() { 1 } else { options.count.unwrap_or(u64::MAX).min(256) as usize };
             Source::Group(consumer.concurrency(at_once).stream().await?)
         }
-        None => {
-            Source::Topic(client.reader(&options.topic, filter, options.from).await?.into(), VecDeque::new())
-        }
+        None => Source::Topic(await_topic(&client, &options, filter).await?.into(), VecDeque::new()),
     };
-    let consumed = consume(&options, &mut source, format, &interruption()?).await;
+    let interrupted = interruption()?;
+    let unread = interrupted.clone();
+    std::thread::spawn(move || reader_has_gone(None).then(|| unread.cancel()));
+    let consumed = consume(&options, &mut source, format, &interrupted).await;
     if let Source::Group(consumer) = source {
         consumer.close().await?;
     }
     consumed
+}
+
+/// Looking makes no topic, so a mistyped name leaves nothing behind.
+async fn await_topic(client: &Client, options: &Options, filter: Filter) -> Result<Reader> {
+    let (began, mut start, mut has_said) = (Instant::now(), options.from, false);
+    loop {
+        match client.reader(&options.topic, filter.clone(), start).await {
+            Err(error) if error.code() == Some(Code::NotFound) && began.elapsed() < options.idle_limit() => {
+                if !std::mem::replace(&mut has_said, true) {
+                    say(format_args!("waiting for the topic {} to exist", printable(&options.topic)));
+                }
+                // Whatever the topic holds once it is there is new.
+                if matches!(start, Start::Newest) {
+                    start = Start::Oldest;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            found => return Ok(found?),
+        }
+    }
 }
 
 async fn consume(
@@ -99,7 +126,7 @@ async fn consume(
     format: Format,
     interrupted: &CancellationToken,
 ) -> Result<()> {
-    let idle_limit = options.idle_exit.map_or(Duration::MAX, |limit| limit.0);
+    let idle_limit = options.idle_limit();
     let mut left = options.count.unwrap_or(u64::MAX);
     while left > 0
         && let Some(Ok(next)) =
@@ -108,9 +135,17 @@ async fn consume(
         let (delivery, lease) = next?;
         left -= 1;
         if let Some(command) = &options.exec {
-            match (exec::run(command, &delivery).await?, lease) {
-                // Ctrl-C has reached the command too, which says nothing about the message.
-                (Err(_), _) if interrupted.is_cancelled() => {}
+            let mut running = std::pin::pin!(exec::run(command, &delivery));
+            let result = match interrupted.run_until_cancelled(&mut running).await {
+                Some(result) => result,
+                None => {
+                    say("waiting for the command to end; another signal stops it");
+                    running.await
+                }
+            };
+            match (result?, lease) {
+                // Ctrl-C or a closed pipe has hit the command too, which says nothing about the message.
+                (Err(_), _) if interrupted.is_cancelled() || reader_has_gone(Some(Duration::ZERO)) => break,
                 (result, Some(lease)) => lease.settle(result),
                 (Err(_), None) => say(format_args!(
                     "{} failed, and is not retried without --group",
@@ -129,7 +164,7 @@ async fn consume(
             left -= 1;
         }
         // Only what has been written is acked. On an error the leases are dropped, which hands them back.
-        print_all(&deliveries, format)?;
+        print_all(&deliveries, format).context("cannot write to standard output")?;
         leases.into_iter().for_each(|lease| lease.settle(Outcome::Success));
     }
     Ok(())

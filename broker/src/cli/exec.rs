@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reentry_client::Delivery;
+use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, Command};
 
@@ -17,7 +18,11 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// Gives the reason if the command failed. The message reaches it as input and variables, and is
 /// never part of the command line.
 pub async fn run(command: &str, delivery: &Delivery) -> Result<Result<(), String>> {
-    let mut child = Command::new("sh")
+    let mut shell = Command::new("sh");
+    // Once we are gone the message goes to another consumer, so the command must not work on.
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { shell.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    let mut child = shell
         .args(["-c", command])
         .env("REENTRY_MESSAGE_ID", &delivery.id)
         .env("REENTRY_RECONSUME_TIMES", delivery.reconsume_times.to_string())

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::FutureExt;
 use reentry_client::{Client, Message, PendingSend, Producer, ProducerOptions, Receipt, SendError};
 use reentry_engine::limits::MAX_BODY;
@@ -27,6 +29,16 @@ const FLUSH_EVERY: Duration = Duration::from_millis(250);
 
 /// A line without its ending, or `None` for one that is too long to be a message.
 type Line = Option<Bytes>;
+
+/// A file saved as UTF-16 reads as UTF-8. A pipe is left alone: the decoder would hold back a
+/// short first line.
+fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    let file = if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
+    Ok(match file.metadata()?.is_file() {
+        true => Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(file)),
+        false => Box::new(file),
+    })
+}
 
 /// Passes on what it has before any read that may block, so that a lone line leaves at once.
 fn read_lines(input: impl Read, batches: &mpsc::Sender<io::Result<Vec<Line>>>) -> io::Result<()> {
@@ -97,7 +109,9 @@ impl Sender {
     fn note(&mut self, number: u64, result: Result<Receipt, SendError>) {
         if let Err(error) = result {
             *if error.may_be_stored { &mut self.tally.unconfirmed } else { &mut self.tally.lost } += 1;
-            self.tally.fatal.get_or_insert_with(|| anyhow::anyhow!("line {number}: {error}"));
+            self.tally
+                .fatal
+                .get_or_insert_with(|| anyhow::anyhow!("line {number} is the first that failed: {error}"));
         }
     }
 
@@ -132,11 +146,7 @@ pub async fn send(
     client: &Client,
     format: Format,
 ) -> Result<()> {
-    let input: Box<dyn Read + Send> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(|| cannot_read(path))?)
-    };
+    let input = open(path).with_context(|| cannot_read(path))?;
     let (outlet, mut batches) = mpsc::channel(2);
     std::thread::spawn(move || read_lines(input, &outlet).map_err(|error| outlet.blocking_send(Err(error))));
 
@@ -183,7 +193,7 @@ fn report(tally: Tally, format: Format) -> Result<()> {
             .collect();
         say(format_args!("{sent} {} sent{others}", if sent == 1 { "line" } else { "lines" }));
     }
-    fatal.map_or(Ok(()), |error| Err(error.context(format!("stopped after line {read}"))))?;
+    fatal.map_or(Ok(()), |error| Err(error.context(format!("stopped with {read} lines read"))))?;
     ensure!(failed + unconfirmed == 0, "not every line is known to be stored");
     Ok(())
 }

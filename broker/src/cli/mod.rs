@@ -77,7 +77,7 @@ struct Connection {
     #[arg(long, global = true, env = "REENTRY_SERVER", default_value = DEFAULT_ADDRESS, value_name = "HOST:PORT")]
     server: String,
     /// Use TLS, and trust this machine's certificate authorities
-    #[arg(long, global = true, env = "REENTRY_TLS")]
+    #[arg(long, global = true, env = "REENTRY_TLS", value_parser = clap::builder::FalseyValueParser::new())]
     tls: bool,
     /// Use TLS, and trust the certificate in this PEM file
     #[arg(long, global = true, env = "REENTRY_TLS_CA", value_name = "FILE")]
@@ -90,13 +90,19 @@ impl Connection {
             Some(path) => Some(Tls::Certificate(std::fs::read(path).with_context(|| cannot_read(path))?)),
             None => self.tls.then_some(Tls::SystemRoots),
         };
+        let advice = match tls {
+            Some(_) => {
+                "If it is running, pass its certificate as --tls-ca: by default, self-signed.crt in its data directory."
+            }
+            None => "Start one with `reentry serve`, or name another with --server.",
+        };
         let connected = match tls {
             Some(tls) => Client::connect_tls(&self.server, tls).await,
             None => Client::connect(&self.server).await,
         };
         connected.map_err(|error| match error.code() {
             None => {
-                anyhow::anyhow!("{error}\nStart one with `reentry serve`, or name another with --server.")
+                anyhow::anyhow!("{error}\n{advice}")
             }
             Some(_) => error.into(),
         })
@@ -162,12 +168,12 @@ fn interruption() -> io::Result<CancellationToken> {
     let first = token.clone();
     tokio::spawn(async move {
         loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
+            let kind = tokio::select! {
+                _ = interrupt.recv() => SignalKind::interrupt(),
+                _ = terminate.recv() => SignalKind::terminate(),
+            };
             if first.is_cancelled() {
-                std::process::exit(130);
+                std::process::exit(128 + kind.as_raw_value());
             }
             first.cancel();
         }

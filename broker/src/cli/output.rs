@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use base64::Engine as _;
 use comfy_table::{Table, presets};
 use reentry_client::Delivery;
+use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
 use super::units::show_time;
@@ -39,6 +40,14 @@ pub fn excerpt(bytes: &[u8], characters: usize) -> String {
 
 pub fn json_line(value: &Value) -> String {
     escape_with(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+/// Whether standard output is a pipe that nobody reads, or becomes one within `wait`.
+pub fn reader_has_gone(wait: Option<std::time::Duration>) -> bool {
+    let (output, wait) = (io::stdout(), wait.and_then(|wait| wait.try_into().ok()));
+    // Asking for no event leaves only errors and hang-ups to be reported.
+    let mut watched = [PollFd::new(&output, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut watched, wait.as_ref())).is_ok_and(|ready| ready > 0)
 }
 
 pub fn print(text: impl std::fmt::Display) -> io::Result<()> {

@@ -128,6 +128,9 @@ impl Options {
         set!(settings.grpc_port, grpc_port, |port| port.0);
         set!(settings.namesrv_port, namesrv_port, |port| port.0);
         set!(settings.classic_port, classic_port, |port| port.0);
+        if settings.grpc_port.or(settings.classic_port).is_none() {
+            bail!("grpc_port and classic_port are both off, so no client could connect");
+        }
         let advertise = given.advertise.or(file.advertise).map(|text| text.parse()).transpose();
         settings.advertise = advertise.map_err(|problem| anyhow!("advertise: {problem}"))?;
         let engine = &mut settings.engine;

@@ -122,14 +122,56 @@ fn a_lone_line_leaves_at_once_and_both_ends_ride_out_a_restart() {
 #[test]
 fn a_consumer_whose_reader_has_gone_acks_nothing_more() {
     let server = Server::start(&[]);
-    let mut consumer = server.command(&["consume", "t", "--group", "g"]).spawn().unwrap();
-    drop(consumer.stdout.take());
+    let mut idle = server.command(&["consume", "t", "--group", "g"]).spawn().unwrap();
+    drop(idle.stdout.take());
+    assert!(idle.wait().unwrap().success());
+
     server.run(&["send", "t", "m"]).text();
-    assert!(consumer.wait().unwrap().success());
-    assert_eq!(
-        server.run(&["consume", "t", "--group", "g", "--count", "1", "--json"]).json()[0]["reconsume_times"],
-        0
-    );
+    let mut busy = server.command(&["consume", "t", "--group", "g", "--exec", "yes"]).spawn().unwrap();
+    assert_eq!(BufReader::new(busy.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "y");
+    assert!(busy.wait().unwrap().success());
+    let again = server.run(&["consume", "t", "--group", "g", "--count", "1", "--json"]).json();
+    assert_eq!(again[0]["reconsume_times"], 0);
+}
+
+#[test]
+fn a_command_does_not_outlive_its_consumer() {
+    let server = Server::start(&[]);
+    server.run(&["send", "t", "m"]).text();
+    let script = "echo started; sleep 20 >/dev/null; echo outlived";
+    let mut consumer = server.command(&["consume", "t", "--group", "g", "--exec", script]).spawn().unwrap();
+    let mut printed = BufReader::new(consumer.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(printed.next().unwrap(), "started");
+    signal(&mut consumer, Signal::KILL);
+    assert_eq!(printed.next(), None);
+}
+
+#[test]
+fn looking_waits_for_a_topic_and_makes_none() {
+    let server = Server::start(&[]);
+    server.run(&["consume", "t", "--idle-exit", "10ms"]).fails_with("the topic t does not exist");
+    let mut reader = server.command(&["consume", "t", "--count", "1", "--from", "newest"]).spawn().unwrap();
+    let said = BufReader::new(reader.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(said, "waiting for the topic t to exist");
+    server.run(&["send", "t", "first"]).text();
+    assert_eq!(reader.wait_with_output().unwrap().stdout, b"first\n");
+}
+
+#[test]
+fn a_file_saved_as_utf16_gives_the_same_messages() {
+    let server = Server::start(&[]);
+    let path = server.directory.path().join("saved.txt");
+    let units = || "\u{feff}één\r\n上\r\n".encode_utf16();
+    let saved: [Vec<u8>; 3] = [
+        units().flat_map(u16::to_le_bytes).collect(),
+        units().flat_map(u16::to_be_bytes).collect(),
+        "\u{feff}één\n上".into(),
+    ];
+    for bytes in saved {
+        std::fs::write(&path, bytes).unwrap();
+        server.run(&["send", "t", "--lines", path.to_str().unwrap()]).text();
+    }
+    assert_eq!(server.run(&["consume", "t", "--count", "6"]).text(), "één\n上\n".repeat(3));
 }
 
 #[test]
@@ -170,6 +212,8 @@ fn bad_input_gets_an_error_that_names_the_cause() {
     serve(&["--grpc-port", server.port()]).fails_with(&format!("{}: Address already in use", server.address));
     serve(&["--grpc-port", "0", "--data-dir", &directory]).fails_with("in use by another broker");
     serve(&["--bind", "0.0.0.0"]).fails_with("--allow-anonymous");
+    serve(&["--grpc-port", "0", "--data-dir", "/dev/null"]).fails_with("not a directory");
+    serve(&["--grpc-port", "off"]).fails_with("both off");
     serve(&["--flush", "maybe"]).fails_with("--flush");
     serve(&["--delay-levels", "1s soon"]).fails_with("\"soon\" is not a duration");
     serve(&["--delay-levels", ""]).fails_with("delay_levels must list");
@@ -191,6 +235,7 @@ fn bad_input_gets_an_error_that_names_the_cause() {
     server.run(&["consume", "t", "--from", "yesterday"]).fails_with("expected oldest");
     server.run(&["recall", "t", "00"]).fails_with("not a transaction id or recall handle");
     server.run(&["dlq", "list", "nobody"]).fails_with("the group nobody does not exist");
+    server.run(&["topic", "list", "--tls"]).fails_with("--tls-ca");
     server.run(&["topic", "list", "--server", "localhost"]).fails_with("host:port");
     assert_eq!(server.run(&["consume", "t", "--idle-exit", "100ms"]).text(), "kept\n");
 

@@ -69,7 +69,10 @@ impl Embedded {
 }
 
 async fn read_all(client: &Client, topic: &str) -> Vec<Delivery> {
-    let mut reader = client.reader(topic, Filter::all(), Start::Oldest).await.unwrap();
+    let mut reader = match client.reader(topic, Filter::all(), Start::Oldest).await {
+        Err(error) if error.code() == Some(reentry_client::Code::NotFound) => return Vec::new(),
+        reader => reader.unwrap(),
+    };
     let mut all = Vec::new();
     loop {
         match reader.read(Duration::ZERO).await.unwrap() {

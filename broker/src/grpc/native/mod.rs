@@ -103,7 +103,7 @@ impl Broker for Service {
         let v1::ReadRequest { subscription, mut positions, start, wait } = request.into_inner();
         let (name, filter) = convert::subscription(subscription.unwrap_or_default()).map_err(status)?;
         let found = self.0.poll(until(wait), |engine, now| {
-            let topic = engine.use_topic(&name, now)?;
+            let topic = engine.find_topic(&name)?;
             if positions.is_empty() {
                 positions = engine.positions(topic, convert::start(start), now)?;
             }

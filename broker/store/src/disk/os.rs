@@ -40,6 +40,9 @@ impl OsDisk {
 /// Syncs each parent too: a power cut must not take the directory and its log away.
 fn create_durably(path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    if path.exists() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
     create_durably(parent)?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     fs::File::open(parent)?.sync_all()
