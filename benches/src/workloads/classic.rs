@@ -49,9 +49,14 @@ impl Connection {
         }
     }
 
-    async fn call(&mut self, request: Command) -> Result<Command> {
+    async fn call(&mut self, mut request: Command) -> Result<Command> {
+        request.opaque = -1;
         request.encode(&mut self.outgoing);
-        let response = self.response().await?;
+        let mut response = self.response().await?;
+        // RocketMQ answers even a oneway send when it drops it.
+        while response.opaque != request.opaque {
+            response = self.response().await?;
+        }
         ensure!(response.code == SUCCESS, "the broker said {}: {}", response.code, response.remark);
         Ok(response)
     }
