@@ -11,7 +11,7 @@ def assert_same(message, sent):
 
 
 @pytest.mark.parametrize("compression", ["ZLIB", "LZ4", "ZSTD"])
-@pytest.mark.differs("it calls every codec gzip, and does not decompress for clients that lack one")
+@pytest.mark.differs("a gRPC client gets the body still compressed, or fails on it")
 def test_every_client_reads_what_a_classic_producer_compressed(broker, start, compression):
     topic = broker.topic()
     sent = start("java5").producer(topic, compression=compression).send(topic, LARGE, **FIELDS)
@@ -28,7 +28,7 @@ def test_a_classic_consumer_reads_what_a_grpc_producer_sent(broker, start, clien
     assert_same(start(client).push(broker.group(), topic).pushed(1)[0], sent)
 
 
-@pytest.mark.differs("a pop consumer and a pulling one do not see each other's retries", strict=False)
+@pytest.mark.differs("a waiting retry's count starts again")
 def test_a_group_keeps_its_position_and_retries_from_classic_to_grpc_and_back(broker, start):
     topic, group = broker.topic(), broker.group()
     producer = start("python").producer(topic)

@@ -146,7 +146,7 @@ def test_lite_pull_goes_on_from_its_commit(broker, start, client):
     assert bodies(start(client).simple(group, topic).receive(1)) == ["second"]
 
 
-@pytest.mark.differs("it makes no dead letter of a popped message", strict=False)
+@pytest.mark.differs("it makes no dead letter of a popped message within 30 s")
 def test_pop(broker, start):
     topic, group = broker.topic(), broker.group(limit=2)
     assert "POP" in broker.mqadmin(

@@ -13,7 +13,7 @@ all_but_rust = pytest.mark.parametrize("client", ["java", "go", "python", "node"
 
 
 @all_but_rust
-@pytest.mark.differs("it retries after 1 s, 5 s, 10 s, and Node's client at once")
+@pytest.mark.differs("it retries after 1 s, 5 s, 10 s, and Node's client every 2 or 3 s")
 def test_retries_and_dead_letter(broker, start, client):
     topic, group = broker.topic(), broker.group(limit=3)
     driver = start(client).producer(topic).push(group, topic)
