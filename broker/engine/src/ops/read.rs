@@ -8,12 +8,14 @@ use reentry_store::{Location, Slot};
 use crate::engine::STEP_LIMIT;
 use crate::record::{Event, Failed, Item};
 use crate::{
-    Address, Attempt, Engine, Filter, Found, Message, Origin, Refusal, Result, Role, Time, TopicId,
+    Address, Attempt, Codec, Engine, Filter, Found, Message, Origin, Refusal, Result, Role, Time, TopicId,
     unless_fatal,
 };
 
 /// How many of a message's failures are shown. All are kept.
 const HISTORY_SHOWN: usize = 256;
+/// A compressed body's size says nothing of what it becomes for a reader that lacks the codec.
+const MOST_COMPRESSED: usize = 32;
 
 /// What it costs to read a message, against [`STEP_LIMIT`].
 pub(crate) fn steps_to_read(found: &Found) -> usize {
@@ -45,7 +47,8 @@ impl Budget {
     pub fn spend(&mut self, found: &Found) {
         let attempts = found.origin.iter().flat_map(|origin| &origin.attempts);
         let history: usize = attempts.map(|attempt| attempt.consumer.len() + attempt.reason.len()).sum();
-        self.messages = self.messages.saturating_sub(1);
+        let most = if found.message.codec() == Codec::Identity { usize::MAX } else { MOST_COMPRESSED };
+        self.messages = self.messages.min(most).saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(prost::Message::encoded_len(&found.message) + history);
     }
 
