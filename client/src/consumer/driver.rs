@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use reentry_proto::v1;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -72,14 +73,16 @@ pub(super) async fn run(
     mut window: Window,
     outlet: Outlet,
 ) -> Result<()> {
+    let mut outlet = Some(outlet);
     loop {
         let (settlements, inbox) = mpsc::unbounded_channel();
         let session = Arc::new(Session { settlements, is_over: AtomicBool::new(false) });
-        let Err(mut error) = converse(&client, connection, &session, inbox, &mut window, &outlet).await
+        let Err(mut error) = converse(&client, connection, &session, inbox, &mut window, &mut outlet).await
         else {
             return Ok(());
         };
         session.is_over.store(true, Ordering::Relaxed);
+        let Some(outlet) = &outlet else { return Err(error) };
         tracing::warn!("a consumer of {} is reconnecting: {error}", membership.group);
         let mut pause = Pause::default();
         connection = loop {
@@ -109,9 +112,9 @@ async fn converse(
     session: &Arc<Session>,
     mut inbox: mpsc::UnboundedReceiver<Settlement>,
     window: &mut Window,
-    outlet: &Outlet,
+    outlet: &mut Option<Outlet>,
 ) -> Result<()> {
-    let (mut delivered, mut settled, mut closing) = (0, v1::Credit::default(), false);
+    let (mut delivered, mut settled) = (0, v1::Credit::default());
     let mut batch = Vec::new();
     loop {
         let (mut settlement, mut handled) = (v1::Settlement::default(), 0);
@@ -128,6 +131,7 @@ async fn converse(
             messages: settled.messages + window.after_settling(handled),
             bytes: settled.bytes + PREFETCH_BYTES,
         };
+        let closing = outlet.is_none();
         let leave = closing && delivered == settled.messages;
         _ = requests.send(v1::ConsumeRequest {
             membership: None,
@@ -144,8 +148,9 @@ async fn converse(
         loop {
             tokio::select! {
                 biased;
-                () = outlet.closed(), if !closing => {
-                    closing = true;
+                Some(()) = OptionFuture::from(outlet.as_ref().map(Outlet::closed)) => {
+                    // A lease that was sent just as the other end went stays in the channel until ours goes too.
+                    *outlet = None;
                     break;
                 }
                 response = responses.message() => {
@@ -154,7 +159,10 @@ async fn converse(
                     for mut delivery in response.messages.into_iter().map(Delivery::from_wire) {
                         let (handle, bytes) = (std::mem::take(&mut delivery.handle), delivery.body.len() as u64);
                         delivered += 1;
-                        _ = outlet.send(Ok((delivery, Lease { handle, bytes, outcome: None, session: session.clone() })));
+                        let lease = Lease { handle, bytes, outcome: None, session: session.clone() };
+                        if let Some(outlet) = outlet {
+                            _ = outlet.send(Ok((delivery, lease)));
+                        }
                     }
                 }
                 _ = inbox.recv_many(&mut batch, MAX_SETTLEMENTS) => break,
