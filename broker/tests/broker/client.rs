@@ -152,25 +152,18 @@ async fn a_shutdown_finishes_what_was_started_and_hands_back_the_rest_uncounted(
     assert_eq!(rest.iter().map(|message| message.reconsume_times).collect::<Vec<_>>(), [0; 49]);
 }
 
-// More threads than cores, so that one is now and then stopped in the middle of a hand-over.
-#[tokio::test(flavor = "multi_thread", worker_threads = 16)]
+// The test's own thread closes while a worker hands over, which two tasks on one worker never would.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn closing_while_messages_arrive_hands_every_one_back() {
     let embedded = Embedded::start().await;
     embedded.send("t", &["m"; 128]).await;
-    let closers = (0..8).map(|group| {
-        let client = embedded.client.clone();
-        tokio::spawn(async move {
-            let group = format!("g{group}");
-            for _ in 0..40 {
-                let mut consumer =
-                    client.consumer(&group).subscribe("t").concurrency(128).stream().await.unwrap();
-                drop(consumer.next().await.unwrap());
-                soon(consumer.close()).await.unwrap();
-            }
-            assert_eq!(counts(&client, &group).await, [128, 0, 0]);
-        })
-    });
-    futures_util::future::try_join_all(closers).await.unwrap();
+    for _ in 0..1500 {
+        let consumer = embedded.client.consumer("g").subscribe("t").concurrency(128);
+        let mut consumer = consumer.stream().await.unwrap();
+        drop(consumer.next().await.unwrap());
+        soon(consumer.close()).await.unwrap();
+    }
+    assert_eq!(counts(&embedded.client, "g").await, [128, 0, 0]);
 }
 
 #[tokio::test]
