@@ -37,6 +37,13 @@ impl OsDisk {
     }
 }
 
+impl Drop for OsDisk {
+    // Closing is not enough: a process that another thread is just starting shares the lock.
+    fn drop(&mut self) {
+        _ = self.directory.unlock();
+    }
+}
+
 /// Syncs each parent too: a power cut must not take the directory and its log away.
 fn create_durably(path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
@@ -141,5 +148,19 @@ impl AsRef<[u8]> for MappedRange {
         // SAFETY: `slice` checked the range, and the `Arc` keeps it mapped. The store never shrinks a
         // segment or writes to bytes that it has lent, and the directory lock keeps other brokers out.
         unsafe { std::slice::from_raw_parts(self.mapping.0.as_ptr().add(self.range.start), self.range.len()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_ends_with_its_owner_though_a_copy_of_its_descriptor_lives() {
+        let directory = tempfile::tempdir().unwrap();
+        let owner = OsDisk::lock(directory.path()).unwrap();
+        let _inherited = owner.directory.try_clone().unwrap();
+        drop(owner);
+        assert!(OsDisk::lock(directory.path()).is_ok());
     }
 }
