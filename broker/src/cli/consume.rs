@@ -88,7 +88,10 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
                 if options.exec.is_some() { 1 } else { options.count.unwrap_or(u64::MAX).min(256) as usize };
             Source::Group(consumer.concurrency(at_once).stream().await?)
         }
-        None => Source::Topic(await_topic(&client, &options, filter).await?.into(), VecDeque::new()),
+        None => match await_topic(&client, &options, filter).await? {
+            Some(reader) => Source::Topic(reader.into(), VecDeque::new()),
+            None => return Ok(()),
+        },
     };
     let interrupted = interruption()?;
     let unread = interrupted.clone();
@@ -100,14 +103,17 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
     consumed
 }
 
-/// Looking makes no topic, so a mistyped name leaves nothing behind.
-async fn await_topic(client: &Client, options: &Options, filter: Filter) -> Result<Reader> {
+/// Looking makes no topic, so a mistyped name leaves nothing behind. `None` is the idle exit.
+async fn await_topic(client: &Client, options: &Options, filter: Filter) -> Result<Option<Reader>> {
     let (began, mut start, mut has_said) = (Instant::now(), options.from, false);
     loop {
         match client.reader(&options.topic, filter.clone(), start).await {
-            Err(error) if error.code() == Some(Code::NotFound) && began.elapsed() < options.idle_limit() => {
+            Err(error) if error.code() == Some(Code::NotFound) => {
                 if !std::mem::replace(&mut has_said, true) {
                     say(format_args!("waiting for the topic {} to exist", printable(&options.topic)));
+                }
+                if began.elapsed() >= options.idle_limit() {
+                    return Ok(None);
                 }
                 // Whatever the topic holds once it is there is new.
                 if matches!(start, Start::Newest) {
@@ -115,7 +121,7 @@ async fn await_topic(client: &Client, options: &Options, filter: Filter) -> Resu
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
-            found => return Ok(found?),
+            found => return Ok(Some(found?)),
         }
     }
 }

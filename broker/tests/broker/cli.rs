@@ -149,7 +149,8 @@ fn a_command_does_not_outlive_its_consumer() {
 #[test]
 fn looking_waits_for_a_topic_and_makes_none() {
     let server = Server::start(&[]);
-    server.run(&["consume", "t", "--idle-exit", "10ms"]).fails_with("the topic t does not exist");
+    assert_eq!(server.run(&["consume", "t", "--idle-exit", "10ms"]).text(), "");
+    server.run(&["topic", "show", "t"]).fails_with("the topic t does not exist");
     let mut reader = server.command(&["consume", "t", "--count", "1", "--from", "newest"]).spawn().unwrap();
     let said = BufReader::new(reader.stderr.take().unwrap()).lines().next().unwrap().unwrap();
     assert_eq!(said, "waiting for the topic t to exist");
