@@ -133,6 +133,13 @@ pub struct Found {
     pub origin: Option<Box<Origin>>,
 }
 
+impl Found {
+    /// When its producer made it or, if the producer did not say, when it was stored.
+    pub fn born_at(&self) -> Time {
+        if self.message.born_at > 0 { Time(self.message.born_at) } else { self.stored_at }
+    }
+}
+
 /// The past of a message that is dead or waiting.
 #[derive(Clone, Debug)]
 pub struct Origin {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use reentry_engine::{Departure, Engine, MemberId, Mode, Time};
+use reentry_engine::{Engine, MemberId, Mode, Time};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -92,10 +92,7 @@ impl Session {
         let producer_groups: BTreeSet<_> =
             producer_data_set.into_iter().flatten().map(|data| data.group_name).collect();
         let checkers: Vec<_> = self.runtime().run(|engine, now| {
-            engine
-                .members_named(&client_id)
-                .into_iter()
-                .for_each(|member| engine.expect_by(member, now + SILENCE_LIMIT));
+            engine.expect_client_by(&client_id, now + SILENCE_LIMIT);
             Ok(producer_groups.iter().filter_map(|group| engine.find_checker(group)).collect())
         })?;
         self.peer.checkers.send_replace(checkers.into_iter().collect());
@@ -127,20 +124,13 @@ impl Session {
     pub(super) fn disconnected(&self) {
         let left = self.shared.clients.lock().replace(self.peer.id, None);
         _ = self.leave(left);
-        _ = self.runtime().run(|engine, now| {
-            let unnamed = engine.members_named(&self.peer.remote.to_string());
-            unnamed.into_iter().try_for_each(|member| engine.leave(member, Departure::Clean, now))
-        });
+        _ = self.runtime().run(|engine, now| engine.leave_all_groups(&self.peer.remote.to_string(), now));
     }
 
     /// A classic consumer holds nothing that ends with it, so every departure is clean.
     fn leave(&self, groups_and_names: impl IntoIterator<Item = (String, String)>) -> Outcome {
         for (group, name) in groups_and_names {
-            self.runtime().run(|engine, now| {
-                engine
-                    .find_member(&group, &name)
-                    .map_or(Ok(()), |member| engine.leave(member, Departure::Clean, now))
-            })?;
+            self.runtime().run(|engine, now| engine.leave_group(&group, &name, now))?;
         }
         Ok(success())
     }

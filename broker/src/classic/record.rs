@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{BufMut, Bytes};
 use reentry_engine::limits::is_reserved_property;
-use reentry_engine::{Codec, Engine, Found, Message, Role, Time};
+use reentry_engine::{Address, Codec, Engine, Found, Message, Refusal, Role};
 
 use super::CLUSTER;
 use super::wire::{Command, put_sized};
@@ -116,6 +116,12 @@ pub(super) fn parse_offset_id(id: &str) -> Option<u64> {
     hex::decode(id).ok()?.last_chunk().copied().map(u64::from_be_bytes)
 }
 
+/// Where the message is that a client names by its flat id.
+pub(super) fn address_at(engine: &Engine, flat_id: u64) -> reentry_engine::Result<Address> {
+    let missing = || Refusal::MessageNotFound.because(format!("there is no message at the offset {flat_id}"));
+    engine.address_of_flat_id(flat_id).ok_or_else(missing)
+}
+
 /// A message with what only the engine can say of it, so that it can be encoded outside the lock.
 pub(super) struct Record {
     pub found: Found,
@@ -197,7 +203,7 @@ impl Record {
                 .filter(|(is_set, _)| *is_set)
                 .fold(codec_flags(message.codec()), |all, (_, flag)| all | flag),
         );
-        out.put_i64(if message.born_at > 0 { Time(message.born_at) } else { *stored_at }.as_millis());
+        out.put_i64(self.found.born_at().as_millis());
         put_host(out, born_host);
         out.put_i64(stored_at.as_millis());
         put_host(out, store_host);

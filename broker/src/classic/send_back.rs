@@ -4,8 +4,8 @@
 use std::time::Instant;
 
 use reentry_engine::{
-    Address, DEAD_LETTER_PREFIX, Engine, Failure, Fate, Found, Message, Mode, Outgoing, Refusal, Result,
-    Retry, Search, Time, Timing,
+    Address, DEAD_LETTER_PREFIX, Engine, Failure, Fate, Found, Message, Mode, Outgoing, Result, Retry,
+    Search, Time, Timing,
 };
 
 use super::Session;
@@ -37,9 +37,7 @@ impl Session {
         };
         let limit = limit(request.optional("maxReconsumeTimes")?);
         self.runtime().run(|engine, now| {
-            let missing =
-                || Refusal::MessageNotFound.because(format!("there is no message at the offset {flat_id}"));
-            let address = engine.address_of_flat_id(flat_id).ok_or_else(missing)?;
+            let address = super::record::address_at(engine, flat_id)?;
             let delivered = engine.load_at(address)?;
             let failures = Some(Record::new(engine, delivered).reconsume_times.saturating_add(1));
             self.fail(engine, group, address, &Failure { reason: REASON.into(), retry, limit, failures }, now)

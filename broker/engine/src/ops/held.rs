@@ -24,6 +24,10 @@ pub struct Check {
     pub found: Found,
 }
 
+fn checker_name(producer_group: &str) -> String {
+    format!("{CHECKER_PREFIX}{}", crate::limits::label(producer_group))
+}
+
 impl Engine {
     /// The first row of `owner` if it is due. If it is not, the alarm is set for it.
     pub(crate) fn first_due(&mut self, owner: u32, from: Due, now: Time) -> Result<Option<Due>> {
@@ -129,15 +133,12 @@ impl Engine {
 
     /// What the producers of a classic producer group wait on for checks, in place of a topic.
     pub fn use_checker(&mut self, producer_group: &str, now: Time) -> Result<TopicId> {
-        self.own_topic(&format!("{CHECKER_PREFIX}{}", crate::limits::label(producer_group)), now).map(TopicId)
+        self.own_topic(&checker_name(producer_group), now).map(TopicId)
     }
 
     /// The same, if the producer group has ever sent in a transaction.
     pub fn find_checker(&self, producer_group: &str) -> Option<TopicId> {
-        self.topic_ids
-            .get(&*format!("{CHECKER_PREFIX}{}", crate::limits::label(producer_group)))
-            .copied()
-            .map(TopicId)
+        self.topic_ids.get(&*checker_name(producer_group)).copied().map(TopicId)
     }
 
     /// Whether a transaction of `topic` is due for a check. If not, [`Interest::Checks`] will say.

@@ -131,6 +131,21 @@ impl Engine {
         self.named_members.get(label(name))?.get(self.group_ids.get(group)?).copied()
     }
 
+    /// A heartbeat: [`Engine::expect_by`] for each group that the client called `name` is in.
+    pub fn expect_client_by(&mut self, name: &str, time: Time) {
+        self.members_named(name).into_iter().for_each(|member| self.expect_by(member, time));
+    }
+
+    /// The client called `name` leaves `group` cleanly, if it is in it.
+    pub fn leave_group(&mut self, group: &str, name: &str, now: Time) -> Result<()> {
+        self.find_member(group, name).map_or(Ok(()), |member| self.leave(member, Departure::Clean, now))
+    }
+
+    /// The client called `name` leaves all of its groups cleanly.
+    pub fn leave_all_groups(&mut self, name: &str, now: Time) -> Result<()> {
+        self.members_named(name).into_iter().try_for_each(|member| self.leave(member, Departure::Clean, now))
+    }
+
     /// Takes `member` to have vanished at `time`, unless it is heard from before.
     pub fn expect_by(&mut self, member: MemberId, time: Time) {
         if let Some(found) = self.members.get_mut(&member) {

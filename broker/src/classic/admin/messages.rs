@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use reentry_engine::{Budget, Refusal, Search, Time};
+use reentry_engine::{Budget, Search, Time};
 
 use crate::classic::Session;
 use crate::classic::codes::{BAD_PARAMETER, CONSUME_DIRECTLY, NOT_FOUND, SYSTEM_ERROR};
@@ -15,9 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 impl Session {
     fn record_at(&self, flat_id: u64, reader: &Command) -> Outcome<Vec<u8>> {
         let record = self.runtime().run(|engine, _| {
-            let missing =
-                || Refusal::MessageNotFound.because(format!("there is no message at the offset {flat_id}"));
-            let found = engine.load_where_it_went(engine.address_of_flat_id(flat_id).ok_or_else(missing)?)?;
+            let found = engine.load_where_it_went(record::address_at(engine, flat_id)?)?;
             Ok(Record::new(engine, found))
         })?;
         Ok(record::encode_all([record], self.store_host(), reader))

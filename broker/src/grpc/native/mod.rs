@@ -7,7 +7,7 @@ mod publish;
 
 use std::time::Duration;
 
-use reentry_engine::{Departure, Interest, Ticket};
+use reentry_engine::{Interest, Ticket};
 use reentry_proto::v1::broker_server::Broker;
 use reentry_proto::v1::{self, Empty};
 use tokio::time::Instant;
@@ -93,10 +93,7 @@ impl Broker for Service {
 
     async fn leave(&self, request: Request<v1::Membership>) -> Answer<Empty> {
         let v1::Membership { group, consumer, .. } = request.into_inner();
-        answer(self.0.run(|engine, now| {
-            let member = engine.find_member(&group, &consumer);
-            member.map_or(Ok(()), |member| engine.leave(member, Departure::Clean, now)).map(|()| Empty {})
-        }))
+        answer(self.0.run(|engine, now| engine.leave_group(&group, &consumer, now).map(|()| Empty {})))
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {

@@ -65,6 +65,7 @@ impl Service {
         caller: &Caller,
         amend: impl FnOnce(&mut SystemProperties),
     ) -> Message {
+        let born_at = found.born_at();
         let Found { mut message, address, stored_at, origin, .. } = found;
         if message.codec() != Codec::Gzip || !caller.reads_gzip() {
             crate::body::decompress(&mut message);
@@ -82,7 +83,7 @@ impl Service {
             message_id: message.id,
             tag: unless_empty(message.tag),
             keys: message.keys,
-            born_timestamp: wire_time(if message.born_at > 0 { Time(message.born_at) } else { stored_at }),
+            born_timestamp: wire_time(born_at),
             born_host: message.born_host,
             store_timestamp: wire_time(stored_at),
             store_host: self.store_host.to_string(),

@@ -15,7 +15,6 @@ mod telemetry;
 
 use std::sync::Arc;
 
-use reentry_engine::Departure;
 use reentry_proto::rocketmq::messaging_service_server::MessagingService;
 use reentry_proto::rocketmq::*;
 use tonic::{Request, Response, Streaming};
@@ -41,10 +40,7 @@ impl Service {
 
     async fn beat(&self, caller: &Caller, _: HeartbeatRequest) -> Outcome<HeartbeatResponse> {
         self.runtime.run(|engine, now| {
-            engine
-                .members_named(caller.id())
-                .into_iter()
-                .for_each(|member| engine.expect_by(member, now + SILENCE_LIMIT));
+            engine.expect_client_by(caller.id(), now + SILENCE_LIMIT);
             Ok(())
         })?;
         Ok(HeartbeatResponse { status: status::ok() })
@@ -55,12 +51,7 @@ impl Service {
         caller: &Caller,
         _: NotifyClientTerminationRequest,
     ) -> Outcome<NotifyClientTerminationResponse> {
-        self.runtime.run(|engine, now| {
-            engine
-                .members_named(caller.id())
-                .into_iter()
-                .try_for_each(|member| engine.leave(member, Departure::Clean, now))
-        })?;
+        self.runtime.run(|engine, now| engine.leave_all_groups(caller.id(), now))?;
         Ok(NotifyClientTerminationResponse { status: status::ok() })
     }
 }
