@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from brokers import Reentry, Reference
 from drivers import Driver
@@ -26,6 +28,7 @@ def broker(request, tmp_path):
     started = Reentry(tmp_path, strict if request.node.get_closest_marker("strict") else [])
     yield started
     started.stop()
+    shutil.rmtree(started.data)
 
 
 @pytest.fixture
