@@ -14,7 +14,10 @@
 //! ```
 #![warn(missing_docs)]
 
-mod body;
+mod access;
+#[doc(hidden)]
+pub mod amqp;
+mod api;
 #[doc(hidden)]
 pub mod classic;
 mod grpc;
@@ -22,7 +25,10 @@ mod net;
 mod runtime;
 mod server;
 mod settings;
+#[doc(hidden)]
+pub mod text;
 
+pub use access::User;
 pub use grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
 pub use server::{Addresses, Broker, Error};
@@ -30,3 +36,10 @@ pub use settings::{Advertise, Settings, TlsFiles};
 
 /// What RocketMQ's clients are told that this broker is called.
 const BROKER_NAME: &str = "reentry";
+
+/// 128 random bits from the operating system, as text.
+fn unguessable() -> String {
+    let bytes: [u8; 16] =
+        ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system has randomness").expose();
+    hex::encode(bytes)
+}

@@ -8,9 +8,9 @@ use std::time::Duration;
 use reentry_store::disk::OsDisk;
 use tokio::task::JoinSet;
 
-use crate::net::{self, Port};
+use crate::net::{Gate, Port};
 use crate::runtime::{Running, Runtime};
-use crate::{Settings, classic, grpc};
+use crate::{Settings, amqp, classic, grpc};
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -21,7 +21,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 pub enum Error {
     /// It would have been open to strangers without being told to be.
     #[error(
-        "on {0} anyone who reaches the port could send, read and delete: pass --allow-anonymous if that is meant"
+        "on {0} anyone who reaches the port could send, read and delete: configure users, or pass --allow-anonymous if that is meant"
     )]
     OpenToAll(IpAddr),
     /// A port could not be had.
@@ -68,6 +68,8 @@ pub struct Addresses {
     pub namesrv: Option<SocketAddr>,
     /// What the name server sends them on to.
     pub classic: Option<SocketAddr>,
+    /// For AMQP clients.
+    pub amqp: Option<SocketAddr>,
 }
 
 /// A running broker. Dropping it stops it without waiting, which loses nothing acknowledged.
@@ -81,10 +83,7 @@ pub struct Broker {
 impl Broker {
     /// Recovers the data directory, and returns once every port accepts connections.
     pub async fn start(settings: Settings) -> Result<Self, Error> {
-        if !settings.bind.is_loopback() && !settings.allow_anonymous {
-            return Err(Error::OpenToAll(settings.bind));
-        }
-        settings.engine.check()?;
+        settings.check()?;
         let bind = |protocol, port: Option<u16>| {
             port.map(|port| Port::bind(protocol, (settings.bind, port).into())).transpose()
         };
@@ -92,21 +91,27 @@ impl Broker {
         let classic = bind("classic clients", settings.classic_port)?;
         let namesrv = bind("the name server", settings.classic_port.and(settings.namesrv_port))?;
         let vip = bind("the VIP channel", settings.classic_port.and_then(|port| port.checked_sub(2)))?;
+        let amqp = bind("AMQP", settings.amqp_port)?;
         let address = |port: &Option<Port>| port.as_ref().map(Port::address);
-        let addresses =
-            Addresses { grpc: address(&grpc), namesrv: address(&namesrv), classic: address(&classic) };
+        let addresses = Addresses {
+            grpc: address(&grpc),
+            namesrv: address(&namesrv),
+            classic: address(&classic),
+            amqp: address(&amqp),
+        };
 
         let open = move || {
             let disk = Arc::new(OsDisk::lock(&settings.data_dir)?);
-            let started = Runtime::start(disk, settings.engine.clone())?;
-            Ok::<_, Error>((net::tls::load(&settings)?, started, settings))
+            let started = Runtime::start(disk, &settings)?;
+            Ok::<_, Error>((Gate::new(&settings)?, started, settings))
         };
-        let (tls, (runtime, running), settings) =
+        let (gate, (runtime, running), settings) =
             tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
         let mut listeners = JoinSet::new();
-        grpc.map(|port| listeners.spawn(grpc::serve(port, tls.clone(), runtime.clone())));
+        grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), runtime.clone())));
+        amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), runtime.clone())));
         let others = namesrv.into_iter().chain(vip).collect();
-        classic.map(|port| listeners.spawn(classic::serve(port, others, tls, settings, runtime.clone())));
+        classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, runtime.clone())));
         Ok(Self { addresses, runtime, running, listeners })
     }
 

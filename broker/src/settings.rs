@@ -1,9 +1,16 @@
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use reentry_engine::Config;
 use tonic::codegen::http::uri::Authority;
+
+use crate::{Error, User};
+
+const SEGMENT_SIZES: std::ops::RangeInclusive<usize> = 1 << 20..=2 << 30;
+const LEAST_MAX_DISK: u64 = 16 << 20;
 
 /// All that a broker can be told. `docs/configuration.md` describes each setting.
 #[derive(Clone, Debug)]
@@ -12,14 +19,26 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// The address on which it listens.
     pub bind: IpAddr,
-    /// Whether it may listen beyond this machine, where it lets anyone in.
+    /// Whether it may listen beyond this machine with no users, and so let anyone in.
     pub allow_anonymous: bool,
+    /// Who may connect, by name. With none, anyone may do anything.
+    pub users: BTreeMap<String, User>,
     /// The port for gRPC. Here and below, 0 takes a free one and `None` turns it off.
     pub grpc_port: Option<u16>,
     /// The name server's port, for classic clients. It is off if `classic_port` is.
     pub namesrv_port: Option<u16>,
     /// The broker's port for classic clients. Unless it is 0, the VIP port is the one two below.
     pub classic_port: Option<u16>,
+    /// The port for AMQP 0-9-1.
+    pub amqp_port: Option<u16>,
+    /// The AMQP virtual hosts, beside those that users name.
+    pub amqp_vhosts: Vec<String>,
+    /// The most connections, on all ports together.
+    pub max_connections: usize,
+    /// The most long polls that wait at once.
+    pub max_waiting_polls: usize,
+    /// How long a new connection has for TLS and its protocol's greeting.
+    pub handshake_time: Duration,
     /// Where classic clients are told that the broker is, if not where they reached it.
     pub advertise: Option<Advertise>,
     /// The operator's certificate. Without one, it makes a self-signed one in the data directory.
@@ -71,6 +90,12 @@ impl Default for Settings {
             grpc_port: Some(8081),
             namesrv_port: Some(9876),
             classic_port: Some(10911),
+            amqp_port: Some(5672),
+            amqp_vhosts: vec![reentry_engine::amqp::DEFAULT_HOST.into()],
+            users: BTreeMap::new(),
+            max_connections: 65_536,
+            max_waiting_polls: 262_144,
+            handshake_time: Duration::from_secs(10),
             advertise: None,
             tls: None,
             engine: Config::default(),
@@ -86,7 +111,34 @@ impl Settings {
             grpc_port: Some(0),
             namesrv_port: Some(0),
             classic_port: Some(0),
+            amqp_port: Some(0),
             ..Self::default()
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if !self.bind.is_loopback() && !self.allow_anonymous && self.users.is_empty() {
+            return Err(Error::OpenToAll(self.bind));
+        }
+        let store = &self.engine.store;
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic() && !"/,:".contains(c));
+        let mut hosts = self.users.values().flat_map(|user| &user.vhosts).flatten().chain(&self.amqp_vhosts);
+        let problem = if !SEGMENT_SIZES.contains(&store.segment_size) {
+            format!("segment_size must be from 1MiB to 2GiB, not {} bytes", store.segment_size)
+        } else if store.max_bytes.is_some_and(|most| most < LEAST_MAX_DISK) {
+            "max_disk must be 16MiB or more".into()
+        } else if self.allow_anonymous && !self.users.is_empty() {
+            "allow_anonymous is for a broker without users: remove one or the other".into()
+        } else if let Some(name) = self.users.keys().find(|name| !is_name(name)) {
+            format!("the user name {name:?} may have only visible ASCII characters, and none of / , :")
+        } else if let Some((name, _)) = self.users.iter().find(|(_, user)| user.secret.is_empty()) {
+            format!("the user {name} has no secret")
+        } else if let Some(host) = hosts.find(|host| host.is_empty() || host.contains(char::is_control)) {
+            format!("{host:?} is no name for a virtual host")
+        } else {
+            return Ok(self.engine.check()?);
+        };
+        Err(reentry_engine::Refusal::IllegalSetting.because(problem).into())
     }
 }

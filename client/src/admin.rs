@@ -5,13 +5,28 @@ use std::time::Duration;
 use futures_util::{Stream, TryStreamExt, stream};
 use reentry_proto::v1::admin_client::AdminClient;
 use reentry_proto::v1::{self, micros};
-pub use reentry_proto::v1::{Group, Member, Progress, Queue, Topic, TopicType};
+pub use reentry_proto::v1::{
+    Action, AmqpQueue, Binding, Group, Job, Life, Lives, Member, Progress, Queue, Reason, Selection, Step,
+    Topic, TopicType, Trace, step, trace,
+};
 use tonic::Streaming;
-use tonic::transport::Channel;
 
-use crate::{Client, Delivery, Result};
+use crate::credentials::Signed;
+use crate::{Client, Delivery, Result, Start};
 
-/// Manages topics and groups, and lists what has failed.
+/// How long the broker may take to look through all of a group's failures.
+const COUNTING_TIME: Duration = Duration::from_mins(10);
+
+/// The two lists of a group's failed messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failed {
+    /// Those that wait for a retry.
+    Retries,
+    /// Its dead letters, oldest first.
+    DeadLetters,
+}
+
+/// Manages topics and groups, and what has failed.
 #[derive(Clone, Debug)]
 pub struct Admin(pub(crate) Client);
 
@@ -22,6 +37,10 @@ pub struct TopicSettings {
     pub queues: Option<u32>,
     /// The messages that it takes.
     pub topic_type: Option<TopicType>,
+    /// The age beyond which its messages go even unread; zero for none.
+    pub max_age: Option<Duration>,
+    /// The same for its size.
+    pub max_bytes: Option<u64>,
 }
 
 /// Settings to give a group. What is `None` stays as it is.
@@ -35,19 +54,26 @@ pub struct GroupSettings {
     pub jitter_percent: Option<u32>,
     /// Whether each queue is delivered in order, also for messages without a message group.
     pub fifo: Option<bool>,
+    /// Whether its consumers get nothing for now.
+    pub paused: Option<bool>,
+    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff or limit is.
+    pub amqp_retry: Option<bool>,
 }
 
 /// Makes one call of the admin service.
 macro_rules! call {
-    ($admin:expr, $method:ident, $request:expr) => {{
+    ($admin:expr, $method:ident, $request:expr) => {
+        call!($admin, $method, $request, Duration::ZERO)
+    };
+    ($admin:expr, $method:ident, $request:expr, $wait:expr) => {{
         let request = $request;
-        $admin.0.call(Duration::ZERO, async || $admin.service().$method(request.clone()).await).await
+        $admin.0.call($wait, async || $admin.service().$method(request.clone()).await).await
     }};
 }
 
 impl Admin {
-    fn service(&self) -> AdminClient<Channel> {
-        AdminClient::new(self.0.channel.clone()).max_decoding_message_size(usize::MAX)
+    fn service(&self) -> AdminClient<Signed> {
+        AdminClient::new(self.0.signed()).max_decoding_message_size(usize::MAX)
     }
 
     async fn collect<T>(&self, items: Streaming<T>) -> Result<Vec<T>> {
@@ -56,8 +82,18 @@ impl Admin {
 
     /// Makes a topic, or changes one that exists.
     pub async fn set_topic(&self, name: &str, settings: TopicSettings) -> Result<Topic> {
-        let topic_type = settings.topic_type.map(i32::from);
-        call!(self, set_topic, v1::SetTopicRequest { name: name.into(), queues: settings.queues, topic_type })
+        let TopicSettings { queues, topic_type, max_age, max_bytes } = settings;
+        let (topic_type, max_age) = (topic_type.map(i32::from), max_age.map(micros));
+        call!(
+            self,
+            set_topic,
+            v1::SetTopicRequest { name: name.into(), queues, topic_type, max_age, max_bytes }
+        )
+    }
+
+    /// Deletes a topic, with all that any group owes of it. Dead letters made of its messages stay.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        call!(self, delete_topic, v1::Name { name: name.into() }).map(drop)
     }
 
     /// Describes a topic.
@@ -72,12 +108,21 @@ impl Admin {
 
     /// Makes a group, or changes one that exists. Retries that already wait keep their due times.
     pub async fn set_group(&self, name: &str, settings: GroupSettings) -> Result<Group> {
-        let GroupSettings { backoff, max_reconsume_times, jitter_percent, fifo } = settings;
+        let GroupSettings { backoff, max_reconsume_times, jitter_percent, fifo, paused, amqp_retry } =
+            settings;
         let backoff = backoff.map(|delays| v1::Backoff { delays: delays.into_iter().map(micros).collect() });
         call!(
             self,
             set_group,
-            v1::SetGroupRequest { name: name.into(), backoff, max_reconsume_times, jitter_percent, fifo }
+            v1::SetGroupRequest {
+                name: name.into(),
+                backoff,
+                max_reconsume_times,
+                jitter_percent,
+                fifo,
+                paused,
+                amqp_retry
+            }
         )
     }
 
@@ -91,37 +136,98 @@ impl Admin {
         self.collect(call!(self, list_groups, v1::Empty {})?).await
     }
 
+    /// Has a group begin anew in `topic`, or in all that it reads. Retries of earlier messages stay.
+    pub async fn reset_group(&self, name: &str, topic: Option<&str>, start: Start) -> Result<Group> {
+        let (name, topic) = (name.into(), topic.unwrap_or_default().into());
+        call!(self, reset_group, v1::ResetGroupRequest { name, topic, start: Some(start.into_wire()) })
+    }
+
+    /// Deletes a group, with its positions and waiting retries. Its dead letters stay.
+    pub async fn delete_group(&self, name: &str) -> Result<()> {
+        call!(self, delete_group, v1::Name { name: name.into() }).map(drop)
+    }
+
     /// The messages that wait for a retry by `group`, each with its [`Origin`](crate::Origin).
     pub fn retries(&self, group: &str) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
-        self.pages(group, |admin, request| async move { call!(admin, list_retries, request) })
+        self.failed(group, Failed::Retries, Selection::default())
     }
 
     /// The dead letters of `group`, oldest first, each with its [`Origin`](crate::Origin).
     pub fn dead_letters(&self, group: &str) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
-        self.pages(group, |admin, request| async move { call!(admin, list_dead_letters, request) })
+        self.failed(group, Failed::DeadLetters, Selection::default())
     }
 
-    fn pages<F>(
+    /// Some of either.
+    pub fn failed(
         &self,
         group: &str,
-        fetch: fn(Self, v1::ListRequest) -> F,
-    ) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<F>
-    where
-        F: Future<Output = Result<v1::Page>> + Send,
-    {
-        let (admin, group) = (self.clone(), group.to_owned());
-        let pages = stream::try_unfold(Some(v1::Cursor::default()), move |from| {
-            let page = from
-                .map(|from| fetch(admin.clone(), v1::ListRequest { group: group.clone(), from: Some(from) }));
-            async move {
-                let Some(page) = page else { return Ok(None) };
-                let v1::Page { messages, next } = page.await?;
-                Ok(Some((
-                    stream::iter(messages.into_iter().map(|stored| Ok(Delivery::from_wire(stored)))),
-                    next,
-                )))
-            }
+        list: Failed,
+        selection: Selection,
+    ) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
+        // The first page is short, so that it comes quickly.
+        let first =
+            v1::ListRequest { group: group.into(), from: None, selection: Some(selection), limit: 100 };
+        let pages = stream::try_unfold((self.clone(), Some(first)), move |(admin, request)| async move {
+            let Some(request) = request else { return Ok(None) };
+            let v1::Page { messages, next } = admin.page(list, request.clone()).await?;
+            let next = next.map(|next| v1::ListRequest { from: Some(next), limit: 0, ..request });
+            Ok(Some((stream::iter(messages.into_iter().map(|stored| Ok(stored.into()))), (admin, next))))
         });
         Box::pin(pages.try_flatten())
+    }
+
+    async fn page(&self, list: Failed, request: v1::ListRequest) -> Result<v1::Page> {
+        match list {
+            Failed::Retries => call!(self, list_retries, request),
+            Failed::DeadLetters => call!(self, list_dead_letters, request),
+        }
+    }
+
+    /// Counts them by the last line of the reason for their last failure, the commonest first.
+    pub async fn reasons(&self, group: &str, list: Failed, selection: Selection) -> Result<Vec<Reason>> {
+        let request =
+            v1::ListRequest { group: group.into(), selection: Some(selection), ..Default::default() };
+        let counted = match list {
+            Failed::Retries => call!(self, count_retries, request, COUNTING_TIME),
+            Failed::DeadLetters => call!(self, count_dead_letters, request, COUNTING_TIME),
+        };
+        Ok(counted?.reasons)
+    }
+
+    /// Has the broker work through what has failed until now, at most `rate` a second. The call is
+    /// not repeated if the connection breaks, as that could start a second job.
+    pub async fn start_job(
+        &self,
+        group: &str,
+        action: Action,
+        selection: Selection,
+        rate: Option<u32>,
+    ) -> Result<Job> {
+        let (action, selection, rate) = (action.into(), Some(selection), rate.unwrap_or(0));
+        let started = self
+            .service()
+            .start_job(v1::StartJobRequest { group: group.into(), action, selection, rate })
+            .await;
+        started.map(tonic::Response::into_inner).map_err(|status| self.0.error(&status))
+    }
+
+    /// A job as it stands.
+    pub async fn job(&self, id: u32) -> Result<Job> {
+        call!(self, get_job, v1::JobId { id })
+    }
+
+    /// The running jobs, and the last hundred that have ended.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
+        self.collect(call!(self, list_jobs, v1::Empty {})?).await
+    }
+
+    /// Stops a job where it is.
+    pub async fn cancel_job(&self, id: u32) -> Result<Job> {
+        call!(self, cancel_job, v1::JobId { id })
+    }
+
+    /// The newest messages that have an id or key, each with its life in every group.
+    pub async fn find(&self, id_or_key: &str, topic: Option<&str>) -> Result<Lives> {
+        call!(self, find, v1::FindRequest { key: id_or_key.into(), topic: topic.unwrap_or_default().into() })
     }
 }

@@ -5,7 +5,10 @@ use reentry_proto::v1::broker_client::BrokerClient;
 use tokio::time::Instant;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use crate::{Admin, ConsumerBuilder, Error, Filter, Producer, ProducerOptions, Reader, Result, Start};
+use crate::credentials::{Signed, Signer};
+use crate::{
+    Admin, ConsumerBuilder, Credentials, Error, Filter, Producer, ProducerOptions, Reader, Result, Start,
+};
 
 /// Where a broker listens unless it is told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8081";
@@ -28,7 +31,8 @@ pub enum Tls {
 pub struct Client {
     address: Arc<str>,
     endpoint: Arc<Endpoint>,
-    pub(crate) channel: Channel,
+    channel: Channel,
+    signer: Signer,
 }
 
 impl Client {
@@ -64,7 +68,15 @@ impl Client {
             endpoint = endpoint.tls_config(tls).map_err(|error| Error::unavailable(address, &error))?;
         }
         let channel = dial(address, &endpoint).await?;
-        Ok(Self { address: address.into(), endpoint: endpoint.into(), channel })
+        Ok(Self { address: address.into(), endpoint: endpoint.into(), channel, signer: Signer(None) })
+    }
+
+    /// The same broker, called as a user. A wrong secret shows at the first call.
+    pub fn with_credentials(self, credentials: Credentials) -> Result<Self> {
+        if !credentials.is_sendable() {
+            return Err(Error::invalid("a user's name has only visible ASCII characters".into()));
+        }
+        Ok(Self { signer: Signer(Some(credentials)), ..self })
     }
 
     /// A producer with the default options.
@@ -92,13 +104,17 @@ impl Client {
         Admin(self.clone())
     }
 
-    pub(crate) fn broker(&self) -> BrokerClient<Channel> {
-        broker_on(self.channel.clone())
+    pub(crate) fn signed(&self) -> Signed {
+        Signed::new(self.channel.clone(), self.signer.clone())
+    }
+
+    pub(crate) fn broker(&self) -> BrokerClient<Signed> {
+        BrokerClient::new(self.signed()).max_decoding_message_size(usize::MAX)
     }
 
     /// A stream has a connection to itself, so that it can drop one that has gone quiet.
-    pub(crate) async fn broker_on_new_connection(&self) -> Result<BrokerClient<Channel>> {
-        dial(&self.address, &self.endpoint).await.map(broker_on)
+    pub(crate) async fn broker_on_new_connection(&self) -> Result<BrokerClient<Signed>> {
+        Ok(Self { channel: dial(&self.address, &self.endpoint).await?, ..self.clone() }.broker())
     }
 
     pub(crate) fn error(&self, status: &tonic::Status) -> Error {
@@ -138,10 +154,6 @@ async fn dial(address: &str, endpoint: &Endpoint) -> Result<Channel> {
     connected
         .map_err(|late| Error::unavailable(address, &late))?
         .map_err(|error| Error::unavailable(address, &error))
-}
-
-fn broker_on(channel: Channel) -> BrokerClient<Channel> {
-    BrokerClient::new(channel).max_decoding_message_size(usize::MAX)
 }
 
 /// The growing, jittered wait between tries to reach the broker.

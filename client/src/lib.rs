@@ -27,7 +27,7 @@
 //! | take messages one by one in a loop of your own | [`StreamConsumer`] |
 //! | poll, and ack within a time that you choose | [`SimpleConsumer`] |
 //! | read a topic without a group | [`Reader`] |
-//! | manage topics and groups, list retries and dead letters | [`Admin`] |
+//! | manage topics and groups; list, redrive and trace what has failed | [`Admin`] |
 //!
 //! All of them reconnect by themselves, and all must be used within a tokio runtime.
 #![warn(missing_docs)]
@@ -35,6 +35,7 @@
 pub mod admin;
 mod client;
 mod consumer;
+mod credentials;
 mod error;
 mod message;
 mod producer;
@@ -46,6 +47,7 @@ pub use client::{Client, DEFAULT_ADDRESS, Tls};
 pub use consumer::{
     ConsumerBuilder, Failure, Filter, Lease, Outcome, PushConsumer, SimpleConsumer, Start, StreamConsumer,
 };
+pub use credentials::Credentials;
 pub use error::{Code, Error, FlushError, Result, SendError};
 pub use message::{Attempt, Delivery, Message, Origin};
 pub use producer::{PendingSend, Producer, ProducerOptions, Receipt};

@@ -163,8 +163,10 @@ impl Delivery {
     pub fn text(&self) -> Option<&str> {
         std::str::from_utf8(&self.body).ok()
     }
+}
 
-    pub(crate) fn from_wire(stored: v1::Stored) -> Self {
+impl From<v1::Stored> for Delivery {
+    fn from(stored: v1::Stored) -> Self {
         let v1::Content { body, tag, keys, properties, message_group } = stored.content.unwrap_or_default();
         let attempt =
             |v1::Attempt { time, consumer, reason }| Attempt { time: time_from_wire(time), consumer, reason };

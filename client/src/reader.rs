@@ -36,6 +36,6 @@ impl Reader {
         let response =
             self.client.call(wait, async || self.client.broker().read(request.clone()).await).await?;
         self.request.positions = response.positions;
-        Ok(response.messages.into_iter().map(Delivery::from_wire).collect())
+        Ok(response.messages.into_iter().map(Delivery::from).collect())
     }
 }

@@ -97,8 +97,7 @@ impl Client {
             loop {
                 while let Ok(Some(v1::TransactionCheck { ticket, message })) = checks.message().await {
                     // On a task of its own, so that a panic is only an unknown outcome.
-                    let resolution =
-                        tokio::spawn(check(Delivery::from_wire(message.unwrap_or_default()))).await;
+                    let resolution = tokio::spawn(check(Delivery::from(message.unwrap_or_default()))).await;
                     if let Ok(decided @ (Resolution::Commit | Resolution::Rollback)) = resolution
                         && let Err(error) =
                             client.end_transaction(&topic, &ticket, decided == Resolution::Commit).await

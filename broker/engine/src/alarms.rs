@@ -11,6 +11,10 @@ pub(crate) enum Alarm {
     Leases(u32),
     /// This member has been silent for too long.
     Silence(MemberId),
+    /// This AMQP queue may have messages past a limit, or be past its own.
+    Queue(u32),
+    /// A job may take a step.
+    Jobs,
 }
 
 #[derive(Default)]

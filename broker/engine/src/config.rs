@@ -36,6 +36,12 @@ pub struct Config {
     pub default_queues: u32,
     /// How far ahead a message may be scheduled.
     pub max_delay: Duration,
+    /// The age at which a message goes, unless it is still owed.
+    pub retention: Duration,
+    /// The most topics, AMQP queues and lite topics together, and the most exchanges.
+    pub max_topics: usize,
+    /// The most groups, AMQP queues among them.
+    pub max_groups: usize,
     /// Sizes for the store, and the seed of all that is random.
     pub store: reentry_store::Options,
 }
@@ -49,6 +55,9 @@ impl Default for Config {
             auto_create_topics: true,
             default_queues: 8,
             max_delay: Duration::from_hours(366 * 24),
+            retention: Duration::from_hours(72),
+            max_topics: 1_000_000,
+            max_groups: 200_000,
             store: reentry_store::Options::default(),
         }
     }
@@ -69,12 +78,7 @@ impl Config {
             IllegalSetting,
             "each of delay_levels may be ten years at most"
         );
-        require!(
-            reentry_store::SEGMENT_SIZES.contains(&self.store.segment_size),
-            IllegalSetting,
-            "segment_size must be from 1MiB to 2GiB, not {} bytes",
-            self.store.segment_size
-        );
+        require!(self.retention >= Duration::from_secs(1), IllegalSetting, "retention must be 1s or more");
         check_queue_count(self.default_queues)
     }
 

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 use reentry_store::disk::Disk;
-use reentry_store::{Batch, Checkpoint, Location, Opened, Options, Progress, Store, Writer};
+use reentry_store::{Batch, Checkpoint, Location, Opened, Options, Progress, Saved, Store, Writer};
 
 use crate::alarms::{Alarm, Alarms};
+use crate::amqp::records::Binding;
 use crate::ops::members::Member;
-use crate::record::{Event, Item, Record, Started};
+use crate::record::{Event, Item, Job, Record, Started};
+use crate::retention::Sweeper;
 use crate::state::ById;
+use crate::state::amqp::Exchange;
 use crate::state::groups::{Group, Subscription};
 use crate::state::ledger::Ledger;
+use crate::state::places::Step;
 use crate::state::producers::Producers;
-use crate::state::snapshot::{STATE_VERSION, Snapshot};
+use crate::state::snapshot::Snapshot;
 use crate::state::topics::{FIRST_FREE_ID, SCHEDULE_ID, Topic};
 use crate::{Address, Config, Error, Flush, Mode, Result, Time, Traffic};
 
@@ -58,16 +62,33 @@ pub struct Engine {
     pub(crate) topics: ById<Topic>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, u32>,
     pub(crate) deleted_topics: BTreeSet<Arc<str>>,
-    pub(crate) queues_by_serial: Vec<(u32, u32)>,
+    /// Those that are deleted or have a limit of age or size.
+    pub(crate) shrinking_topics: BTreeSet<u32>,
+    pub(crate) queues_by_serial: BTreeMap<u32, (u32, u32)>,
+    pub(crate) next_serial: u32,
     pub(crate) groups: ById<Group>,
     pub(crate) group_ids: BTreeMap<Arc<str>, u32>,
     pub(crate) subscriptions: ById<Subscription>,
     pub(crate) producers: Producers,
+    pub(crate) jobs: BTreeMap<u32, Job>,
+    pub(crate) exchanges: BTreeMap<String, Exchange>,
+    /// The bindings from one exchange to another. A queue lists its own.
+    pub(crate) exchange_bindings: BTreeSet<Binding>,
+    pub(crate) binding_count: usize,
+    /// Auto-delete exchanges that the record being applied has left without a binding.
+    pub(crate) spent_exchanges: Vec<String>,
 
     // What lasts for this run only.
     pub(crate) members: BTreeMap<MemberId, Member>,
     /// Members that are known by their heartbeats: by name, then by group.
     pub(crate) named_members: BTreeMap<Arc<str>, BTreeMap<u32, MemberId>>,
+    /// By connection.
+    pub(crate) exclusive_queues: BTreeSet<(u64, u32)>,
+    /// When each job may take its next step.
+    pub(crate) job_pace: BTreeMap<u32, Time>,
+    /// After a crash, a message from before this time may have been delivered with no lease to show it.
+    pub(crate) crashed_before: Time,
+    pub(crate) sweeper: Sweeper,
     pub(crate) alarms: Alarms,
     pub(crate) woken: BTreeSet<Interest>,
     /// Places taken that readers cannot see yet, each with its log entry.
@@ -93,11 +114,26 @@ impl Engine {
 
     fn recover(disk: Arc<dyn Disk>, config: Config, now: Time) -> Result<(Self, Writer)> {
         let mut random = fastrand::Rng::with_seed(config.store.seed);
-        let options = Options { state_version: STATE_VERSION, seed: random.u64(..), ..config.store };
+        let options = Options { seed: random.u64(..), ..config.store };
         let Opened { store, mut writer, state, replay, torn_bytes } = Store::open(disk, options)?;
         if torn_bytes > 0 {
             tracing::warn!("cut {torn_bytes} bytes of an unfinished write from the end of the log");
         }
+        let mut engine = Self::new(config, store, state, random);
+        for (location, bytes) in replay {
+            let (step, event) = engine.decode(location, bytes)?;
+            engine.apply(event, step)?;
+            engine.reveal(u64::MAX);
+            engine.crashed_before = now;
+        }
+        engine.store.replayed()?;
+        engine.begin_run(now)?;
+        // No handle of this epoch may be issued before the epoch is on disk.
+        engine.flush(&mut writer)?;
+        Ok((engine, writer))
+    }
+
+    pub(crate) fn new(config: Config, store: Store, state: Option<Bytes>, mut random: fastrand::Rng) -> Self {
         let mut engine = Self {
             config,
             store,
@@ -106,13 +142,24 @@ impl Engine {
             topics: ById::default(),
             topic_ids: BTreeMap::new(),
             deleted_topics: BTreeSet::new(),
-            queues_by_serial: Vec::new(),
+            shrinking_topics: BTreeSet::new(),
+            queues_by_serial: BTreeMap::new(),
+            next_serial: 0,
             groups: ById::default(),
             group_ids: BTreeMap::new(),
             subscriptions: ById::default(),
             producers: Producers::default(),
+            jobs: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
+            exchange_bindings: BTreeSet::new(),
+            binding_count: 0,
+            spent_exchanges: Vec::new(),
             members: BTreeMap::new(),
             named_members: BTreeMap::new(),
+            exclusive_queues: BTreeSet::new(),
+            job_pace: BTreeMap::new(),
+            crashed_before: Time(0),
+            sweeper: Sweeper::default(),
             alarms: Alarms::default(),
             woken: BTreeSet::new(),
             uncommitted: VecDeque::new(),
@@ -125,20 +172,18 @@ impl Engine {
             engine
                 .restore(Snapshot::decode(state).expect("the store checked the snapshot's sum and version"));
         }
-        for (location, bytes) in replay {
-            let (time, event) = engine.decode(location, bytes)?;
-            engine.apply(event, location, time)?;
-            engine.reveal(u64::MAX);
+        engine
+    }
+
+    pub(crate) fn begin_run(&mut self, now: Time) -> Result<()> {
+        self.record(now, Event::Started(Started { epoch: self.run.epoch + 1, ..self.run }))?;
+        self.create_system_topics(now)?;
+        self.drop_transients(now)?;
+        self.stand_in_for_disagreeing_members(now);
+        for owner in self.subscriptions.ids().into_iter().chain([SCHEDULE_ID]) {
+            self.alarms.arm(Alarm::Schedule(owner), now);
         }
-        engine.record(now, Event::Started(Started { epoch: engine.run.epoch + 1, ..engine.run }))?;
-        engine.create_system_topics(now)?;
-        engine.stand_in_for_disagreeing_members(now);
-        for owner in engine.subscriptions.ids().into_iter().chain([SCHEDULE_ID]) {
-            engine.alarms.arm(Alarm::Schedule(owner), now);
-        }
-        // No handle of this epoch may be issued before the epoch is on disk.
-        engine.flush(&mut writer)?;
-        Ok((engine, writer))
+        Ok(())
     }
 
     /// The settings in force.
@@ -169,6 +214,8 @@ impl Engine {
                 },
                 Alarm::Leases(subscription) => self.expire_leases(subscription, now)?,
                 Alarm::Silence(member) => self.drop_if_silent(member, now)?,
+                Alarm::Queue(subscription) => self.tend_queue(subscription, now)?,
+                Alarm::Jobs => self.work_on_jobs(now)?,
             };
         }
         Ok(())
@@ -234,20 +281,22 @@ impl Engine {
     }
 
     /// Learns that the last checkpoint was saved.
-    pub fn checkpoint_saved(&mut self) {
-        self.store.checkpoint_saved();
+    pub fn checkpoint_saved(&mut self, saved: Saved) {
+        self.store.checkpoint_saved(saved);
     }
 
     /// Takes one step: into the log, then into the state.
     pub(crate) fn record(&mut self, now: Time, event: Event) -> Result<()> {
         let record = Record { time: now.0, event: Some(event) };
-        let location = self.store.append(record.encoded_len(), |buffer| record.encode_raw(buffer));
-        record.event.map_or(Ok(()), |event| self.apply(event, location, now))
+        let size = record.encoded_len();
+        let location = self.store.append(size, |buffer| record.encode_raw(buffer));
+        record.event.map_or(Ok(()), |event| self.apply(event, Step::new(location, size, now)))
     }
 
-    pub(crate) fn decode(&self, location: Location, bytes: Bytes) -> reentry_store::Result<(Time, Event)> {
+    pub(crate) fn decode(&self, location: Location, bytes: Bytes) -> reentry_store::Result<(Step, Event)> {
+        let size = bytes.len();
         match Record::decode(bytes) {
-            Ok(Record { time, event: Some(event) }) => Ok((Time(time), event)),
+            Ok(Record { time, event: Some(event) }) => Ok((Step::new(location, size, Time(time)), event)),
             _ => Err(self.store.damage(location, "the record is of a kind that this release does not know")),
         }
     }

@@ -49,6 +49,26 @@ pub enum Refusal {
     StaleResend,
     /// A stored record fails its checksum.
     Damaged,
+    /// There is no space for more messages until some are consumed or purged.
+    DiskFull,
+    /// The topic is an AMQP queue that is at its length limit, and refuses more.
+    QueueFull,
+    /// There are as many topics, groups or the like as there may be.
+    TooMany,
+    /// The caller is not known, or its secret is wrong.
+    Unauthenticated,
+    /// The caller lacks the right.
+    Forbidden,
+    /// There is no such AMQP queue or exchange.
+    Missing,
+    /// The name, or the use of the thing, is the broker's or another consumer's.
+    Reserved,
+    /// The queue belongs to another connection.
+    Locked,
+    /// An AMQP argument or condition does not hold.
+    Unmet,
+    /// AMQP properties or a table cannot be read.
+    Malformed,
 }
 
 /// The result of an engine operation.

@@ -26,6 +26,8 @@
 //! ```
 
 mod alarms;
+pub mod amqp;
+mod body;
 mod config;
 mod engine;
 mod error;
@@ -35,6 +37,8 @@ pub mod limits;
 mod message;
 mod ops;
 mod record;
+mod retention;
+mod salvage;
 mod state;
 mod time;
 
@@ -45,9 +49,10 @@ pub use filter::Filter;
 pub use handle::{Handle, Ticket};
 pub use message::{Address, Attempt, Codec, Found, Message, MessageType, Origin};
 pub use ops::catalog::{GroupChange, GroupRules};
+pub use ops::failed::{Failing, Page, Reasons};
 pub use ops::held::Check;
 pub use ops::inspect::{
-    GroupReport, MemberReport, Page, QueueReport, SubscriptionReport, TopicReport, Traffic,
+    GroupReport, LATENESS_BOUNDS, MemberReport, QueueReport, SubscriptionReport, TopicReport, Traffic,
 };
 pub use ops::lookup::Search;
 pub use ops::members::{Departure, Start};
@@ -56,8 +61,10 @@ pub use ops::read::{Budget, Reading};
 pub use ops::receive::{Delivery, Received, Want};
 pub use ops::send::{Outgoing, Receipt, Route, Timing};
 pub use ops::settle::{Failure, Fate, Retry};
-pub use record::{FilterSource, Hold, Mode, Sequence};
+pub use ops::trace::{Happening, Standing, Trace};
+pub use record::{Action, FilterSource, Hold, Job, JobProgress, Mode, Selection, Sequence};
 pub use reentry_store::Writer;
+pub use salvage::Losses;
 pub use state::topics::{
     DEAD_LETTER_PREFIX, HALF_TOPIC, RETRY_PREFIX, Role, SCHEDULE_TOPIC, UNDECIDED_TOPIC,
 };

@@ -23,6 +23,7 @@ const MAX_GROUP: usize = 120;
 const MAX_MESSAGE_GROUP: usize = 63;
 const MAX_MESSAGE_ID: usize = 128;
 const MAX_LABEL: usize = 1024;
+pub(crate) const MAX_BINDINGS: usize = 1_000_000;
 pub(crate) const MAX_DELAY_LEVELS: usize = 64;
 pub(crate) const MAX_DELAY_SETTING: Duration = Duration::from_hours(3653 * 24);
 
@@ -35,6 +36,14 @@ const RESERVED_PROPERTIES: &str = "ARRIVE_TIME __BORNHOST BORN_TIMESTAMP BUYER_I
     TIMER_DELAY_SEC TIMER_DELIVER_MS TIMER_DEL_UNIQKEY TIMER_DEQUEUE_MS TIMER_ENQUEUE_MS TIMER_OUT_MS \
     TIMER_ROLL_TIMES TRACE_ON TRANSFER_FLAG CORRECTION_FLAG TRAN_MSG TRAN_PREPARED_QUEUE_OFFSET TTL \
     UNIQ_KEY WAIT 1ST_POP_TIME __CRC32#";
+
+/// Names that RocketMQ's clients treat as the broker's own.
+const RESERVED_TOPICS: [&str; 5] =
+    ["TBW102", "BenchmarkTest", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", "RMQ_SYS_TRANS_OP_HALF_TOPIC"];
+
+pub(crate) fn is_reserved_topic(name: &str) -> bool {
+    RESERVED_TOPICS.contains(&name) || name.starts_with("rmq_sys_")
+}
 
 fn name_problem(name: &str, longest: usize, also_allowed: &str) -> Option<String> {
     if name.is_empty() {
@@ -100,6 +109,18 @@ fn is_blank_or_has_control(text: &str) -> bool {
     text.trim().is_empty() || has_control(text)
 }
 
+pub(crate) fn is_legal_id(id: &str) -> bool {
+    !is_blank_or_has_control(id) && id.len() <= MAX_MESSAGE_ID
+}
+
+pub(crate) fn is_legal_tag(tag: &str) -> bool {
+    !is_blank_or_has_control(tag) && !tag.contains('|')
+}
+
+pub(crate) fn is_legal_property(name: &str, value: &str) -> bool {
+    !is_reserved_property(name) && !has_control(name) && !has_control(value)
+}
+
 /// Checks the size of a body.
 pub fn check_body(body: &[u8]) -> Result<()> {
     require!(!body.is_empty(), BodyEmpty, "the message body is empty");
@@ -117,13 +138,13 @@ pub fn check_message(message: &Message) -> Result<()> {
     let Message { id, body, tag, keys, properties, message_group, .. } = message;
     check_body(body)?;
     require!(
-        id.is_empty() || !is_blank_or_has_control(id) && id.len() <= MAX_MESSAGE_ID,
+        id.is_empty() || is_legal_id(id),
         IllegalMessageId,
         "illegal message id {}: it is blank, has a control character or is over {MAX_MESSAGE_ID} bytes",
         quoted(id)
     );
     require!(
-        tag.is_empty() || !is_blank_or_has_control(tag) && !tag.contains('|'),
+        tag.is_empty() || is_legal_tag(tag),
         IllegalTag,
         "illegal tag {}: it is blank, or has a vertical bar or a control character",
         quoted(tag)

@@ -53,6 +53,9 @@ pub struct Message {
     /// Properties of RocketMQ's own that classic clients pass to each other.
     #[prost(btree_map = "string, string", tag = "15")]
     pub reserved: BTreeMap<String, String>,
+    /// What it came with, if it came over AMQP.
+    #[prost(message, optional, tag = "16")]
+    pub envelope: Option<crate::amqp::Envelope>,
 }
 
 /// The ways in which producers compress a body. The engine stores it as it came.

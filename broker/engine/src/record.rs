@@ -5,13 +5,19 @@
 //! event or field that changes the state needs a new `reentry_store::FORMAT_VERSION`, since an older
 //! release would pass over a field that it does not know.
 
+use bytes::Bytes;
+
+use crate::amqp::records::{Binding, ExchangeSet, Forwarded, QueueSet};
 use crate::{Address, Message, MessageType};
 
 #[derive(prost::Message)]
 pub(crate) struct Record {
     #[prost(fixed64, tag = "1")]
     pub time: u64,
-    #[prost(oneof = "Event", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
+    #[prost(
+        oneof = "Event",
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31"
+    )]
     pub event: Option<Event>,
 }
 
@@ -59,6 +65,31 @@ pub(crate) enum Event {
     Reset(Item),
     #[prost(message, tag = "20")]
     Deleted(Deleted),
+    /// Messages left a queue for good. In place of a subscription, the items have their topic.
+    #[prost(message, tag = "21")]
+    Expired(Items),
+    #[prost(message, tag = "22")]
+    Carried(Carried),
+    /// A job began or ended.
+    #[prost(message, tag = "23")]
+    Job(Job),
+    #[prost(message, tag = "24")]
+    Worked(Worked),
+    #[prost(message, tag = "25")]
+    ExchangeSet(ExchangeSet),
+    #[prost(string, tag = "26")]
+    ExchangeDeleted(String),
+    #[prost(message, tag = "27")]
+    Bound(Binding),
+    #[prost(message, tag = "28")]
+    Unbound(Binding),
+    #[prost(message, tag = "29")]
+    QueueSet(QueueSet),
+    /// The AMQP queue that this subscription is lost its ready messages.
+    #[prost(uint32, tag = "30")]
+    Purged(u32),
+    #[prost(message, tag = "31")]
+    Forwarded(Forwarded),
 }
 
 /// A broker began to run on this log.
@@ -85,6 +116,11 @@ pub(crate) struct TopicSet {
     /// How many queues it began with. Message groups keep to those, so that adding more moves none.
     #[prost(uint32, tag = "5")]
     pub first_queues: u32,
+    /// In microseconds. Beyond this age or size its messages go even unread; zero for no limit.
+    #[prost(uint64, tag = "6")]
+    pub max_age: u64,
+    #[prost(uint64, tag = "7")]
+    pub max_bytes: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -106,9 +142,14 @@ pub(crate) struct GroupSet {
     pub lite: bool,
     #[prost(bool, tag = "8")]
     pub pop: bool,
+    /// Whether an AMQP consumer's nack backs off, if an operator has said.
+    #[prost(bool, optional, tag = "9")]
+    pub amqp_retry: Option<bool>,
+    #[prost(bool, tag = "10")]
+    pub paused: bool,
 }
 
-/// A topic or a group was deleted.
+/// A topic, a group or a subscription was deleted.
 #[derive(Clone, Copy, prost::Message)]
 pub(crate) struct Deleted {
     #[prost(uint32, tag = "1")]
@@ -183,6 +224,9 @@ pub(crate) struct Stored {
     /// Further places where it shows.
     #[prost(message, repeated, tag = "5")]
     pub copies: Vec<Address>,
+    /// For how many microseconds an AMQP queue may deliver it.
+    #[prost(uint64, optional, tag = "6")]
+    pub lifetime: Option<u64>,
 }
 
 /// What lets the engine know a resend.
@@ -377,6 +421,9 @@ pub(crate) struct Failed {
     pub shown_at: Option<Address>,
     #[prost(bool, tag = "7")]
     pub vanished: bool,
+    /// Whether the dead letter goes at retention age, as RabbitMQ would have dropped it at once.
+    #[prost(bool, tag = "8")]
+    pub is_fleeting: bool,
 }
 
 /// Leases ended without a failure being counted.
@@ -409,4 +456,128 @@ pub(crate) struct Requeued {
     pub item: Item,
     #[prost(message, required, tag = "2")]
     pub to: Address,
+}
+
+/// A record that is still needed was copied out of an old segment. Its places stay as they are.
+#[derive(prost::Message)]
+pub(crate) struct Carried {
+    #[prost(message, repeated, tag = "1")]
+    pub places: Vec<Address>,
+    /// The record as it was first written; empty if a salvage found it damaged.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub record: Bytes,
+    /// The hashes under which the key index files it.
+    #[prost(fixed64, repeated, tag = "3")]
+    pub keys: Vec<u64>,
+}
+
+/// What a job does to each message that it selects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Action {
+    /// A dead letter returns to the group that failed it, with a fresh count.
+    Redrive = 0,
+    /// A dead letter is removed.
+    Purge = 1,
+    /// A waiting retry becomes due.
+    RetryNow = 2,
+    /// A waiting retry is dropped, as if it had been acked.
+    CancelRetry = 3,
+}
+
+/// Which of a group's dead letters or retries are meant. What is empty or zero selects all.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Selection {
+    /// The topic that they were sent to.
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    /// Their tag.
+    #[prost(string, tag = "2")]
+    pub tag: String,
+    /// One of their keys.
+    #[prost(string, tag = "3")]
+    pub key: String,
+    /// Their ids.
+    #[prost(string, repeated, tag = "4")]
+    pub ids: Vec<String>,
+    /// They last failed at this time or later, in microseconds.
+    #[prost(uint64, tag = "5")]
+    pub since: u64,
+    /// They last failed before this time.
+    #[prost(uint64, tag = "6")]
+    pub until: u64,
+    /// Text in the reason for their last failure.
+    #[prost(string, tag = "7")]
+    pub reason: String,
+    /// Text in their bodies.
+    #[prost(string, tag = "8")]
+    pub body: String,
+}
+
+/// Work on many messages, which is done in steps and goes on after a restart.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Job {
+    /// Its number.
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// Whose messages it works on.
+    #[prost(string, tag = "2")]
+    pub group: String,
+    /// What it does.
+    #[prost(enumeration = "Action", tag = "3")]
+    pub action: i32,
+    /// To which.
+    #[prost(message, required, tag = "4")]
+    pub selection: Selection,
+    /// The most messages a second; zero for no limit.
+    #[prost(uint32, tag = "5")]
+    pub rate: u32,
+    /// When it began, in microseconds.
+    #[prost(uint64, tag = "6")]
+    pub began_at: u64,
+    /// When it ended.
+    #[prost(uint64, optional, tag = "7")]
+    pub ended_at: Option<u64>,
+    /// Whether it was stopped before its end.
+    #[prost(bool, tag = "8")]
+    pub cancelled: bool,
+    /// How many messages there were to look at.
+    #[prost(uint64, tag = "9")]
+    pub total: u64,
+    /// The dead-letter topic and its end, or the history's end, as they were: later failures are left alone.
+    #[prost(message, required, tag = "10")]
+    pub end: Address,
+    /// How far it has come.
+    #[prost(message, required, tag = "11")]
+    pub progress: JobProgress,
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct JobProgress {
+    /// Where it goes on.
+    #[prost(message, required, tag = "1")]
+    pub next: Address,
+    /// How many messages it has looked at.
+    #[prost(uint64, tag = "2")]
+    pub seen: u64,
+    /// How many it has acted on.
+    #[prost(uint64, tag = "3")]
+    pub done: u64,
+    /// How many it selected but could not redrive, as their topic or group is gone.
+    #[prost(uint64, tag = "4")]
+    pub left: u64,
+}
+
+/// A job took a step.
+#[derive(prost::Message)]
+pub(crate) struct Worked {
+    #[prost(uint32, tag = "1")]
+    pub job: u32,
+    #[prost(enumeration = "Action", tag = "2")]
+    pub action: i32,
+    /// Retries, or dead letters with their topic in place of a subscription.
+    #[prost(message, repeated, tag = "3")]
+    pub items: Vec<Items>,
+    #[prost(message, required, tag = "4")]
+    pub progress: JobProgress,
 }

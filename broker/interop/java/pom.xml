@@ -11,6 +11,7 @@
     <module>classic4</module>
     <module>classic5</module>
     <module>spring</module>
+    <module>rabbit</module>
   </modules>
 
   <properties>

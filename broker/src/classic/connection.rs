@@ -14,12 +14,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_util::either::Either;
 
 use super::codes::SYSTEM_ERROR;
+use super::record::encode_all;
 use super::request::{Fault, Outcome};
 use super::wire::{Command, Malformed};
 use super::{Answer, Session, Shared};
+use crate::access::Principal;
 use crate::net::Connection;
 use crate::runtime::Commit;
 
@@ -28,7 +29,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const READ_SIZE: usize = 64 << 10;
 /// Past these, the socket is read no further until something is done.
 const MAX_WAITING_REQUESTS: usize = 16_384;
-const MAX_WAITING_WRITES: usize = 256;
+const MAX_WAITING_WRITES: usize = 64;
 
 /// The client at the other end.
 pub(super) struct Peer {
@@ -37,6 +38,8 @@ pub(super) struct Peer {
     pub local: SocketAddr,
     /// What it may be asked about transactions, as a producer.
     pub checkers: watch::Sender<BTreeSet<TopicId>>,
+    /// The user whose rights decide whether it is asked, on a broker that has users.
+    pub producer: Mutex<Option<Principal>>,
     outbox: mpsc::Sender<Vec<u8>>,
     next_opaque: AtomicI32,
     asked: Mutex<HashMap<i32, oneshot::Sender<Command>>>,
@@ -76,17 +79,14 @@ impl Peer {
 
 pub(super) async fn serve(connection: Connection, shared: Arc<Shared>) {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    let socket = match &connection {
-        Either::Left(plain) => plain,
-        Either::Right(secure) => secure.get_ref().0,
-    };
-    let (Ok(remote), Ok(local)) = (socket.peer_addr(), socket.local_addr()) else { return };
+    let (remote, local) = (connection.remote, connection.local);
     let (outbox, outgoing) = mpsc::channel(MAX_WAITING_WRITES);
     let peer = Peer {
         id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-        remote: (remote.ip().to_canonical(), remote.port()).into(),
+        remote,
         local,
         checkers: watch::Sender::default(),
+        producer: Mutex::new(shared.runtime.users().anyone()),
         outbox,
         next_opaque: AtomicI32::new(0),
         asked: Mutex::default(),
@@ -174,11 +174,18 @@ impl Session {
             Answer::Now(response) if !command.is_oneway() => response.answering(&command).encode(responses),
             Answer::Now(_) | Answer::Never => {}
             Answer::Later(response) => {
-                let (command, outbox) = (command.without_content(), self.peer.outbox.clone());
+                let (command, session) = (command.without_content(), self.clone());
                 waits.spawn(async move {
-                    let response = response.await.unwrap_or_else(Command::from).answering(&command);
-                    if !command.is_oneway() {
-                        _ = outbox.send(frame(&response)).await;
+                    let (response, records) =
+                        response.await.unwrap_or_else(|fault| (fault.into(), Vec::new()));
+                    if !command.is_oneway()
+                        && let Ok(room) = session.peer.outbox.reserve().await
+                    {
+                        let mut response = response.answering(&command);
+                        if !records.is_empty() {
+                            response.body = encode_all(records, session.store_host(), &command).into();
+                        }
+                        room.send(frame(&response));
                     }
                 });
             }

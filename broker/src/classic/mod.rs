@@ -11,6 +11,7 @@ mod pull;
 mod record;
 mod reply;
 mod request;
+mod rights;
 mod routes;
 mod send;
 mod send_back;
@@ -24,10 +25,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio_rustls::TlsAcceptor;
-use tokio_util::task::TaskTracker;
 
-use crate::net::Port;
+use crate::net::{Gate, Port};
 use crate::runtime::Runtime;
 use crate::{Advertise, Settings};
 use codes::*;
@@ -58,18 +57,13 @@ struct Session {
 /// A response, or what will give one after a wait.
 enum Answer {
     Now(Command),
-    Later(BoxFuture<'static, Outcome>),
+    /// With the records for its body, which are encoded only once the socket can take them.
+    Later(BoxFuture<'static, Outcome<(Command, Vec<record::Record>)>>),
     Never,
 }
 
 /// Serves until the broker stops and its connections have ended.
-pub(crate) async fn serve(
-    broker: Port,
-    others: Vec<Port>,
-    tls: rustls::ServerConfig,
-    settings: Settings,
-    runtime: Runtime,
-) {
+pub(crate) async fn serve(broker: Port, others: Vec<Port>, gate: Gate, settings: Settings, runtime: Runtime) {
     let shared = Arc::new(Shared {
         runtime: runtime.clone(),
         clients: Mutex::default(),
@@ -78,16 +72,11 @@ pub(crate) async fn serve(
         advertise: settings.advertise,
         data_dir: settings.data_dir,
     });
-    let (tls, connections) = (TlsAcceptor::from(Arc::new(tls)), TaskTracker::new());
     let accepting = others.into_iter().chain([broker]).map(|port| {
-        let (shared, connections) = (shared.clone(), connections.clone());
-        port.accept(tls.clone(), runtime.clone(), move |socket| {
-            connections.track_future(connection::serve(socket, shared))
-        })
+        let shared = shared.clone();
+        port.accept(gate.clone(), runtime.clone(), move |socket| connection::serve(socket, shared))
     });
     tokio::join!(futures_util::future::join_all(accepting), admin::keep_metering(&shared));
-    connections.close();
-    connections.wait().await;
 }
 
 impl Session {
@@ -115,11 +104,19 @@ impl Session {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        Ok(Answer::Later(work(self.clone(), request.clone()).boxed()))
+        Ok(Answer::Later(
+            work(self.clone(), request.clone())
+                .map(|done| done.map(|response| (response, Vec::new())))
+                .boxed(),
+        ))
     }
 
     /// Requests take effect in the order in which they came, and only their waiting overlaps.
     fn answer(&self, request: &Command) -> Outcome<Answer> {
+        match self.authorize(request) {
+            Err(_) if request.code == SEND_BACK && request.is_from_go() => return Ok(Answer::Never),
+            authorized => authorized?,
+        }
         let response = match request.code {
             SEND | SEND_V2 | SEND_BATCH => self.send(request),
             PULL | LITE_PULL => return self.pull(request),

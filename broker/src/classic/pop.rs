@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::clients::Queue;
 use super::codes::{BAD_PARAMETER, POLL_TIMEOUT};
 use super::pull::topic_to_read;
-use super::record::{self, Record};
+use super::record::Record;
 use super::request::{Fault, Outcome, filter, json, success};
 use super::wire::Command;
 use super::{Answer, Session, routes};
@@ -44,7 +44,7 @@ struct RequestMode {
 }
 
 /// The handle that rides behind the eight fields of a receipt that the client reads.
-fn handle(request: &Command) -> Outcome<Handle> {
+pub(super) fn handle(request: &Command) -> Outcome<Handle> {
     Ok(request.text("extraInfo")?.rsplit(' ').next().unwrap_or_default().parse()?)
 }
 
@@ -118,7 +118,7 @@ impl Session {
             Ok((member, (engine.subscribe(member, topic, filter, start, now)?, topic)))
         })?;
 
-        let (session, reader) = (self.clone(), request.without_content());
+        let session = self.clone();
         let pop = async move {
             let deliveries = session
                 .runtime()
@@ -126,7 +126,7 @@ impl Session {
             let deliveries = deliveries.await?.unwrap_or_default();
             let (popped_at, lease) = (now().as_millis(), lease.as_millis());
             let records: Vec<_> = session.runtime().run(|engine, _| {
-                let record = |Delivery { found, handle, reconsume_times }| {
+                let record = |Delivery { found, handle, reconsume_times, .. }| {
                     let (queue, offset) = (found.address.queue, found.address.offset);
                     let mut record = Record::new(engine, found);
                     record.pop_receipt =
@@ -146,7 +146,7 @@ impl Session {
                 .with("invisibleTime", lease)
                 .with("reviveQid", 0)
                 .with("restNum", 0);
-            Ok(response.with_body(record::encode_all(records, session.store_host(), &reader)))
+            Ok((response, records))
         };
         Ok(Answer::Later(pop.boxed()))
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::clients::Queue;
 use super::codes::*;
-use super::record::{self, Record};
+use super::record::Record;
 use super::request::{Fault, Outcome, filter, success};
 use super::wire::Command;
 use super::{Answer, Session};
@@ -167,7 +167,7 @@ impl Session {
             Ok((topic, Some(subscription)))
         })?;
 
-        let (session, reader) = (self.clone(), request.without_content());
+        let session = self.clone();
         let pull = async move {
             let look = |engine: &mut Engine| {
                 session.look(engine, &reading, (topic, subscription), offset, &filter, budget)
@@ -188,7 +188,7 @@ impl Session {
             let response =
                 Command::new(code).with("nextBeginOffset", pulled.next).with("suggestWhichBrokerId", 0);
             let response = response.with("minOffset", pulled.first).with("maxOffset", pulled.end);
-            Ok(response.with_body(record::encode_all(records, session.store_host(), &reader)))
+            Ok((response, records))
         };
         Ok(Answer::Later(pull.boxed()))
     }
@@ -202,9 +202,11 @@ impl Session {
         filter: &Filter,
         budget: Budget,
     ) -> Result<Pull> {
+        let budget = subscription.map_or(budget, |subscription| engine.allowance(subscription, budget));
         let mut pulled = engine.pull(topic, reading.queue, offset.max(0) as u64, filter, budget)?;
         let reset = subscription.and_then(|_| self.shared.clients.lock().resets.remove(&reading.key()));
-        let within = offset.clamp(pulled.first as i64, pulled.end as i64);
+        // What retention has taken was not owed, so a pull from before it just goes on from there.
+        let within = offset.clamp(0, pulled.end as i64);
         if let Some(next) = reset.or((within != offset).then_some(within as u64)) {
             return Ok((OFFSET_MOVED, Pulled { next, ..pulled }, Vec::new()));
         }

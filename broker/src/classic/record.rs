@@ -180,7 +180,7 @@ impl Record {
         match self.found.message.codec() {
             Codec::Identity | Codec::Zlib => {}
             Codec::Lz4 | Codec::Zstd if reader.is_modern() => {}
-            _ => crate::body::decompress(&mut self.found.message),
+            _ => self.found.message.decompress(),
         }
         let (Found { message, address, stored_at, topic, .. }, start) = (&self.found, out.len());
         let born_host = message.born_host.parse().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));

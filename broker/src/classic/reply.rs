@@ -22,7 +22,7 @@ impl Session {
         let mut reply = send.outgoing(&send.properties, send.flag, request.body.clone(), &self)?;
         // Go's client marks a long reply as compressed though it is not, and some clients cannot
         // decompress one at all. So it goes plain.
-        crate::body::decompress(&mut reply.message);
+        reply.message.decompress();
         (reply.message.codec, reply.timing) = (Codec::Identity.into(), Timing::Now);
 
         let asker = send.properties.get("REPLY_TO_CLIENT").copied().unwrap_or_default();

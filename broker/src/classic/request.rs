@@ -43,16 +43,17 @@ impl From<Error> for Fault {
         let code = match reason {
             TopicNotFound => NO_TOPIC,
             GroupNotFound => NO_GROUP,
-            IllegalTopic | ModeInUse => NO_PERMISSION,
+            IllegalTopic | ModeInUse | Unauthenticated | Forbidden => NO_PERMISSION,
+            DiskFull | QueueFull => UNAVAILABLE,
+            Missing | Reserved | Locked | Unmet | Malformed => BAD_PARAMETER,
             IllegalFilter => BAD_FILTER,
             IllegalGroup | IllegalLiteTopic | IllegalQueue | IllegalOffset | IllegalSetting => BAD_PARAMETER,
             BodyEmpty | BodyTooLarge | PropertiesTooLarge | IllegalProperty | IllegalTag | IllegalKey
             | IllegalMessageGroup | IllegalMessageId | IllegalDeliveryTime | WrongMessageType => {
                 ILLEGAL_MESSAGE
             }
-            MessageNotFound | InvalidHandle | InvalidTicket | NotAMember | StaleResend | Damaged => {
-                SYSTEM_ERROR
-            }
+            MessageNotFound | InvalidHandle | InvalidTicket | NotAMember | StaleResend | Damaged
+            | TooMany => SYSTEM_ERROR,
         };
         Self(code, message)
     }

@@ -23,7 +23,7 @@ fn limit(asked: Option<i32>) -> Option<u32> {
 }
 
 fn plain_body(mut message: Message) -> bytes::Bytes {
-    crate::body::decompress(&mut message);
+    message.decompress();
     message.body
 }
 

@@ -7,6 +7,7 @@ use super::codes::{CHECK_TRANSACTION, SYSTEM_ERROR};
 use super::record::{self, Record};
 use super::request::{Fault, Outcome, success};
 use super::wire::Command;
+use crate::access::Need;
 
 const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
@@ -54,7 +55,11 @@ impl Session {
                 })
             };
             let Ok(records) = checks.and_then(as_records) else { return };
-            for mut record in records {
+            let producer = self.peer.producer.lock().clone();
+            let may_see = |record: &Record| {
+                producer.as_ref().is_some_and(|it| it.may(self.runtime(), Need::Publish(&record.found.topic)))
+            };
+            for mut record in records.into_iter().filter(may_see) {
                 record.is_half = true;
                 let (id, offset) = (record.found.message.id.clone(), record.found.address.offset);
                 let question = Command::new(CHECK_TRANSACTION)

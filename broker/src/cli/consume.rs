@@ -10,9 +10,9 @@ use futures_util::FutureExt;
 use reentry_client::{Client, Code, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{Format, json_line, message_json, printable, reader_has_gone};
-use super::units::{Lapse, parse_start};
+use super::output::{Format, json_line, printable, reader_has_gone};
 use super::{exec, interruption, say};
+use reentry::text::units::{Lapse, parse_start};
 
 #[derive(Args)]
 pub struct Options {
@@ -181,7 +181,7 @@ fn print_all(deliveries: &[Delivery], format: Format) -> io::Result<()> {
     let mut text = Vec::new();
     for delivery in deliveries {
         match format {
-            Format::Json => text.extend(json_line(&message_json(delivery)).bytes()),
+            Format::Json => text.extend(json_line(&reentry::text::json::message(delivery)).bytes()),
             Format::Text if is_terminal => {
                 text.extend(printable(&String::from_utf8_lossy(&delivery.body)).bytes())
             }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::interruption;
 use super::output::{print, print_table};
-use super::units::{show_duration, show_time};
+use reentry::text::units::{show_duration, show_time};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";

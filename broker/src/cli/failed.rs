@@ -1,13 +1,17 @@
 //! `reentry retry` and `reentry dlq`.
 
-use anyhow::Result;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
+use reentry::text::json;
+use reentry::text::units::{micros_since_1970, parse_past, show_time};
+use reentry_client::admin::{Action, Failed, Selection};
 use reentry_client::{Admin, Delivery};
 
-use super::output::{Format, excerpt, message_json, print_json, print_table};
-use super::say;
-use super::units::show_time;
+use super::output::{Format, excerpt, print_json, print_table};
+use super::{Consent, job, say};
 
 /// A long list is printed as several tables, so that it needs little memory.
 const ROWS_PER_TABLE: usize = 1000;
@@ -16,44 +20,152 @@ const ROWS_PER_TABLE: usize = 1000;
 pub enum RetryCommand {
     /// List the messages that wait for a retry
     List(Listing),
+    /// Count them by the reason of their last failure
+    Reasons(Chosen),
+    /// Deliver them now, without the rest of their wait
+    Now(Work),
+    /// Drop them, as if they had been acked
+    Cancel(Destruction),
 }
 
 #[derive(Subcommand)]
 pub enum DlqCommand {
     /// List dead letters, oldest first. With --json each has all its attempts
     List(Listing),
+    /// Count them by the reason of their last failure
+    Reasons(Chosen),
+    /// Show one in full, with every attempt
+    Show {
+        group: String,
+        /// The message's id
+        id: String,
+    },
+    /// Send them back to the group that failed them, each with its id and a fresh count
+    Redrive(Work),
+    /// Print them as JSON Lines, which `send --json-lines` takes back
+    Export(Listing),
+    /// Remove them
+    Purge(Destruction),
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    group: String,
+    /// Only those that were sent to this topic
+    #[arg(long, help_heading = "Filters")]
+    topic: Option<String>,
+    /// Only those with this tag
+    #[arg(long, help_heading = "Filters")]
+    tag: Option<String>,
+    /// Only those with this key
+    #[arg(long, help_heading = "Filters")]
+    key: Option<String>,
+    /// Only the one with this id; may be repeated
+    #[arg(long, help_heading = "Filters")]
+    id: Vec<String>,
+    /// Only those that last failed since a time, or a duration ago such as 2h
+    #[arg(long, value_name = "WHEN", value_parser = parse_past, help_heading = "Filters")]
+    since: Option<SystemTime>,
+    /// Only those that last failed before then
+    #[arg(long, value_name = "WHEN", value_parser = parse_past, help_heading = "Filters")]
+    until: Option<SystemTime>,
+    /// Only those with this text in their last reason
+    #[arg(long, value_name = "TEXT", help_heading = "Filters")]
+    reason: Option<String>,
+    /// Only those with this text in their body
+    #[arg(long, value_name = "TEXT", help_heading = "Filters")]
+    body: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Listing {
-    group: String,
+    #[command(flatten)]
+    chosen: Chosen,
     /// List this many at most
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }
 
+#[derive(Args)]
+pub struct Work {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Take every one, in place of filters
+    #[arg(long, conflicts_with_all = ["topic", "tag", "key", "id", "since", "until", "reason", "body"])]
+    all: bool,
+    /// At most this many a second [default: as fast as it can]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// Return at once, and leave the job to the broker; see `reentry job`
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct Destruction {
+    #[command(flatten)]
+    work: Work,
+    #[command(flatten)]
+    consent: Consent,
+}
+
 impl RetryCommand {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let Self::List(listing) = self;
-        listing.print(admin.retries(&listing.group), "retries", "DUE", format).await
+        match self {
+            Self::List(listing) => listing.print(&admin, Failed::Retries, format).await,
+            Self::Reasons(chosen) => chosen.print_reasons(&admin, Failed::Retries, format).await,
+            Self::Now(work) => work.run(&admin, Action::RetryNow, format).await,
+            Self::Cancel(destruction) => {
+                destruction.run(&admin, Failed::Retries, Action::CancelRetry, format).await
+            }
+        }
     }
 }
 
 impl DlqCommand {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let Self::List(listing) = self;
-        listing.print(admin.dead_letters(&listing.group), "dead letters", "DIED", format).await
+        match self {
+            Self::List(listing) => listing.print(&admin, Failed::DeadLetters, format).await,
+            Self::Reasons(chosen) => chosen.print_reasons(&admin, Failed::DeadLetters, format).await,
+            Self::Show { group, id } => super::message::show_dead_letter(&admin, &group, &id, format).await,
+            Self::Redrive(work) => work.run(&admin, Action::Redrive, format).await,
+            Self::Export(listing) => listing.print(&admin, Failed::DeadLetters, Format::Json).await,
+            Self::Purge(destruction) => {
+                destruction.run(&admin, Failed::DeadLetters, Action::Purge, format).await
+            }
+        }
     }
 }
 
-/// The message as its group last had it: under its own topic, with the count of that delivery.
-fn as_last_delivered(mut message: Delivery) -> Delivery {
-    if let Some(origin) = &message.origin {
-        // One that waits shows the count with which it will come.
-        message.reconsume_times = origin.failures.saturating_sub(origin.due.is_none().into());
-        message.topic = origin.topic.clone();
+fn plural(list: Failed) -> &'static str {
+    if list == Failed::Retries { "retries" } else { "dead letters" }
+}
+
+impl Chosen {
+    fn selection(&self) -> Selection {
+        let [topic, tag, key, reason, body] = [&self.topic, &self.tag, &self.key, &self.reason, &self.body]
+            .map(|text| text.clone().unwrap_or_default());
+        let [since, until] = [self.since, self.until].map(|time| time.map_or(0, micros_since_1970));
+        Selection { topic, tag, key, ids: self.id.clone(), since, until, reason, body }
     }
-    message
+
+    fn say_none(&self, list: Failed) {
+        let such = if self.selection() == Selection::default() { "" } else { "such " };
+        say(format_args!("the group {} has no {such}{}", self.group, plural(list)));
+    }
+
+    async fn print_reasons(&self, admin: &Admin, list: Failed, format: Format) -> Result<()> {
+        let reasons = admin.reasons(&self.group, list, self.selection()).await?;
+        match format {
+            Format::Json => print_json(reasons.iter().map(json::reason))?,
+            Format::Text if reasons.is_empty() => self.say_none(list),
+            Format::Text => print_table(
+                &["COUNT", "LAST REASON"],
+                reasons.into_iter().map(|it| [it.count.to_string(), it.reason]),
+            )?,
+        }
+        Ok(())
+    }
 }
 
 fn row(message: Delivery) -> [String; 6] {
@@ -70,20 +182,22 @@ fn row(message: Delivery) -> [String; 6] {
 }
 
 impl Listing {
-    async fn print(
-        &self,
-        messages: impl Stream<Item = reentry_client::Result<Delivery>> + Unpin,
-        what: &str,
-        time_heading: &str,
-        format: Format,
-    ) -> Result<()> {
-        let header = ["ID", "TOPIC", "FAILURES", time_heading, "LAST REASON", "BODY"];
+    async fn print(&self, admin: &Admin, list: Failed, format: Format) -> Result<()> {
+        let header = [
+            "ID",
+            "TOPIC",
+            "FAILURES",
+            if list == Failed::Retries { "DUE" } else { "DIED" },
+            "LAST REASON",
+            "BODY",
+        ];
+        let messages = admin.failed(&self.chosen.group, list, self.chosen.selection());
         let mut messages = messages.take(self.limit.unwrap_or(usize::MAX));
         let (mut rows, mut is_empty) = (Vec::new(), true);
-        while let Some(message) = messages.next().await.transpose()?.map(as_last_delivered) {
+        while let Some(message) = messages.next().await.transpose()?.map(json::as_last_delivered) {
             is_empty = false;
             match format {
-                Format::Json => print_json([message_json(&message)])?,
+                Format::Json => print_json([json::message(&message)])?,
                 Format::Text => rows.push(row(message)),
             }
             if rows.len() == ROWS_PER_TABLE {
@@ -93,8 +207,50 @@ impl Listing {
         if !rows.is_empty() {
             print_table(&header, rows)?;
         } else if is_empty && format == Format::Text {
-            say(format_args!("the group {} has no {what}", self.group));
+            self.chosen.say_none(list);
         }
         Ok(())
+    }
+}
+
+impl Work {
+    /// An empty filter, as from a variable that is not set, must not mean all.
+    fn selection(&self) -> Result<Selection> {
+        let Chosen { topic, tag, key, reason, body, .. } = &self.chosen;
+        ensure!(
+            [topic, tag, key, reason, body].iter().all(|text| text.as_deref() != Some("")),
+            "a filter is empty"
+        );
+        let selection = self.chosen.selection();
+        ensure!(
+            self.all || selection != Selection::default(),
+            "say which: give a filter such as --reason TEXT, or --all"
+        );
+        Ok(selection)
+    }
+
+    async fn run(&self, admin: &Admin, action: Action, format: Format) -> Result<()> {
+        let started = admin.start_job(&self.chosen.group, action, self.selection()?, self.rate).await?;
+        if self.no_wait { job::report(&started, format) } else { job::follow(admin, started, format).await }
+    }
+}
+
+impl Destruction {
+    async fn run(self, admin: &Admin, list: Failed, action: Action, format: Format) -> Result<()> {
+        let (group, mut work) = (self.work.chosen.group.clone(), self.work);
+        if !self.consent.yes {
+            let asked_at = SystemTime::now();
+            let count: u64 =
+                admin.reasons(&group, list, work.selection()?).await?.iter().map(|reason| reason.count).sum();
+            if count == 0 {
+                work.chosen.say_none(list);
+                return Ok(());
+            }
+            self.consent
+                .ask(format_args!("Remove {count} {} of the group {group} for good?", plural(list)))?;
+            // What fails while the question stands was not in the count.
+            work.chosen.until = Some(work.chosen.until.map_or(asked_at, |until| until.min(asked_at)));
+        }
+        work.run(admin, action, format).await
     }
 }

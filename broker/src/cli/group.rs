@@ -3,13 +3,15 @@
 use std::io;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use clap::Subcommand;
-use reentry_client::Admin;
+use reentry::text::json::{self, backoff, filters, mode, totals};
+use reentry::text::units::{Lapses, parse_start, show_micros};
 use reentry_client::admin::{Group, GroupSettings, Progress};
-use serde_json::{Value, json};
+use reentry_client::{Admin, Start};
 
+use super::Consent;
 use super::output::{Format, print, print_fields, print_json, print_table};
-use super::units::{Lapses, show_micros};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -28,76 +30,91 @@ pub enum Command {
         /// Deliver each queue in order, also messages without a message group
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         fifo: Option<bool>,
+        /// For an AMQP queue: a nack backs off by these delays [default: once a backoff or limit is set]
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        amqp_retry: Option<bool>,
     },
     /// List all groups
     List,
     /// Show a group's settings, progress and members
     Show { group: String },
+    /// Give a group's consumers nothing more until it is resumed
+    Pause { group: String },
+    /// Undo a pause
+    Resume { group: String },
+    /// Have a group begin anew: it reads again, or skips, all from there on
+    Reset {
+        group: String,
+        /// oldest, newest, a duration ago such as 2h, or a time
+        #[arg(long, visible_alias = "from", value_name = "WHEN", value_parser = parse_start)]
+        to: Start,
+        /// In this topic only [default: all that it reads]
+        #[arg(long)]
+        topic: Option<String>,
+    },
+    /// Delete a group with its positions and waiting retries. Its dead letters stay
+    Delete {
+        group: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
-/// Lag, in flight and retrying, over all topics.
-fn totals(group: &Group) -> [u64; 3] {
-    let sum = |count: fn(&Progress) -> u64| group.topics.iter().map(count).sum();
-    [sum(|topic| topic.lag), sum(|topic| topic.in_flight), sum(|topic| topic.retrying)]
-}
-
-fn mode(group: &Group) -> &'static str {
-    if group.offset_mode { "offset" } else { "lease" }
-}
-
-fn backoff(group: &Group) -> Vec<String> {
-    group.backoff.iter().copied().map(show_micros).collect()
-}
-
-fn filters(topic: &Progress) -> Vec<&str> {
-    topic.filters.iter().map(|filter| filter.expression.as_str()).collect()
-}
-
-fn to_json(group: &Group) -> Value {
-    let topics = group.topics.iter().map(|topic| {
-        json!({
-            "topic": topic.topic, "lag": topic.lag, "in_flight": topic.in_flight, "retrying": topic.retrying,
-            "filters": filters(topic), "filter_conflict": topic.filters.len() > 1,
-        })
-    });
-    let members =
-        group.members.iter().map(|member| json!({ "name": member.name, "in_flight": member.in_flight }));
-    let [lag, in_flight, retrying] = totals(group);
-    json!({
-        "name": group.name, "mode": mode(group), "backoff": backoff(group),
-        "max_reconsume_times": group.max_reconsume_times, "jitter": group.jitter_percent, "fifo": group.fifo,
-        "lag": lag, "in_flight": in_flight, "retrying": retrying, "dead_letters": group.dead_letters,
-        "topics": topics.collect::<Value>(), "members": members.collect::<Value>(),
-    })
+/// What an operator should notice.
+fn notes(group: &Group) -> String {
+    let held = ByteSize(group.topics.iter().map(|topic| topic.lag_bytes).sum());
+    let notes = [
+        group.paused.then(|| "PAUSED".into()),
+        group.absent.then(|| format!("ABSENT, holding {held}")),
+        group.topics.iter().any(|topic| topic.filters.len() > 1).then(|| "FILTER CONFLICT".into()),
+        group.amqp.is_some().then(|| "AMQP queue".into()),
+    ];
+    notes.into_iter().flatten().collect::<Vec<String>>().join(", ")
 }
 
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
         let is_list = matches!(self, Self::List);
+        let pausing = |paused| GroupSettings { paused: Some(paused), ..GroupSettings::default() };
         let groups = match self {
-            Self::Set { group, backoff, max_reconsume_times, jitter, fifo } => {
+            Self::Set { group, backoff, max_reconsume_times, jitter, fifo, amqp_retry } => {
                 let backoff = backoff.map(|delays| delays.0);
-                vec![
-                    admin
-                        .set_group(
-                            &group,
-                            GroupSettings { backoff, max_reconsume_times, jitter_percent: jitter, fifo },
-                        )
-                        .await?,
-                ]
+                let settings = GroupSettings {
+                    backoff,
+                    max_reconsume_times,
+                    jitter_percent: jitter,
+                    fifo,
+                    amqp_retry,
+                    paused: None,
+                };
+                vec![admin.set_group(&group, settings).await?]
             }
             Self::List => admin.groups().await?,
             Self::Show { group } => vec![admin.group(&group).await?],
+            Self::Pause { group } => vec![admin.set_group(&group, pausing(true)).await?],
+            Self::Resume { group } => vec![admin.set_group(&group, pausing(false)).await?],
+            Self::Reset { group, to, topic } => vec![admin.reset_group(&group, topic.as_deref(), to).await?],
+            Self::Delete { group, consent } => {
+                let [lag, in_flight, retrying] = totals(&admin.group(&group).await?);
+                consent.ask(format_args!(
+                    "Delete the group {group}, which has {} messages to consume?",
+                    lag + in_flight + retrying
+                ))?;
+                return Ok(admin.delete_group(&group).await?);
+            }
         };
         let row = |group: &Group| {
             let counts =
                 [group.members.len() as u64].into_iter().chain(totals(group)).chain([group.dead_letters]);
-            [group.name.clone()].into_iter().chain(counts.map(|count| count.to_string()))
+            [group.name.clone()]
+                .into_iter()
+                .chain(counts.map(|count| count.to_string()))
+                .chain([notes(group)])
         };
         Ok(match format {
-            Format::Json => print_json(groups.iter().map(to_json)),
+            Format::Json => print_json(groups.iter().map(json::group)),
             Format::Text if is_list => print_table(
-                &["GROUP", "MEMBERS", "LAG", "IN FLIGHT", "RETRYING", "DEAD LETTERS"],
+                &["GROUP", "MEMBERS", "LAG", "IN FLIGHT", "RETRYING", "DEAD LETTERS", "NOTES"],
                 groups.iter().map(row),
             ),
             Format::Text => groups.iter().try_for_each(show),
@@ -106,7 +123,13 @@ impl Command {
 }
 
 fn show(group: &Group) -> io::Result<()> {
-    print_fields([
+    let amqp = group.amqp.iter().flat_map(|queue| {
+        let bindings: Vec<_> =
+            queue.bindings.iter().map(|it| format!("{} ({})", it.exchange, it.key)).collect();
+        let on_nack = if queue.retries { "backs off, then a dead letter" } else { "as on RabbitMQ" };
+        [("bound to", bindings.join(", ")), ("on nack", on_nack.into())]
+    });
+    let fields = [
         ("group", group.name.clone()),
         ("mode", mode(group).into()),
         ("backoff", backoff(group).join(" ")),
@@ -114,7 +137,9 @@ fn show(group: &Group) -> io::Result<()> {
         ("max reconsume times", group.max_reconsume_times.to_string()),
         ("fifo", group.fifo.to_string()),
         ("dead letters", group.dead_letters.to_string()),
-    ])?;
+        ("notes", notes(group)),
+    ];
+    print_fields(fields.into_iter().chain(amqp).filter(|(_, value)| !value.is_empty()))?;
     if !group.topics.is_empty() {
         let row = |topic: &Progress| {
             let conflict = if topic.filters.len() > 1 { "CONFLICT: " } else { "" };
@@ -122,13 +147,17 @@ fn show(group: &Group) -> io::Result<()> {
             [
                 topic.topic.clone(),
                 topic.lag.to_string(),
+                show_micros(topic.lag_age / 1_000_000 * 1_000_000),
                 topic.in_flight.to_string(),
                 topic.retrying.to_string(),
                 filter,
             ]
         };
         print("")?;
-        print_table(&["TOPIC", "LAG", "IN FLIGHT", "RETRYING", "FILTER"], group.topics.iter().map(row))?;
+        print_table(
+            &["TOPIC", "LAG", "OLDEST", "IN FLIGHT", "RETRYING", "FILTER"],
+            group.topics.iter().map(row),
+        )?;
     }
     if !group.members.is_empty() {
         print("")?;

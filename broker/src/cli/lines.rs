@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
@@ -11,57 +11,39 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::FutureExt;
+use indicatif::ProgressBar;
+use reentry::text::lines::{Line, read_lines};
 use reentry_client::{Client, Message, PendingSend, Producer, ProducerOptions, Receipt, SendError};
-use reentry_engine::limits::MAX_BODY;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::output::{Format, print_json};
+use super::output::{Format, print_json, progress_bar};
 use super::send::Mode;
 use super::{cannot_read, interruption, say};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Long enough to ride out a restart of the broker.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the broker is asked what became of the lines so far.
 const FLUSH_EVERY: Duration = Duration::from_millis(250);
 
-/// A line without its ending, or `None` for one that is too long to be a message.
-type Line = Option<Bytes>;
+/// Where lines come from, and what they are made into.
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub longest: usize,
+    pub message: &'a dyn Fn(Bytes) -> Result<Message>,
+}
 
 /// A file saved as UTF-16 reads as UTF-8. A pipe is left alone: the decoder would hold back a
 /// short first line.
-fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+fn open(path: &Path) -> io::Result<(Box<dyn Read + Send>, ProgressBar)> {
     let file = if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
-    Ok(match file.metadata()?.is_file() {
-        true => Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(file)),
-        false => Box::new(file),
-    })
-}
-
-/// Passes on what it has before any read that may block, so that a lone line leaves at once.
-fn read_lines(input: impl Read, batches: &mpsc::Sender<io::Result<Vec<Line>>>) -> io::Result<()> {
-    const LONGEST: usize = BYTE_ORDER_MARK.len() + MAX_BODY + "\r\n".len();
-    let mut input = BufReader::with_capacity(256 << 10, input);
-    let (mut line, mut batch, mut is_first) = (Vec::new(), Vec::new(), true);
-    while input.by_ref().take(LONGEST as u64).read_until(b'\n', &mut line)? > 0 {
-        let is_cut = line.len() == LONGEST && !line.ends_with(b"\n");
-        if is_cut {
-            input.skip_until(b'\n')?;
-        }
-        let text = line.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_first).unwrap_or(&line);
-        let text = text.strip_suffix(b"\n").unwrap_or(text);
-        let text = text.strip_suffix(b"\r").unwrap_or(text);
-        batch.push((!is_cut && text.len() <= MAX_BODY).then(|| Bytes::copy_from_slice(text)));
-        if !input.buffer().contains(&b'\n') && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err()
-        {
-            break;
-        }
-        line.clear();
-        is_first = false;
+    let found = file.metadata()?;
+    if !found.is_file() {
+        return Ok((Box::new(file), ProgressBar::hidden()));
     }
-    Ok(())
+    let bar = progress_bar(found.len(), "{bytes}/{total_bytes}");
+    Ok((Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bar.wrap_read(file))), bar))
 }
 
 #[derive(Default)]
@@ -69,7 +51,7 @@ struct Tally {
     read: u64,
     handed_over: u64,
     empty: u64,
-    too_long: u64,
+    unusable: u64,
     lost: u64,
     unconfirmed: u64,
     /// Why it is no use to go on.
@@ -84,15 +66,19 @@ struct Sender {
 }
 
 impl Sender {
-    async fn send(&mut self, line: Line, message: impl Fn(Bytes) -> Message) {
+    async fn send(&mut self, line: Line, source: &Source<'_>) {
         self.tally.read += 1;
         let number = self.tally.read;
         let message = match line {
             Some(body) if body.is_empty() => return self.tally.empty += 1,
-            Some(body) => message(body),
-            None => {
-                say(format_args!("line {number} is too large: the limit is {MAX_BODY} bytes (4 MiB)"));
-                return self.tally.too_long += 1;
+            Some(line) => (source.message)(line).map_err(|problem| format!("is no message: {problem}")),
+            None => Err(format!("is too large: the limit is {} bytes", source.longest)),
+        };
+        let message = match message {
+            Ok(message) => message,
+            Err(problem) => {
+                say(format_args!("line {number} {problem}"));
+                return self.tally.unusable += 1;
             }
         };
         self.tally.handed_over += 1;
@@ -139,16 +125,14 @@ impl Sender {
     }
 }
 
-pub async fn send(
-    path: &Path,
-    mode: Mode,
-    message: impl Fn(Bytes) -> Message,
-    client: &Client,
-    format: Format,
-) -> Result<()> {
-    let input = open(path).with_context(|| cannot_read(path))?;
+pub async fn send(source: Source<'_>, mode: Mode, client: &Client, format: Format) -> Result<()> {
+    let Source { path, longest, .. } = source;
+    let (input, bar) = open(path).with_context(|| cannot_read(path))?;
     let (outlet, mut batches) = mpsc::channel(2);
-    std::thread::spawn(move || read_lines(input, &outlet).map_err(|error| outlet.blocking_send(Err(error))));
+    std::thread::spawn(move || {
+        let read = read_lines(input, longest, |lines| outlet.blocking_send(Ok(lines)).is_ok());
+        read.map_err(|error| outlet.blocking_send(Err(error)))
+    });
 
     let producer =
         client.producer_with(ProducerOptions { timeout: SEND_TIMEOUT, ..ProducerOptions::default() });
@@ -166,7 +150,7 @@ pub async fn send(
                 Some(Ok(lines)) => {
                     for line in lines {
                         if sender.tally.fatal.is_none() && (mode != Mode::Sync || !interrupted.is_cancelled()) {
-                            sender.send(line, &message).await;
+                            sender.send(line, &source).await;
                         }
                     }
                     sender.note_finished();
@@ -175,12 +159,13 @@ pub async fn send(
         }
     }
     sender.flush().await;
+    bar.finish_and_clear();
     report(sender.tally, format)
 }
 
 fn report(tally: Tally, format: Format) -> Result<()> {
-    let Tally { read, handed_over, empty, too_long, lost, unconfirmed, fatal } = tally;
-    let (sent, failed) = (handed_over - lost - unconfirmed, too_long + lost);
+    let Tally { read, handed_over, empty, unusable, lost, unconfirmed, fatal } = tally;
+    let (sent, failed) = (handed_over - lost - unconfirmed, unusable + lost);
     if format == Format::Json {
         print_json([json!({ "sent": sent, "empty": empty, "failed": failed, "unconfirmed": unconfirmed })])?;
     } else {

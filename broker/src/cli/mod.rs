@@ -5,19 +5,22 @@ mod demo;
 mod exec;
 mod failed;
 mod group;
+mod job;
 mod lines;
+mod message;
 mod output;
 mod send;
 mod serve;
+mod serve_settings;
+mod storage;
 mod topic;
-mod units;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use reentry_client::{Client, DEFAULT_ADDRESS, Tls};
+use reentry_client::{Client, Credentials, DEFAULT_ADDRESS, Tls};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +37,7 @@ enum Command {
     /// Watch a message fail, come back and become a dead letter, on a temporary broker
     Demo(demo::Options),
     /// Run the broker
-    Serve(serve::Options),
+    Serve(Box<serve_settings::Options>),
     /// Send a message, or each line of a file
     Send(Remote<send::Options>),
     /// Print messages, or run a command for each
@@ -47,10 +50,37 @@ enum Command {
     Topic(Remote<Sub<topic::Command>>),
     /// Configure and inspect consumer groups
     Group(Remote<Sub<group::Command>>),
-    /// Inspect messages that wait for a retry
+    /// Inspect, hurry or cancel the messages that wait for a retry
     Retry(Remote<Sub<failed::RetryCommand>>),
-    /// Inspect dead letters
+    /// Inspect, redrive, export or purge dead letters
     Dlq(Remote<Sub<failed::DlqCommand>>),
+    /// Find a message by id or key, and see its life
+    Message(Remote<Sub<message::Command>>),
+    /// Follow or cancel a redrive, purge or the like
+    Job(Remote<Sub<job::Command>>),
+    /// Look for damage in a data directory, and salvage what is intact
+    Check(storage::Check),
+    /// Copy the log of a broker, which may be running
+    Backup(storage::Backup),
+}
+
+/// For a command that destroys data.
+#[derive(Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    fn ask(&self, question: impl std::fmt::Display) -> Result<()> {
+        if !self.yes {
+            _ = write!(io::stderr(), "{} [y/N] ", output::printable(&question.to_string()));
+            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase();
+            anyhow::ensure!(answer == "y" || answer == "yes", "nothing was done; answer y, or pass --yes");
+        }
+        Ok(())
+    }
 }
 
 /// A command that talks to a running broker.
@@ -82,6 +112,9 @@ struct Connection {
     /// Use TLS, and trust the certificate in this PEM file
     #[arg(long, global = true, env = "REENTRY_TLS_CA", value_name = "FILE")]
     tls_ca: Option<PathBuf>,
+    /// The user to call as. Its secret is read from REENTRY_SECRET
+    #[arg(long, global = true, env = "REENTRY_USER", value_name = "NAME")]
+    user: Option<String>,
 }
 
 impl Connection {
@@ -100,12 +133,15 @@ impl Connection {
             Some(tls) => Client::connect_tls(&self.server, tls).await,
             None => Client::connect(&self.server).await,
         };
-        connected.map_err(|error| match error.code() {
-            None => {
-                anyhow::anyhow!("{error}\n{advice}")
-            }
+        let client = connected.map_err(|error| match error.code() {
+            None => anyhow::anyhow!("{error}\n{advice}"),
             Some(_) => error.into(),
-        })
+        })?;
+        let Some(user) = &self.user else { return Ok(client) };
+        // It is no flag, as other users of the machine can read those.
+        let secret =
+            std::env::var("REENTRY_SECRET").ok().context("--user needs its secret in REENTRY_SECRET")?;
+        Ok(client.with_credentials(Credentials::new(user, secret))?)
     }
 }
 
@@ -123,7 +159,7 @@ pub async fn run() -> Result<()> {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level).init();
     match command {
         Command::Demo(options) => demo::run(options).await,
-        Command::Serve(options) => serve::run(options).await,
+        Command::Serve(options) => serve::run(*options).await,
         Command::Send(remote) => remote.run(send::run).await,
         Command::Consume(remote) => remote.run(consume::run).await,
         Command::Recall(remote) => {
@@ -141,6 +177,14 @@ pub async fn run() -> Result<()> {
         Command::Retry(remote) => {
             remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
         }
+        Command::Message(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Job(remote) => {
+            remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Check(check) => check.run(),
+        Command::Backup(backup) => backup.run(),
         Command::Dlq(remote) => {
             remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
         }

@@ -2,13 +2,10 @@
 
 use std::io::{self, Write};
 
-use base64::Engine as _;
 use comfy_table::{Table, presets};
-use reentry_client::Delivery;
+use indicatif::{ProgressBar, ProgressStyle};
 use rustix::event::{PollFd, PollFlags, poll};
-use serde_json::{Value, json};
-
-use super::units::show_time;
+use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -77,33 +74,8 @@ pub fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) ->
     print_table(&[], fields.into_iter().map(|(name, value)| [format!("{name}:"), value]))
 }
 
-pub fn message_json(message: &Delivery) -> Value {
-    let mut object = json!({ "id": message.id, "topic": message.topic });
-    match message.text() {
-        Some(text) => object["body"] = text.into(),
-        None => {
-            object["body_base64"] = base64::engine::general_purpose::STANDARD.encode(&message.body).into()
-        }
-    }
-    let rest = [
-        ("reconsume_times", message.reconsume_times.into()),
-        ("tag", json!(message.tag)),
-        ("keys", json!(message.keys)),
-        ("properties", json!(message.properties)),
-        ("message_group", json!(message.message_group)),
-        ("queue", message.queue.into()),
-        ("offset", message.offset.into()),
-        ("stored_at", show_time(message.stored_at, 3).into()),
-    ];
-    rest.into_iter().for_each(|(name, value)| object[name] = value);
-    if let Some(origin) = &message.origin {
-        let attempts = origin.attempts.iter().map(|attempt| {
-            json!({ "time": show_time(attempt.time, 3), "consumer": attempt.consumer, "reason": attempt.reason })
-        });
-        object["origin_topic"] = json!(origin.topic);
-        object["group"] = json!(origin.group);
-        object["due"] = json!(origin.due.map(|due| show_time(due, 3)));
-        object["attempts"] = attempts.collect();
-    }
-    object
+/// It shows only on a terminal.
+pub fn progress_bar(total: u64, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{eta}} left"));
+    ProgressBar::new(total).with_style(style.expect("the template is ours"))
 }

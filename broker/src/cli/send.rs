@@ -13,9 +13,9 @@ use reentry_client::{Client, Message};
 use reentry_engine::limits::MAX_BODY;
 use serde_json::json;
 
-use super::lines;
+use super::lines::{self, Source};
 use super::output::{Format, print, print_json};
-use super::units::{Lapse, parse_time};
+use reentry::text::units::{Lapse, parse_time};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Mode {
@@ -31,11 +31,14 @@ pub enum Mode {
 pub struct Options {
     topic: String,
     /// The body; without it, or as -, all of standard input
-    #[arg(conflicts_with = "lines")]
+    #[arg(group = "source")]
     body: Option<OsString>,
     /// Send each line of this file, or of standard input for -
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "source")]
     lines: Option<PathBuf>,
+    /// The same for JSON Lines as `dlq export` writes them, with their tags, keys and properties
+    #[arg(long, value_name = "FILE", group = "source")]
+    json_lines: Option<PathBuf>,
     /// How to send [default: sync, or async with --lines]
     #[arg(long)]
     mode: Option<Mode>,
@@ -61,7 +64,7 @@ pub struct Options {
     #[arg(long, value_name = "WHEN", group = "timing", value_parser = parse_time)]
     at: Option<SystemTime>,
     /// Hold the message until `reentry transaction commit`
-    #[arg(long, group = "timing", conflicts_with_all = ["lines", "mode"])]
+    #[arg(long, group = "timing", conflicts_with_all = ["lines", "json_lines", "mode"])]
     transaction: bool,
 }
 
@@ -85,8 +88,22 @@ fn parse_property(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Options {
+    fn exported(&self, line: &[u8]) -> Result<Message> {
+        let content = reentry::text::json::parse_message(line)?;
+        let mut message =
+            content.keys.into_iter().fold(Message::new(&self.topic, content.body), Message::key);
+        message = content
+            .properties
+            .into_iter()
+            .fold(message, |message, (name, value)| message.property(name, value));
+        Ok(self.with_flags(message.tag(content.tag).message_group(content.message_group)))
+    }
+
     fn message(&self, body: Bytes) -> Message {
-        let mut message = Message::new(&self.topic, body);
+        self.with_flags(Message::new(&self.topic, body))
+    }
+
+    fn with_flags(&self, mut message: Message) -> Message {
         message = self.tag.iter().fold(message, Message::tag);
         message = self.key.iter().fold(message, Message::key);
         message = self.property.iter().fold(message, |message, (name, value)| message.property(name, value));
@@ -115,15 +132,13 @@ impl Options {
 }
 
 pub async fn run(options: Options, client: Client, format: Format) -> Result<()> {
-    if let Some(path) = &options.lines {
-        return lines::send(
-            path,
-            options.mode.unwrap_or(Mode::Async),
-            |line| options.message(line),
-            &client,
-            format,
-        )
-        .await;
+    let (plain, exported) = (|line| Ok(options.message(line)), |line: Bytes| options.exported(&line));
+    let plain = options.lines.as_deref().map(|path| Source { path, longest: MAX_BODY, message: &plain });
+    // JSON may write a byte as six, and has the attempts too.
+    let exported =
+        options.json_lines.as_deref().map(|path| Source { path, longest: 8 * MAX_BODY, message: &exported });
+    if let Some(source) = plain.or(exported) {
+        return lines::send(source, options.mode.unwrap_or(Mode::Async), &client, format).await;
     }
     let (producer, message) = (client.producer(), options.message(options.body()?));
     let receipt = match options.mode.unwrap_or(Mode::Sync) {

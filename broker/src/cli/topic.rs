@@ -1,17 +1,19 @@
 //! `reentry topic`.
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use clap::{Subcommand, ValueEnum};
+use reentry::text::json::{self, messages_in as messages, type_name};
+use reentry::text::units::{Lapse, show_micros};
 use reentry_client::Admin;
 use reentry_client::admin::{Topic, TopicSettings, TopicType};
-use serde_json::{Value, json};
 
+use super::Consent;
 use super::output::{Format, print, print_fields, print_json, print_table};
-use super::units::show_micros;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Create a topic, or give one that exists more queues or another type
+    /// Create a topic, or change one that exists
     Create {
         topic: String,
         /// How many queues [default: the broker's, 8]
@@ -20,11 +22,23 @@ pub enum Command {
         /// The messages that it takes [default: any]
         #[arg(long = "type", value_name = "TYPE")]
         accepts: Option<Type>,
+        /// Drop its messages at this age, even unread; 0s for never [default: never]
+        #[arg(long, value_name = "TIME")]
+        max_age: Option<Lapse>,
+        /// Drop its oldest messages beyond this size, even unread; 0 for never [default: never]
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<ByteSize>,
     },
     /// List all topics
     List,
     /// Show a topic's queues
     Show { topic: String },
+    /// Delete a topic, with all that groups have yet to consume of it. Dead letters stay
+    Delete {
+        topic: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -37,34 +51,27 @@ pub enum Type {
     Lite = TopicType::Lite as isize,
 }
 
-fn type_name(topic: &Topic) -> String {
-    format!("{:?}", topic.topic_type()).to_lowercase()
-}
-
-fn messages(topic: &Topic) -> u64 {
-    topic.queues.iter().map(|queue| queue.messages).sum()
-}
-
-fn to_json(topic: &Topic) -> Value {
-    let queues = topic.queues.iter().enumerate().map(|(number, queue)| {
-        let mut object =
-            json!({ "queue": number, "first": queue.first, "end": queue.end, "messages": queue.messages });
-        queue.delay.into_iter().for_each(|delay| object["delay"] = show_micros(delay).into());
-        object
-    });
-    let queues: Value = queues.collect();
-    json!({ "name": topic.name, "type": type_name(topic), "messages": messages(topic), "queues": queues, "groups": topic.groups })
-}
-
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
         let topics = match &self {
-            Self::Create { topic, queues, accepts } => {
+            Self::Create { topic, queues, accepts, max_age, max_size } => {
                 let topic_type = accepts.map(|accepts| TopicType::try_from(accepts as i32)).transpose()?;
-                vec![admin.set_topic(topic, TopicSettings { queues: *queues, topic_type }).await?]
+                let (max_age, max_bytes) = (max_age.map(|age| age.0), max_size.map(|size| size.as_u64()));
+                vec![
+                    admin
+                        .set_topic(topic, TopicSettings { queues: *queues, topic_type, max_age, max_bytes })
+                        .await?,
+                ]
             }
             Self::List => admin.topics().await?,
             Self::Show { topic } => vec![admin.topic(topic).await?],
+            Self::Delete { topic, consent } => {
+                consent.ask(format_args!(
+                    "Delete the topic {topic} with its {} messages?",
+                    messages(&admin.topic(topic).await?)
+                ))?;
+                return Ok(admin.delete_topic(topic).await?);
+            }
         };
         let row = |topic: &Topic| {
             [
@@ -72,15 +79,17 @@ impl Command {
                 type_name(topic),
                 topic.queues.len().to_string(),
                 messages(topic).to_string(),
+                ByteSize(topic.bytes).to_string(),
                 topic.groups.join(" "),
             ]
         };
         Ok(match (format, self) {
-            (Format::Json, _) => print_json(topics.iter().map(to_json)),
+            (Format::Json, _) => print_json(topics.iter().map(json::topic)),
             (Format::Text, Self::Show { .. }) => topics.iter().try_for_each(show),
-            (Format::Text, _) => {
-                print_table(&["TOPIC", "TYPE", "QUEUES", "MESSAGES", "GROUPS"], topics.iter().map(row))
-            }
+            (Format::Text, _) => print_table(
+                &["TOPIC", "TYPE", "QUEUES", "MESSAGES", "SIZE", "GROUPS"],
+                topics.iter().map(row),
+            ),
         }?)
     }
 }
@@ -90,6 +99,9 @@ fn show(topic: &Topic) -> std::io::Result<()> {
         ("topic", topic.name.clone()),
         ("type", type_name(topic)),
         ("messages", messages(topic).to_string()),
+        ("size", ByteSize(topic.bytes).to_string()),
+        ("max age", if topic.max_age > 0 { show_micros(topic.max_age) } else { "none".into() }),
+        ("max size", if topic.max_bytes > 0 { ByteSize(topic.max_bytes).to_string() } else { "none".into() }),
         ("groups", topic.groups.join(" ")),
     ])?;
     print("")?;

@@ -5,7 +5,6 @@ mod rocketmq;
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use reentry_proto::rocketmq::messaging_service_server::MessagingServiceServer;
@@ -15,12 +14,11 @@ use reentry_proto::v1::broker_server::BrokerServer;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
-use tokio_util::either::Either;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
-use crate::net::Port;
+use crate::net::{Gate, Port};
 use crate::runtime::{Runtime, SILENCE_LIMIT};
 
 /// Well over the largest message, so that an oversized one gets the error that names its fault.
@@ -62,23 +60,15 @@ async fn routes(runtime: &Runtime, store_host: String) -> Routes {
 }
 
 /// Serves until the broker stops and the calls under way have ended.
-pub(crate) async fn serve(port: Port, mut tls: rustls::ServerConfig, runtime: Runtime) {
-    let routes = routes(&runtime, port.address().to_string()).await;
-    tls.alpn_protocols = vec![b"h2".into()];
-    let ((plain, plain_queue), (secure, secure_queue)) = (mpsc::channel(64), mpsc::channel(64));
-    let accept =
-        port.accept(Arc::new(tls).into(), runtime.clone(), async move |connection| match connection {
-            Either::Left(connection) => _ = plain.send(connection).await,
-            Either::Right(connection) => _ = secure.send(connection).await,
-        });
-    let plain = ReceiverStream::new(plain_queue).map(Ok::<_, Infallible>);
-    let secure = ReceiverStream::new(secure_queue).map(Ok::<_, Infallible>);
-    let ((), plain, secure) = tokio::join!(
-        accept,
-        server_builder().add_routes(routes.clone()).serve_with_incoming_shutdown(plain, runtime.stopping()),
-        server_builder().add_routes(routes).serve_with_incoming_shutdown(secure, runtime.stopping()),
-    );
-    if let Err(error) = plain.and(secure) {
+pub(crate) async fn serve(port: Port, gate: Gate, runtime: Runtime) {
+    let (routes, (accepted, queue)) = (routes(&runtime, port.address().to_string()).await, mpsc::channel(64));
+    let accept = port.accept(gate.offering(b"h2"), runtime.clone(), async move |connection| {
+        _ = accepted.send(connection).await
+    });
+    let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
+    let serving =
+        server_builder().add_routes(routes).serve_with_incoming_shutdown(incoming, runtime.stopping());
+    if let ((), Err(error)) = tokio::join!(accept, serving) {
         tracing::error!("the gRPC server failed: {error}");
     }
 }

@@ -1,28 +1,56 @@
 //! Ports that take TLS and cleartext alike.
 
+mod connection;
 pub(crate) mod tls;
 
-use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
-use tokio_util::either::Either;
+use tokio_util::task::TaskTracker;
 
-use crate::Error;
+pub(crate) use connection::Connection;
+
 use crate::runtime::Runtime;
+use crate::{Error, Settings};
 
-/// How long a new connection has to show its first byte and finish a TLS handshake.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+/// Descriptors that connections leave for the store, which must never run out of them.
+const OTHER_DESCRIPTORS: u64 = 64;
+const WARNING_EVERY: Duration = Duration::from_secs(10);
 
-pub(crate) type Connection = Either<TcpStream, TlsStream<TcpStream>>;
+/// What all ports share.
+#[derive(Clone)]
+pub(crate) struct Gate {
+    tls: ServerConfig,
+    places: Arc<Semaphore>,
+    max_connections: usize,
+    pub handshake_time: Duration,
+}
 
 pub(crate) struct Port {
     listener: TcpListener,
     address: SocketAddr,
+}
+
+impl Gate {
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(OTHER_DESCRIPTORS));
+        let max_connections = settings.max_connections.min(possible as usize).min(Semaphore::MAX_PERMITS);
+        let (tls, places) = (tls::load(settings)?, Semaphore::new(max_connections).into());
+        Ok(Self { tls, places, max_connections, handshake_time: settings.handshake_time })
+    }
+
+    /// For a protocol that TLS must agree on.
+    pub fn offering(mut self, protocol: &[u8]) -> Self {
+        self.tls.alpn_protocols = vec![protocol.into()];
+        self
+    }
 }
 
 impl Port {
@@ -41,46 +69,53 @@ impl Port {
         self.address
     }
 
-    /// Hands each connection to `serve`, on a task of its own, until the broker stops.
+    /// Hands each connection to `serve`, on a task of its own, until the broker stops and those have ended.
     pub async fn accept<F>(
         self,
-        tls: TlsAcceptor,
+        gate: Gate,
         runtime: Runtime,
         serve: impl FnOnce(Connection) -> F + Clone + Send + 'static,
     ) where
         F: Future<Output = ()> + Send,
     {
+        let (tls, connections) = (TlsAcceptor::from(Arc::new(gate.tls)), TaskTracker::new());
+        let mut quiet_until = Instant::now();
         loop {
             let accepted = tokio::select! {
                 accepted = self.listener.accept() => accepted,
-                () = runtime.stopping() => return,
+                () = runtime.stopping() => break,
             };
-            match accepted {
-                Ok((socket, _)) => {
-                    let (handshake, serve) = (handshake(socket, tls.clone()), serve.clone());
-                    tokio::spawn(async move {
-                        if let Ok(Ok(connection)) = tokio::time::timeout(HANDSHAKE_TIME, handshake).await {
+            match (accepted, gate.places.clone().try_acquire_owned()) {
+                (Ok((socket, _)), Ok(place)) => {
+                    let opening = Connection::open(socket, tls.clone(), place, gate.handshake_time);
+                    let (serve, runtime) = (serve.clone(), runtime.clone());
+                    connections.spawn(async move {
+                        let opened = tokio::select! {
+                            opened = opening => opened.ok(),
+                            () = runtime.stopping() => None,
+                        };
+                        if let Some(connection) = opened {
                             serve(connection).await;
                         }
                     });
                 }
-                Err(error) => {
+                (Ok(_), Err(_)) if Instant::now() < quiet_until => {}
+                (Ok((_, remote)), Err(_)) => {
+                    let most = gate.max_connections;
+                    tracing::warn!(
+                        "turning {remote} and others away: {most} connections are open, which is max_connections or what the limit on open files allows"
+                    );
+                    quiet_until = Instant::now() + WARNING_EVERY;
+                }
+                (Err(error), _) => {
                     // Out of file descriptors, most likely: trying again at once would only spin.
                     tracing::warn!("cannot accept a connection on {}: {error}", self.address);
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
             }
         }
+        drop((self, serve));
+        connections.close();
+        connections.wait().await;
     }
-}
-
-async fn handshake(socket: TcpStream, tls: TlsAcceptor) -> io::Result<Connection> {
-    socket.set_nodelay(true)?;
-    let mut first = [0];
-    socket.peek(&mut first).await?;
-    Ok(if first == [TLS_HANDSHAKE_RECORD] {
-        Either::Right(tls.accept(socket).await?)
-    } else {
-        Either::Left(socket)
-    })
 }

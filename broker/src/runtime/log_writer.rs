@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use reentry_engine::{Flush, Result, Writer};
-use reentry_store::{Batch, Checkpoint};
+use reentry_store::{Batch, Checkpoint, Removal};
 
 use super::{Runtime, State};
 
@@ -16,7 +16,7 @@ const LAZY_SYNC: Duration = Duration::from_millis(100);
 const VOUCH_AFTER: Duration = Duration::from_millis(100);
 
 enum Work {
-    Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>> },
+    Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>, removal: Option<Removal> },
     Wait(Option<Instant>),
     Finish,
 }
@@ -27,11 +27,19 @@ struct LogWriter {
     last_write: Instant,
     sync_by: Option<Instant>,
     saving: Option<JoinHandle<()>>,
+    removing: Option<JoinHandle<()>>,
 }
 
 pub(super) fn spawn(runtime: Runtime, writer: Writer, rings: Receiver<()>) -> JoinHandle<()> {
     let run = move || {
-        let mut log = LogWriter { runtime, writer, last_write: Instant::now(), sync_by: None, saving: None };
+        let mut log = LogWriter {
+            runtime,
+            writer,
+            last_write: Instant::now(),
+            sync_by: None,
+            saving: None,
+            removing: None,
+        };
         let failure = match catch_unwind(AssertUnwindSafe(|| log.run(&rings).and_then(|()| log.finish()))) {
             Ok(result) => result.err().map(crate::Error::from),
             Err(_) => Some(crate::Error::Panicked),
@@ -43,6 +51,7 @@ pub(super) fn spawn(runtime: Runtime, writer: Writer, rings: Receiver<()>) -> Jo
         }
         drop(state);
         log.await_checkpoint();
+        log.removing.take().map(JoinHandle::join);
     };
     thread::Builder::new().name("log-writer".into()).spawn(run).expect("the system can start a thread")
 }
@@ -59,7 +68,11 @@ impl LogWriter {
             })?;
             committed.into_iter().for_each(|(_, done)| _ = done.send(()));
             match work {
-                Work::Write { batch, sync, checkpoint } => self.write(batch, sync, checkpoint)?,
+                Work::Write { batch, sync, checkpoint, removal } => {
+                    self.write(batch, sync)?;
+                    checkpoint.into_iter().for_each(|checkpoint| self.save(*checkpoint));
+                    removal.into_iter().for_each(|removal| self.remove(removal));
+                }
                 Work::Wait(Some(deadline)) => _ = rings.recv_deadline(deadline),
                 Work::Wait(None) => _ = rings.recv(),
                 Work::Finish => return Ok(()),
@@ -74,19 +87,21 @@ impl LogWriter {
         }
         let store = state.engine.store();
         let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
-        let sync = is_awaited || self.sync_by.is_some_and(|due| due <= now) || store.checkpoint_is_due();
+        let has_chores = store.checkpoint_is_due() || store.has_removal();
+        let sync = is_awaited || has_chores || self.sync_by.is_some_and(|due| due <= now);
         state.writer_is_idle = !sync && !store.has_batch();
         Ok(match state.writer_is_idle {
             true if state.closing => Work::Finish,
             true => Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))),
             false => {
                 let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
-                Work::Write { batch: state.engine.take_batch(), sync, checkpoint: checkpoint.map(Box::new) }
+                let (checkpoint, removal) = (checkpoint.map(Box::new), state.engine.take_removal());
+                Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal }
             }
         })
     }
 
-    fn write(&mut self, batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>) -> Result<()> {
+    fn write(&mut self, batch: Batch, sync: bool) -> Result<()> {
         self.writer.write(batch)?;
         if sync {
             self.writer.sync()?;
@@ -94,15 +109,27 @@ impl LogWriter {
         self.last_write = Instant::now();
         self.sync_by =
             (!self.writer.is_synced()).then(|| self.sync_by.unwrap_or(self.last_write + LAZY_SYNC));
-        if let Some(checkpoint) = checkpoint {
-            self.await_checkpoint();
-            let (runtime, durable) = (self.runtime.clone(), self.writer.durable_index());
-            self.saving = Some(thread::spawn(move || {
-                let saved = checkpoint.save(durable);
-                _ = runtime.with_state(|state| Ok(saved.map(|()| state.engine.checkpoint_saved())?));
-            }));
-        }
         Ok(())
+    }
+
+    fn save(&mut self, checkpoint: Checkpoint) {
+        self.await_checkpoint();
+        let (runtime, durable) = (self.runtime.clone(), self.writer.durable_index());
+        self.saving = Some(thread::spawn(move || {
+            let saved = checkpoint.save(durable);
+            _ = runtime.with_state(|state| Ok(saved.map(|saved| state.engine.checkpoint_saved(saved))?));
+        }));
+    }
+
+    /// Removing a large file takes long enough to hold up commits.
+    fn remove(&mut self, removal: Removal) {
+        let (runtime, durable, earlier) =
+            (self.runtime.clone(), self.writer.durable_index(), self.removing.take());
+        self.removing = Some(thread::spawn(move || {
+            earlier.map(JoinHandle::join);
+            let removed = removal.run(durable);
+            _ = runtime.with_state(|state| removed.map(|()| state.engine.removed())?);
+        }));
     }
 
     fn await_checkpoint(&mut self) {
@@ -115,7 +142,7 @@ impl LogWriter {
         self.runtime.with_state(|state| {
             let checkpoint = state.engine.checkpoint()?;
             state.engine.flush(&mut self.writer)?;
-            Ok(checkpoint.save(self.writer.durable_index())?)
+            Ok(checkpoint.save(self.writer.durable_index()).map(drop)?)
         })
     }
 }

@@ -8,6 +8,7 @@
 
 mod log_writer;
 mod polls;
+mod sweeps;
 mod watchers;
 
 use std::collections::VecDeque;
@@ -17,7 +18,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use reentry_engine::{Config, Engine, Error, Result, Time};
+use reentry_engine::{Engine, Error, Result, Time};
 use reentry_store::disk::Disk;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
@@ -26,10 +27,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use polls::{Polled, receive_from, receive_from_any};
 use watchers::Watchers;
 
+use crate::Settings;
+use crate::access::Users;
+
 /// How long a consumer that is known by its calls may be silent before it counts as gone.
 pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(120);
-/// With this much waiting for the disk, sockets are read no further.
-const MAX_UNWRITTEN: usize = 32 << 20;
 /// Due times are by the wall clock, which may be set while the timer sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
@@ -43,6 +45,9 @@ struct Shared {
     watchers: Mutex<Watchers>,
     doorbell: crossbeam_channel::Sender<()>,
     deadline_moved: Notify,
+    space_is_short: Notify,
+    users: Users,
+    max_waiting_polls: usize,
     stopping: CancellationToken,
     failure: Mutex<Option<crate::Error>>,
 }
@@ -92,8 +97,8 @@ impl State {
 
 impl Runtime {
     /// Recovers the engine, which blocks, and starts its threads and timer.
-    pub fn start(disk: Arc<dyn Disk>, config: Config) -> Result<(Self, Running)> {
-        let (engine, writer) = Engine::open(disk, config, now())?;
+    pub fn start(disk: Arc<dyn Disk>, settings: &Settings) -> Result<(Self, Running)> {
+        let (engine, writer) = Engine::open(disk, settings.engine.clone(), now())?;
         let (doorbell, rings) = crossbeam_channel::bounded(1);
         let state = State {
             engine,
@@ -107,11 +112,15 @@ impl Runtime {
             watchers: Mutex::default(),
             doorbell,
             deadline_moved: Notify::new(),
+            space_is_short: Notify::new(),
+            users: Users::new(&settings.users),
+            max_waiting_polls: settings.max_waiting_polls,
             stopping: CancellationToken::new(),
             failure: Mutex::default(),
         }));
         let thread = Some(log_writer::spawn(runtime.clone(), writer, rings));
         tokio::spawn(runtime.clone().keep_time());
+        tokio::spawn(runtime.clone().keep_sweeping());
         Ok((runtime.clone(), Running { runtime, thread }))
     }
 
@@ -140,12 +149,8 @@ impl Runtime {
         commit.wait().await.map(|()| value)
     }
 
-    /// Waits while the disk is far behind. For callers that do not wait for their own commits.
-    pub async fn room(&self) -> Result<()> {
-        while self.run(|engine, _| Ok(engine.store().unwritten_bytes() > MAX_UNWRITTEN))? {
-            self.commit(|_, _| Ok(())).await?;
-        }
-        Ok(())
+    pub fn users(&self) -> &Users {
+        &self.0.users
     }
 
     pub fn begin_stopping(&self) {
@@ -175,8 +180,9 @@ impl Runtime {
             Err(_) => return Err(self.fail(&mut guard, crate::Error::Panicked)),
         };
         let woken = state.engine.take_woken();
-        let ring = state.writer_is_idle
-            && (state.engine.store().has_batch() || state.wants_commit() || state.closing);
+        let store = state.engine.store();
+        let has_work = || store.has_batch() || store.has_removal() || store.checkpoint_is_due();
+        let ring = state.writer_is_idle && (has_work() || state.wants_commit() || state.closing);
         state.writer_is_idle &= !ring;
         let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
         state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
@@ -214,7 +220,7 @@ impl Runtime {
         {
             let pause = next.since(now()).min(LONGEST_SLEEP);
             tokio::select! {
-                () = tokio::task::yield_now(), if pause.is_zero() => drop(self.room().await),
+                () = tokio::task::yield_now(), if pause.is_zero() => drop(self.catch_up().await),
                 () = sleep(pause) => {}
                 () = self.0.deadline_moved.notified() => {}
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reentry_engine::{
-    Budget, Check, Delivery, Engine, Interest, MemberId, Result, SubscriptionId, Time, TopicId, Want,
+    Budget, Check, Delivery, Engine, Interest, MemberId, Refusal, Result, SubscriptionId, Time, TopicId, Want,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -77,10 +77,14 @@ impl Runtime {
                 None => std::future::pending().await,
             }
         };
-        let mut expiry = std::pin::pin!(expiry);
+        let (mut expiry, most) = (std::pin::pin!(expiry), self.0.max_waiting_polls);
         while !self.is_stopping() {
             // Watching begins under the engine's lock, so that no wake-up can slip by.
             let (polled, watch) = self.run(|engine, now| match look(engine, now)? {
+                Polled::Wait(_) if until.is_some() && self.0.watchers.lock().len() >= most => {
+                    Err(Refusal::TooMany
+                        .because(format!("{most} polls are waiting, which is the limit (max_waiting_polls)")))
+                }
                 Polled::Wait(interests) => {
                     Ok((Polled::Again, Some(watchers::watch(&self.0.watchers, interests))))
                 }

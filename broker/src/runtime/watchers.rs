@@ -13,6 +13,7 @@ pub(super) struct Watchers {
     /// Each list is in order of arrival, so the poll that has waited longest looks first.
     by_interest: HashMap<Interest, BTreeMap<u64, Arc<Notify>>>,
     next_id: u64,
+    waiting: usize,
 }
 
 /// One poll's wait. Dropping it withdraws its interests.
@@ -25,7 +26,7 @@ pub(super) struct Watch<'a> {
 
 pub(super) fn watch(watchers: &Mutex<Watchers>, interests: Vec<Interest>) -> Watch<'_> {
     let (mut all, notify) = (watchers.lock(), Arc::new(Notify::new()));
-    all.next_id += 1;
+    (all.next_id, all.waiting) = (all.next_id + 1, all.waiting + 1);
     let id = all.next_id;
     for &interest in &interests {
         all.by_interest.entry(interest).or_default().insert(id, notify.clone());
@@ -34,6 +35,10 @@ pub(super) fn watch(watchers: &Mutex<Watchers>, interests: Vec<Interest>) -> Wat
 }
 
 impl Watchers {
+    pub fn len(&self) -> usize {
+        self.waiting
+    }
+
     pub fn wake(&mut self, woken: BTreeSet<Interest>) {
         let lists = woken.iter().filter_map(|interest| self.by_interest.remove(interest));
         lists.flat_map(BTreeMap::into_values).for_each(|notify| notify.notify_one());
@@ -48,7 +53,8 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let by_interest = &mut self.watchers.lock().by_interest;
+        let Watchers { by_interest, waiting, .. } = &mut *self.watchers.lock();
+        *waiting -= 1;
         for interest in &self.interests {
             if by_interest
                 .get_mut(interest)

@@ -1,25 +1,25 @@
 //! The checkpoint file: the index's roots and the caller's state as of one log entry. It only
-//! saves time, so one that is missing, damaged or of another version means a replay from the start.
+//! saves time, so one that is missing, damaged or of another version means a longer replay.
 
-use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::Result;
 use crate::disk::{Context, Disk, File, create_atomically};
-use crate::index::{Allocation, INDEX_FILE, IndexState, PageId};
+use crate::index::{Allocation, INDEX_FILE, IndexState, PageId, Shape, discard_pages};
+use crate::{Result, snapshot};
 
 const CHECKPOINT_FILE: &str = "checkpoint";
 const MAGIC: [u8; 8] = *b"REENTRYC";
 /// Covers this file and the pages of the index.
-const LAYOUT_VERSION: u32 = 1;
+const LAYOUT_VERSION: u32 = 2;
 
 pub(crate) struct Contents {
     pub store_id: u64,
     pub term: u64,
     pub applied_index: u64,
-    pub state_version: u32,
+    /// The segment of that entry.
+    pub segment: u32,
     pub index: IndexState,
     pub state: Bytes,
 }
@@ -29,31 +29,51 @@ pub struct Checkpoint {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) index_file: Arc<dyn File>,
     pub(crate) contents: Contents,
+    pub(crate) unneeded_pages: Vec<u32>,
+    pub(crate) with_snapshot: bool,
+}
+
+/// The proof of a saved checkpoint, for [`Store::checkpoint_saved`](crate::Store::checkpoint_saved).
+#[must_use]
+pub struct Saved {
+    pub(crate) snapshot_bytes: Option<u64>,
 }
 
 impl Checkpoint {
-    /// Saves the checkpoint in place of the last one.
+    /// Saves the checkpoint in place of the last one, and a snapshot if one was wanted.
     ///
     /// # Panics
     /// Unless `durable_index` shows that the log is on disk as far as the checkpoint reaches.
-    pub fn save(self, durable_index: u64) -> Result<()> {
+    pub fn save(self, durable_index: u64) -> Result<Saved> {
         assert!(self.contents.applied_index <= durable_index, "a checkpoint never runs ahead of the log");
         self.index_file.sync().context("sync", &*self.disk, INDEX_FILE)?;
         let bytes = self.contents.encode();
-        create_atomically(&*self.disk, CHECKPOINT_FILE, |file| file.write_at(&bytes, 0)).map(drop)
+        let (disk, index_file) = (&*self.disk, &*self.index_file);
+        create_atomically(disk, CHECKPOINT_FILE, |file| {
+            file.write_at(&bytes, 0).context("write", disk, CHECKPOINT_FILE)
+        })?;
+        discard_pages(index_file, self.unneeded_pages);
+        let snapshot = self.with_snapshot.then(|| snapshot::save(disk, index_file, &self.contents));
+        if let Some(Err(crate::Error::IndexDamaged { .. })) = snapshot {
+            discard(disk)?;
+        }
+        Ok(Saved { snapshot_bytes: snapshot.transpose()? })
     }
 }
 
 impl Contents {
     fn encode(&self) -> Vec<u8> {
-        let IndexState { allocation, roots, file_size } = &self.index;
+        let IndexState { allocation, trees, file_size } = &self.index;
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(LAYOUT_VERSION);
-        bytes.put_u32_le(self.state_version);
+        bytes.put_u32_le(self.segment);
         for word in [self.store_id, self.term, self.applied_index, *file_size, allocation.salt] {
             bytes.put_u64_le(word);
         }
-        roots.iter().for_each(|root| bytes.put_u64_le(root.map_or(0, PageId::to_word)));
+        for (root, shape) in trees {
+            bytes.put_u64_le(root.map_or(0, PageId::to_word));
+            bytes.put_slice(&[shape.key_words, shape.value_words]);
+        }
         let counts = [allocation.generation, allocation.page_count, allocation.free.len() as u32];
         counts.iter().chain(&allocation.free).for_each(|&number| bytes.put_u32_le(number));
         bytes.put_slice(&self.state);
@@ -68,21 +88,17 @@ impl Contents {
         {
             return None;
         }
-        let state_version = fields.get_u32_le();
+        let segment = fields.get_u32_le();
         let [store_id, term, applied_index, file_size, salt] = std::array::from_fn(|_| fields.get_u64_le());
-        let roots = std::array::from_fn(|_| PageId::from_word(fields.get_u64_le()));
+        let trees = std::array::from_fn(|_| {
+            let root = PageId::from_word(fields.get_u64_le());
+            (root, Shape { key_words: fields.get_u8(), value_words: fields.get_u8() })
+        });
         let [generation, page_count, free_count] = std::array::from_fn(|_| fields.get_u32_le());
         let free = (0..free_count).map(|_| fields.get_u32_le()).collect();
         let allocation = Allocation { salt, generation, page_count, free };
-        let index = IndexState { allocation, roots, file_size };
-        Some(Self {
-            store_id,
-            term,
-            applied_index,
-            state_version,
-            index,
-            state: Bytes::copy_from_slice(fields),
-        })
+        let index = IndexState { allocation, trees, file_size };
+        Some(Self { store_id, term, applied_index, segment, index, state: Bytes::copy_from_slice(fields) })
     }
 }
 
@@ -94,8 +110,5 @@ pub(crate) fn load(disk: &dyn Disk) -> Option<Contents> {
 }
 
 pub(crate) fn discard(disk: &dyn Disk) -> Result<()> {
-    match disk.remove(CHECKPOINT_FILE) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.and_then(|()| disk.sync()).context("remove", disk, CHECKPOINT_FILE),
-    }
+    disk.remove_if_there(CHECKPOINT_FILE).and_then(|()| disk.sync()).context("remove", disk, CHECKPOINT_FILE)
 }

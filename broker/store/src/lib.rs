@@ -23,22 +23,28 @@ pub mod disk;
 mod error;
 mod index;
 mod log;
+mod open;
+mod snapshot;
+mod space;
+mod survey;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, Saved};
 pub use error::{Error, Result};
-pub use index::{Index, KeyCursor, Slot, Table};
+pub use index::{Index, KeyCursor, Place, Slot, Table, Usage, Walk};
 pub use log::{Batch, FORMAT_VERSION, Location, Progress, Replay, Writer};
+pub use open::Opened;
+pub use space::{MAX_UNWRITTEN, Removal, Room, SegmentReport};
+pub use survey::{Finding, Salvage, Survey};
 
-use disk::Disk;
-use log::{LONE_TERM, Log, Segments};
+use disk::Reserved;
+use log::{LONE_TERM, Log, Segment};
 
-/// The sizes that a segment may be given.
-pub const SEGMENT_SIZES: RangeInclusive<usize> = 1 << 20..=2 << 30;
+/// What a record takes in the log beside its own bytes.
+pub const FRAME_SIZE: usize = log::Frame::SIZE;
 
 /// What replaying a record costs beside its bytes, in bytes.
 const REPLAY_COST_PER_RECORD: u64 = 256;
@@ -52,8 +58,8 @@ pub struct Options {
     pub index_cache_bytes: usize,
     /// How much log may follow a checkpoint before the next is due. It bounds recovery time.
     pub checkpoint_bytes: u64,
-    /// The layout of the caller's tables and state. A checkpoint of another one is not used.
-    pub state_version: u32,
+    /// The most space to take, if less than the file system has.
+    pub max_bytes: Option<u64>,
     /// A random number, from which a new log or index takes its identity.
     pub seed: u64,
 }
@@ -64,69 +70,32 @@ impl Default for Options {
             segment_size: 128 << 20,
             index_cache_bytes: 8 << 20,
             checkpoint_bytes: 256 << 20,
-            state_version: 0,
+            max_bytes: None,
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
         }
     }
 }
 
-/// A store just recovered. Its owner restores `state`, then applies `replay` to it and the index.
-pub struct Opened {
-    /// The side that appends and reads.
-    pub store: Store,
-    /// The side that writes and syncs.
-    pub writer: Writer,
-    /// What the owner gave to the last checkpoint, if that can be used.
-    pub state: Option<Bytes>,
-    /// The records since then.
-    pub replay: Replay,
-    /// How many bytes of an unfinished write were cut from the end of the log.
-    pub torn_bytes: usize,
-}
-
 /// The log and its index.
 pub struct Store {
-    disk: Arc<dyn Disk>,
+    disk: Reserved,
     options: Options,
     log: Log,
     index: Index,
     replay_cost: u64,
-    checkpoint_under_way: bool,
+    /// The segment in which the checkpoint that is being saved was taken.
+    saving: Option<u32>,
+    wants_snapshot: bool,
+    /// The first segment that the snapshot does not wholly stand for.
+    first_uncovered: u32,
+    snapshot_bytes: u64,
+    state_bytes: u64,
+    /// What the store had on disk when last measured, and what it could have had beside that.
+    capacity: u64,
+    retired: Vec<Segment>,
 }
 
 impl Store {
-    /// Opens the store on `disk`, or makes one there. A damaged log is refused and left as it is.
-    pub fn open(disk: Arc<dyn Disk>, mut options: Options) -> Result<Opened> {
-        assert!(SEGMENT_SIZES.contains(&options.segment_size), "the segment size is out of range");
-        options.segment_size = options.segment_size.next_multiple_of(4096);
-        let saved = checkpoint::load(&*disk);
-        let segments = match Segments::open(&disk)? {
-            Some(segments) => segments,
-            None if saved.is_some() => return Err(Segments::missing(&*disk)),
-            None => Segments::create(&disk, options.seed, options.segment_size)?,
-        };
-        let saved = saved.filter(|saved| saved.store_id == segments.store_id());
-        let proven = saved.as_ref().map_or(0, |saved| saved.applied_index);
-        let usable = saved.filter(|saved| saved.state_version == options.state_version).and_then(|saved| {
-            Some((Index::open(&disk, saved.index, options.index_cache_bytes)?, saved.state))
-        });
-        let applied = if usable.is_some() { proven } else { 0 };
-        let recovered = segments.recover(applied, proven, options.segment_size)?;
-        let (index, state) = match usable {
-            Some((index, state)) => (index, Some(state)),
-            None => {
-                checkpoint::discard(&*disk)?;
-                (Index::create(&disk, options.seed, options.index_cache_bytes)?, None)
-            }
-        };
-        // Whatever is replayed now need not be replayed again.
-        let replay_cost = if recovered.log.last_index() > applied + 1 { options.checkpoint_bytes } else { 0 };
-        let store =
-            Self { disk, options, log: recovered.log, index, replay_cost, checkpoint_under_way: false };
-        let (writer, replay, torn_bytes) = (recovered.writer, recovered.replay, recovered.torn_bytes);
-        Ok(Opened { store, writer, state, replay, torn_bytes })
-    }
-
     /// Adds a record of `size` bytes, which `encode` appends to the buffer that it is given. A
     /// crash keeps a record whole or not at all, and never keeps it without those before it.
     pub fn append(&mut self, size: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Location {
@@ -185,32 +154,32 @@ impl Store {
         self.log.vouch();
     }
 
-    /// Whether enough has been appended for a new checkpoint, and none is under way.
+    /// Whether enough has been appended for a new checkpoint, or a snapshot is wanted, and none is under way.
     pub fn checkpoint_is_due(&self) -> bool {
-        !self.checkpoint_under_way && self.replay_cost >= self.options.checkpoint_bytes
+        let most = self.options.checkpoint_bytes;
+        self.saving.is_none() && (self.wants_snapshot || self.replay_cost >= most || self.index.is_bloated())
     }
 
     /// Takes a checkpoint of the index and the caller's `state`, which both reflect every record
     /// appended. [`Store::checkpoint_saved`] must follow before the next.
     pub fn checkpoint(&mut self, state: Vec<u8>) -> Result<Checkpoint> {
-        assert!(!self.checkpoint_under_way, "one checkpoint at a time");
-        self.log.seal();
-        let (index, index_file) = self.index.freeze(&*self.disk)?;
-        (self.checkpoint_under_way, self.replay_cost) = (true, 0);
-        let contents = checkpoint::Contents {
-            store_id: self.log.store_id(),
-            term: LONE_TERM,
-            applied_index: self.log.last_index(),
-            state_version: self.options.state_version,
-            index,
-            state: state.into(),
-        };
-        Ok(Checkpoint { disk: self.disk.clone(), index_file, contents })
+        assert!(self.saving.is_none(), "one checkpoint at a time");
+        let (applied_index, segment) = (self.log.seal(), self.log.head_number());
+        let (index, index_file, unneeded_pages) = self.index.freeze(&self.disk)?;
+        (self.saving, self.replay_cost, self.state_bytes) = (Some(segment), 0, state.len() as u64);
+        let (store_id, state) = (self.log.store_id(), state.into());
+        let contents =
+            checkpoint::Contents { store_id, term: LONE_TERM, applied_index, segment, index, state };
+        let (disk, with_snapshot) = (Arc::new(self.disk.clone()), std::mem::take(&mut self.wants_snapshot));
+        Ok(Checkpoint { disk, index_file, contents, unneeded_pages, with_snapshot })
     }
 
     /// Learns that [`Checkpoint::save`] succeeded.
-    pub fn checkpoint_saved(&mut self) {
-        self.checkpoint_under_way = false;
+    pub fn checkpoint_saved(&mut self, Saved { snapshot_bytes }: Saved) {
+        let segment = self.saving.take().expect("a checkpoint was under way");
+        if let Some(bytes) = snapshot_bytes {
+            (self.first_uncovered, self.snapshot_bytes) = (segment, bytes);
+        }
         self.index.checkpoint_saved();
     }
 }

@@ -182,7 +182,10 @@ fn topics_groups_timers_and_transactions_from_the_command_line() {
     server.run(&["send", "fifo", "m"]).fails_with("takes only messages of type Fifo");
     server.run(&["send", "fifo", "m", "--message-group", "a"]).text();
     let table = server.run(&["topic", "list"]).text();
-    assert!(table.lines().any(|row| row.split_whitespace().eq(["fifo", "fifo", "2", "1"])), "{table}");
+    assert!(
+        table.lines().any(|row| row.split_whitespace().take(4).eq(["fifo", "fifo", "2", "1"])),
+        "{table}"
+    );
     let group = server.run(&["group", "set", "g", "--fifo", "--json"]).json().remove(0);
     assert_eq!(
         (&group["fifo"], &group["backoff"][2], &group["max_reconsume_times"]),
@@ -214,7 +217,7 @@ fn bad_input_gets_an_error_that_names_the_cause() {
     serve(&["--grpc-port", "0", "--data-dir", &directory]).fails_with("in use by another broker");
     serve(&["--bind", "0.0.0.0"]).fails_with("--allow-anonymous");
     serve(&["--grpc-port", "0", "--data-dir", "/dev/null"]).fails_with("not a directory");
-    serve(&["--grpc-port", "off"]).fails_with("both off");
+    serve(&["--grpc-port", "off"]).fails_with("all off");
     serve(&["--flush", "maybe"]).fails_with("--flush");
     serve(&["--delay-levels", "1s soon"]).fails_with("\"soon\" is not a duration");
     serve(&["--delay-levels", ""]).fails_with("delay_levels must list");

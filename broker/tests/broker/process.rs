@@ -23,6 +23,7 @@ pub struct Ran {
 pub fn reentry() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_reentry"));
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("REENTRY_CLASSIC_PORT", "off");
+    command.env("REENTRY_AMQP_PORT", "off").env("REENTRY_HTTP_PORT", "off");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

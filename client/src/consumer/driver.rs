@@ -156,7 +156,7 @@ async fn converse(
                 response = responses.message() => {
                     let response = response.map_err(|status| client.error(&status))?.ok_or_else(|| client.stream_ended())?;
                     report(response.settled);
-                    for mut delivery in response.messages.into_iter().map(Delivery::from_wire) {
+                    for mut delivery in response.messages.into_iter().map(Delivery::from) {
                         let (handle, bytes) = (std::mem::take(&mut delivery.handle), delivery.body.len() as u64);
                         delivered += 1;
                         let lease = Lease { handle, bytes, outcome: None, session: session.clone() };

@@ -46,7 +46,7 @@ impl SimpleConsumer {
             v1::ReceiveRequest { membership, max_messages, lease: micros(lease), wait: micros(wait) };
         let response =
             self.client.call(wait, async || self.client.broker().receive(request.clone()).await).await?;
-        Ok(response.messages.into_iter().map(Delivery::from_wire).collect())
+        Ok(response.messages.into_iter().map(Delivery::from).collect())
     }
 
     /// Says that a message is done with, and waits until that is on disk.

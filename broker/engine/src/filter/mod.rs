@@ -78,6 +78,10 @@ impl Filter {
         }
     }
 
+    pub(crate) fn takes_all(&self) -> bool {
+        matches!(self.0.1, Test::All)
+    }
+
     /// False if the index alone shows that a message does not pass.
     pub(crate) fn may_match(&self, hint: u16) -> bool {
         match &self.0.1 {

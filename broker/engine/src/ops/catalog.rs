@@ -5,18 +5,15 @@ use std::time::Duration;
 use crate::error::{quoted, require};
 use crate::limits::{
     MAX_DELAY_LEVELS, check_group_name, check_lite_topic_name, check_queue_count, check_topic_name,
+    is_reserved_topic,
 };
 use crate::record::{Event, GroupSet, TopicSet};
-use crate::state::topics::{HALF_ID, LITE_PREFIX, SCHEDULE_ID};
+use crate::state::topics::{HALF_ID, HISTORY_ID, HISTORY_TOPIC, LITE_PREFIX, SCHEDULE_ID};
 use crate::time::micros;
 use crate::{
     DEAD_LETTER_PREFIX, Engine, HALF_TOPIC, MessageType, RETRY_PREFIX, Refusal, Result, Role, SCHEDULE_TOPIC,
     Time, TopicId,
 };
-
-/// Names that RocketMQ's clients treat as the broker's own.
-const RESERVED_TOPICS: [&str; 5] =
-    ["TBW102", "BenchmarkTest", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", "RMQ_SYS_TRANS_OP_HALF_TOPIC"];
 
 /// Settings to give a group. What is `None` stays as it is.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +30,10 @@ pub struct GroupChange {
     pub lite: Option<bool>,
     /// Whether classic clients that leave it to the broker are told to pop, not to pull.
     pub pop: Option<bool>,
+    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff or limit is.
+    pub amqp_retry: Option<bool>,
+    /// Whether its consumers get nothing for now.
+    pub paused: Option<bool>,
 }
 
 /// The rules in force for a group: its own settings, or else the broker's.
@@ -50,6 +51,8 @@ pub struct GroupRules {
     pub lite: bool,
     /// Whether classic clients are told to pop.
     pub pop: bool,
+    /// Whether its consumers get nothing for now.
+    pub paused: bool,
 }
 
 fn check_new_topic(name: &str) -> Result<()> {
@@ -57,19 +60,26 @@ fn check_new_topic(name: &str) -> Result<()> {
     if let Some(group) = name.strip_prefix(DEAD_LETTER_PREFIX).or(name.strip_prefix(RETRY_PREFIX)) {
         return check_group_name(group);
     }
-    let reserved = RESERVED_TOPICS.contains(&name) || name.starts_with("rmq_sys_");
-    require!(!reserved, IllegalTopic, "the topic name {} is reserved", quoted(name));
+    require!(!is_reserved_topic(name), IllegalTopic, "the topic name {} is reserved", quoted(name));
     Ok(())
 }
 
 impl Engine {
     pub(crate) fn create_system_topics(&mut self, now: Time) -> Result<()> {
         let levels = self.config.delay_levels.len() as u32;
-        for (id, name, queues) in [(SCHEDULE_ID, SCHEDULE_TOPIC, levels), (HALF_ID, HALF_TOPIC, 1)] {
+        for (id, name, queues) in
+            [(SCHEDULE_ID, SCHEDULE_TOPIC, levels), (HALF_ID, HALF_TOPIC, 1), (HISTORY_ID, HISTORY_TOPIC, 1)]
+        {
             if self.topics.get(id).is_none_or(|topic| (topic.queues.len() as u32) < queues) {
                 self.record(
                     now,
-                    Event::TopicSet(TopicSet { id, name: name.into(), queues, accepts: 0, first_queues: 1 }),
+                    Event::TopicSet(TopicSet {
+                        id,
+                        name: name.into(),
+                        queues,
+                        first_queues: 1,
+                        ..TopicSet::default()
+                    }),
                 )?;
             }
         }
@@ -78,7 +88,7 @@ impl Engine {
 
     /// The topic called `name`, if there is one.
     pub fn find_topic(&self, name: &str) -> Result<TopicId> {
-        if let Some(&id) = self.topic_ids.get(name) {
+        if let Some(&id) = self.topic_ids.get(name).filter(|&&id| id != HISTORY_ID) {
             return Ok(TopicId(id));
         }
         check_new_topic(name)?;
@@ -105,7 +115,11 @@ impl Engine {
     pub fn use_lite_topic(&mut self, parent: TopicId, name: &str, now: Time) -> Result<TopicId> {
         check_lite_topic_name(name)?;
         self.check_accepts(parent.0, MessageType::Lite)?;
-        self.own_topic(&format!("{LITE_PREFIX}{}${name}", self.topics[parent.0].name), now).map(TopicId)
+        let name = format!("{LITE_PREFIX}{}${name}", self.topics[parent.0].name);
+        if !self.topic_ids.contains_key(&*name) {
+            self.check_room_for_topic()?;
+        }
+        self.own_topic(&name, now).map(TopicId)
     }
 
     /// Makes a topic, or changes what is given of one that exists. Queues can only be added.
@@ -116,7 +130,9 @@ impl Engine {
         accepts: Option<MessageType>,
         now: Time,
     ) -> Result<TopicId> {
-        check_new_topic(name)?;
+        if self.find_topic(name).is_err() {
+            check_new_topic(name).and_then(|()| self.check_room_for_topic())?;
+        }
         let is_plain = Role::of(name) == Role::Plain;
         let existing = self.topic_ids.get(name).map(|&id| self.topics[id].record(id));
         let mut set = existing.clone().unwrap_or_else(|| TopicSet {
@@ -144,6 +160,53 @@ impl Engine {
         Ok(TopicId(id))
     }
 
+    /// Lets a topic drop messages beyond an age or a size, even unread. Zero is no limit, and what is
+    /// `None` stays as it is.
+    pub fn limit_topic(
+        &mut self,
+        name: &str,
+        max_age: Option<Duration>,
+        max_bytes: Option<u64>,
+        now: Time,
+    ) -> Result<()> {
+        let id = self.find_topic(name)?.0;
+        let before = self.topics[id].record(id);
+        let (max_age, max_bytes) =
+            (max_age.map_or(before.max_age, micros), max_bytes.unwrap_or(before.max_bytes));
+        let set = TopicSet { max_age, max_bytes, ..before.clone() };
+        if set == before {
+            return Ok(());
+        }
+        let may_drop = matches!(self.topics[id].role, Role::Plain | Role::DeadLetters | Role::Undecided);
+        require!(may_drop, IllegalTopic, "the broker alone shapes the topic {name}");
+        self.record(now, Event::TopicSet(set))
+    }
+
+    pub(crate) fn check_room_for_topic(&self) -> Result<()> {
+        let most = self.config.max_topics;
+        require!(
+            self.topic_ids.len() < most,
+            TooMany,
+            "there are {most} topics, which is the limit (max_topics)"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn check_room_for_group(&self) -> Result<()> {
+        let most = self.config.max_groups;
+        require!(
+            self.group_ids.len() < most,
+            TooMany,
+            "there are {most} groups, which is the limit (max_groups)"
+        );
+        Ok(())
+    }
+
+    /// The topic of an id that a caller has kept.
+    pub(crate) fn live_topic(&self, id: u32) -> Result<&crate::state::topics::Topic> {
+        self.topics.get(id).ok_or_else(|| Refusal::TopicNotFound.because("the topic has been deleted"))
+    }
+
     /// A topic of one queue that the engine itself needs.
     pub(crate) fn own_topic(&mut self, name: &str, now: Time) -> Result<u32> {
         if let Some(&id) = self.topic_ids.get(name) {
@@ -152,19 +215,26 @@ impl Engine {
         let id = self.next_id;
         self.record(
             now,
-            Event::TopicSet(TopicSet { id, name: name.into(), queues: 1, accepts: 0, first_queues: 1 }),
+            Event::TopicSet(TopicSet {
+                id,
+                name: name.into(),
+                queues: 1,
+                first_queues: 1,
+                ..TopicSet::default()
+            }),
         )?;
         Ok(id)
     }
 
     /// How many queues a topic has, and which messages it takes.
     pub fn topic_shape(&self, topic: TopicId) -> (u32, MessageType) {
-        let topic = &self.topics[topic.0];
-        (topic.queues.len() as u32, topic.accepts)
+        self.topics
+            .get(topic.0)
+            .map_or((0, MessageType::Any), |topic| (topic.queues.len() as u32, topic.accepts))
     }
 
     pub(crate) fn check_accepts(&self, topic: u32, sent: MessageType) -> Result<()> {
-        let topic = &self.topics[topic];
+        let topic = self.live_topic(topic)?;
         require!(
             topic.accepts == MessageType::Any || topic.accepts == sent,
             WrongMessageType,
@@ -176,7 +246,7 @@ impl Engine {
     }
 
     pub(crate) fn check_queue(&self, topic: u32, queue: u32) -> Result<()> {
-        let topic = &self.topics[topic];
+        let topic = self.live_topic(topic)?;
         let queues = topic.queues.len();
         require!(
             (queue as usize) < queues,
@@ -204,8 +274,10 @@ impl Engine {
 
     /// Makes a group, or changes it. Retries that already wait keep their due times.
     pub fn set_group(&mut self, name: &str, change: GroupChange, now: Time) -> Result<()> {
-        check_group_name(name)?;
         let existing = self.group_ids.get(name).map(|&id| &self.groups[id].settings);
+        if existing.is_none() {
+            check_group_name(name).and_then(|()| self.check_room_for_group())?;
+        }
         let new = || GroupSet { id: self.next_id, name: name.into(), ..GroupSet::default() };
         let mut set = existing.cloned().unwrap_or_else(new);
         if let Some(backoff) = change.backoff {
@@ -222,6 +294,8 @@ impl Engine {
         set.fifo = change.fifo.unwrap_or(set.fifo);
         set.lite = change.lite.unwrap_or(set.lite);
         set.pop = change.pop.unwrap_or(set.pop);
+        set.amqp_retry = change.amqp_retry.or(set.amqp_retry);
+        set.paused = change.paused.unwrap_or(set.paused);
         require!(
             set.jitter_percent <= 100,
             IllegalSetting,
@@ -245,6 +319,7 @@ impl Engine {
             fifo: settings.fifo,
             lite: settings.lite,
             pop: settings.pop,
+            paused: settings.paused,
         }
     }
 

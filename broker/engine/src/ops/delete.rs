@@ -8,7 +8,11 @@ impl Engine {
     /// Deletes a topic with all that any group owes of it. Dead letters made of its messages stay.
     pub fn delete_topic(&mut self, name: &str, now: Time) -> Result<()> {
         let id = self.find_topic(name)?.0;
-        require!(self.topics[id].role != Role::Waiting, IllegalTopic, "{name} is the broker's own");
+        require!(
+            !matches!(self.topics[id].role, Role::Waiting | Role::Internal),
+            IllegalTopic,
+            "{name} is the broker's own"
+        );
         let subscriptions = self.topics[id].subscriptions.iter();
         let readers = subscriptions.flat_map(|&id| self.subscriptions[id].members.keys().copied()).collect();
         self.delete(id, readers, now)
@@ -23,7 +27,7 @@ impl Engine {
         self.delete(id, self.groups[id].members.iter().copied().collect(), now)
     }
 
-    fn delete(&mut self, id: u32, members: Vec<MemberId>, now: Time) -> Result<()> {
+    pub(crate) fn delete(&mut self, id: u32, members: Vec<MemberId>, now: Time) -> Result<()> {
         members.into_iter().try_for_each(|member| self.leave(member, Departure::Clean, now))?;
         self.record(now, Event::Deleted(Deleted { id }))
     }

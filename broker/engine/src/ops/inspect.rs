@@ -1,13 +1,13 @@
-//! What operators ask: the state of topics and groups, waiting retries and dead letters.
+//! What operators ask: the state of topics and groups.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::engine::STEP_LIMIT;
-use crate::record::Item;
-use crate::{
-    Address, Budget, DEAD_LETTER_PREFIX, Engine, FilterSource, Found, GroupRules, Message, MessageType, Mode,
-    Result, Role, unless_fatal,
-};
+use crate::amqp::QueueReport as AmqpReport;
+use crate::{Address, Engine, FilterSource, GroupRules, MessageType, Mode, Result, Role, Time};
+
+/// The upper bounds of the ranges in which [`Traffic`] counts how late retries are, in microseconds.
+pub const LATENESS_BOUNDS: [u64; 7] = [1_000, 10_000, 100_000, 1_000_000, 10_000_000, 60_000_000, u64::MAX];
 
 /// A topic as it stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,12 @@ pub struct TopicReport {
     pub queues: Vec<QueueReport>,
     /// The groups that read it.
     pub groups: Vec<Arc<str>>,
+    /// What its messages take in the log.
+    pub bytes: u64,
+    /// The age beyond which its messages go even unread; zero for none.
+    pub max_age: Duration,
+    /// The same for its size.
+    pub max_bytes: u64,
 }
 
 /// A queue as it stands.
@@ -48,6 +54,10 @@ pub struct GroupReport {
     pub members: Vec<MemberReport>,
     /// How many dead letters it has.
     pub dead_letters: u64,
+    /// The AMQP queue that it is.
+    pub queue: Option<AmqpReport>,
+    /// Whether it has had no consumer for longer than retention, while it owes messages.
+    pub is_absent: bool,
 }
 
 /// A group's progress through a topic.
@@ -63,6 +73,10 @@ pub struct SubscriptionReport {
     pub in_flight: u64,
     /// Messages that wait for a retry.
     pub retrying: u64,
+    /// About how many bytes the lag takes in the log.
+    pub lag_bytes: u64,
+    /// When the oldest message that it has not reached was stored.
+    pub oldest_unread: Option<Time>,
 }
 
 /// A live consumer.
@@ -81,15 +95,26 @@ pub struct Traffic {
     pub stored: u64,
     /// Out of it, to consumers and readers.
     pub delivered: u64,
+    /// Failed deliveries.
+    pub failed: u64,
+    /// Those that made a dead letter.
+    pub died: u64,
+    /// Places in topics that retention has freed.
+    pub expired: u64,
+    /// Records that retention has copied out of old segments.
+    pub carried: u64,
+    /// Retries by how long after their due time they were handed out, in the ranges of [`LATENESS_BOUNDS`].
+    pub retries_by_lateness: [u64; LATENESS_BOUNDS.len()],
+    /// The sum of that lateness.
+    pub lateness: Duration,
 }
 
-/// A part of a long list.
-#[derive(Debug, Default)]
-pub struct Page {
-    /// The messages, each with its origin. A damaged one has no id or body.
-    pub messages: Vec<Found>,
-    /// Where the next part begins, if there is one. It starts as zeros.
-    pub next: Option<[u64; 2]>,
+impl Traffic {
+    pub(crate) fn note_retry(&mut self, lateness: Duration) {
+        let micros = crate::time::micros(lateness);
+        self.retries_by_lateness[LATENESS_BOUNDS.partition_point(|&bound| bound < micros)] += 1;
+        self.lateness = self.lateness.saturating_add(lateness);
+    }
 }
 
 impl Engine {
@@ -102,7 +127,7 @@ impl Engine {
     pub fn topic_names(&self) -> Vec<Arc<str>> {
         self.topic_ids
             .keys()
-            .filter(|name| !matches!(Role::of(name), Role::Lite | Role::Checker))
+            .filter(|name| !matches!(Role::of(name), Role::Lite | Role::Internal))
             .cloned()
             .collect()
     }
@@ -126,96 +151,82 @@ impl Engine {
             queues.push(QueueReport { first, end: queue.end, messages: queue.count });
         }
         let groups = topic.subscriptions.iter().map(|&id| self.group_of(id).name.clone()).collect();
-        Ok(TopicReport { name: topic.name.clone(), accepts: topic.accepts, queues, groups })
+        let (bytes, max_age, max_bytes) =
+            (topic.bytes(), Duration::from_micros(topic.max_age), topic.max_bytes);
+        Ok(TopicReport {
+            name: topic.name.clone(),
+            accepts: topic.accepts,
+            queues,
+            groups,
+            bytes,
+            max_age,
+            max_bytes,
+        })
+    }
+
+    /// The names of the topics that `group` reads, without its retry topic.
+    pub fn topics_of_group(&self, group: &str) -> Vec<Arc<str>> {
+        let ids = self.group_ids.get(group).into_iter().flat_map(|&id| self.groups[id].subscriptions.keys());
+        let topics = ids.map(|&id| &self.topics[id]).filter(|topic| topic.role != Role::Retries);
+        topics.map(|topic| topic.name_for_senders()).collect()
     }
 
     /// Describes a group.
-    pub fn group_report(&self, name: &str) -> Result<GroupReport> {
-        let group = &self.groups[self.find_group(name)?];
-        let subscriptions = group.subscriptions.values().filter_map(|&id| self.subscription_report(id));
+    pub fn group_report(&mut self, name: &str, now: Time) -> Result<GroupReport> {
+        let id = self.find_group(name)?;
+        let mut subscriptions = Vec::new();
+        for subscription in self.groups[id].subscriptions.clone().into_values() {
+            subscriptions.extend(self.subscription_report(subscription)?);
+        }
+        let group = &self.groups[id];
         let members = group.members.iter().map(|id| &self.members[id]);
-        let dead_letters = self.topic_ids.get(&*format!("{DEAD_LETTER_PREFIX}{name}"));
+        let is_idle = |&id: &u32| now.since(self.subscriptions[id].active_at) > self.config.retention;
         Ok(GroupReport {
             name: group.name.clone(),
             mode: group.mode,
             rules: self.group_rules(name),
-            subscriptions: subscriptions.collect(),
+            is_absent: group.members.is_empty()
+                && group.subscriptions.values().all(is_idle)
+                && subscriptions.iter().any(|it| it.lag + it.retrying > 0),
+            subscriptions,
             members: members
                 .map(|member| MemberReport { name: member.name.clone(), in_flight: member.held })
                 .collect(),
-            dead_letters: dead_letters.map_or(0, |&id| self.topics[id].queues[0].count),
+            dead_letters: self.dead_letter_topic(name).map_or(0, |id| self.topics[id].messages()),
+            queue: group.amqp_queue.and_then(|id| self.queue_report(id)),
         })
     }
 
     /// None for the retry topic, whose messages count under the topics that they came from.
-    fn subscription_report(&self, id: u32) -> Option<SubscriptionReport> {
+    fn subscription_report(&mut self, id: u32) -> Result<Option<SubscriptionReport>> {
         let subscription = &self.subscriptions[id];
-        let topic = Some(&self.topics[subscription.topic]).filter(|topic| topic.role != Role::Retries)?;
-        let unread = topic.queues.iter().zip(&subscription.cursors).map(|(queue, cursor)| queue.end - cursor);
+        let topic = &self.topics[subscription.topic];
+        if topic.role == Role::Retries {
+            return Ok(None);
+        }
+        let (mut unread, mut oldest_unread) = (0, None);
+        for ((number, queue), &cursor) in (0..).zip(&topic.queues).zip(&subscription.cursors) {
+            let queue_key = Address { topic: subscription.topic, queue: number, offset: 0 }.queue_key();
+            if let Some(first) = self.store.index().slot_from(queue_key, cursor)? {
+                unread += (queue.end - first.offset).min(queue.count);
+                oldest_unread = oldest_unread.into_iter().chain([Time(first.time)]).min();
+            }
+        }
+        let unread = unread.saturating_sub(subscription.queue.as_ref().map_or(0, |queue| queue.skipped));
         let leases = subscription.leases.values();
         let leased_unfailed = leases.clone().filter(|lease| lease.failures == Some(0)).count() as u64;
-        let leased_failed = leases.clone().filter(|lease| lease.failures > Some(0)).count() as u64;
-        Some(SubscriptionReport {
+        let leased_failed = subscription.leased_debts - leased_unfailed;
+        Ok(Some(SubscriptionReport {
             topic: topic.name.clone(),
             filters: match &subscription.live_filters[..] {
                 [] => subscription.filters.clone(),
                 live => live.iter().map(|filter| filter.source().clone()).collect(),
             },
-            lag: unread.sum::<u64>() + subscription.debts - subscription.failed_debts - leased_unfailed,
+            lag: unread + subscription.debts - subscription.failed_debts - leased_unfailed,
             in_flight: leases.filter(|lease| !lease.acked).count() as u64,
             retrying: subscription.failed_debts - leased_failed,
-        })
-    }
-
-    /// Lists the messages that wait for a retry by `group`.
-    pub fn retries(&mut self, group: &str, from: [u64; 2], mut budget: Budget) -> Result<Page> {
-        let mut ids: Vec<u32> =
-            self.groups[self.find_group(group)?].subscriptions.values().copied().collect();
-        ids.sort_unstable();
-        let (mut page, mut steps) = (Page::default(), 0);
-        for subscription in ids.into_iter().filter(|&id| id >= Item::from_key(from).subscription) {
-            let mut from = Item::from_key(from).max(Item { subscription, queue: 0, offset: 0 });
-            while let Some((item, debt)) = self.ledger().debt_from(from)? {
-                if budget.is_spent() || steps == STEP_LIMIT {
-                    return Ok(Page { next: Some(item.key()), ..page });
-                }
-                if debt.failures > 0 && self.lease(item).is_none() {
-                    let found = self.load_for_listing(self.address_of(item))?;
-                    let origin = self.origin(item, debt.failures, Some(debt.due), None)?;
-                    let found = Found { origin: Some(origin.into()), ..found };
-                    budget.spend(&found);
-                    page.messages.push(found);
-                }
-                (from, steps) = (Item { offset: item.offset + 1, ..item }, steps + 1);
-            }
-        }
-        Ok(page)
-    }
-
-    /// Lists the dead letters of `group`, oldest first.
-    pub fn dead_letters(&mut self, group: &str, from: [u64; 2], mut budget: Budget) -> Result<Page> {
-        self.find_group(group)?;
-        let mut page = Page::default();
-        let Some(&topic) = self.topic_ids.get(&*format!("{DEAD_LETTER_PREFIX}{group}")) else {
-            return Ok(page);
-        };
-        let mut address = Address { topic, queue: 0, offset: from[1] };
-        while let Some(slot) = self.store.index().slot_from(address.queue_key(), address.offset)? {
-            if budget.is_spent() {
-                return Ok(Page { next: Some([0, slot.offset]), ..page });
-            }
-            let found = self.load_for_listing(Address { offset: slot.offset, ..address })?;
-            budget.spend(&found);
-            page.messages.push(found);
-            address.offset = slot.offset + 1;
-        }
-        Ok(page)
-    }
-
-    /// An operator must see that a damaged message is there, though it cannot be read.
-    fn load_for_listing(&mut self, address: Address) -> Result<Found> {
-        let slot =
-            self.store.index().slot(address.queue_key(), address.offset)?.expect("what is listed has a slot");
-        unless_fatal(self.load(address, slot))?.or_else(|_| self.found(Message::default(), address, slot))
+            lag_bytes: self.unread_bytes(id),
+            oldest_unread,
+        }))
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct Member {
     pub must_drain: bool,
     /// What it holds, if anything, is such a message.
     pub holds_suspect: bool,
+    /// It is at its prefetch limit, and is to be woken when it holds less.
+    pub awaits_room: bool,
     pub silent_at: Option<Time>,
     /// Its latest batches: the hash of the attempt id, the subscription and the leases' token.
     pub attempts: VecDeque<(u64, u32, u64)>,
@@ -96,6 +98,12 @@ impl Engine {
         let known = silence_limit.and_then(|_| self.named_members.get(name)?.get(&id).copied());
         let rival = |member: &MemberId| Some(*member) != known && self.members[member].mode.is_some();
         if self.groups[id].mode != mode {
+            let is_queue = self.groups[id].amqp_queue.is_some();
+            require!(
+                !is_queue,
+                ModeInUse,
+                "the group {group} is an AMQP queue, and cannot pull by offset; use another group"
+            );
             if self.groups[id].members.iter().any(rival) {
                 // Members that all change their mode would otherwise wait for each other for ever.
                 known.map_or(Ok(()), |member| self.leave(member, Departure::Clean, now))?;
@@ -173,7 +181,7 @@ impl Engine {
     }
 
     /// The messages whose leases end with `id`.
-    fn held_by(&self, id: MemberId) -> Vec<Item> {
+    pub(crate) fn held_by(&self, id: MemberId) -> Vec<Item> {
         let Some(member) = self.members.get(&id).filter(|member| member.held > 0) else { return Vec::new() };
         let is_its =
             |lease: &Lease| lease.terms.member == id.0 && !lease.acked && lease.terms.hold() != Hold::Timed;
@@ -194,6 +202,7 @@ impl Engine {
     pub fn leave(&mut self, id: MemberId, departure: Departure, now: Time) -> Result<()> {
         let held = self.held_by(id);
         let Some(member) = self.members.remove(&id) else { return Ok(()) };
+        self.woken.insert(Interest::Member(id));
         self.groups[member.group].members.remove(&id);
         if let Some(groups) = self.named_members.get_mut(&member.name) {
             groups.retain(|_, named| *named != id);
@@ -219,9 +228,12 @@ impl Engine {
     }
 
     /// Notes that `member` holds one message fewer.
-    pub(crate) fn let_go(&mut self, member: MemberId) {
-        let Some(member) = self.members.get_mut(&member) else { return };
+    pub(crate) fn let_go(&mut self, id: MemberId) {
+        let Some(member) = self.members.get_mut(&id) else { return };
         member.held -= 1;
+        if std::mem::take(&mut member.awaits_room) {
+            self.woken.insert(Interest::Member(id));
+        }
         if member.held == 0 && member.must_drain {
             member.subscriptions.clone().into_iter().for_each(|subscription| self.wake(subscription));
         }
@@ -241,6 +253,12 @@ impl Engine {
         now: Time,
     ) -> Result<SubscriptionId> {
         let id = self.use_subscription(self.member(member)?.group, topic, &filter, start, now)?;
+        let is_allowed = self.amqp_queue(id).is_none() || filter.takes_all();
+        require!(
+            is_allowed,
+            IllegalFilter,
+            "the group is an AMQP queue, which takes no filter; use another group"
+        );
         if self.subscriptions[id].members.get(&member) != Some(&filter) {
             self.set_filter(member, id, Some(filter));
         }
@@ -256,6 +274,17 @@ impl Engine {
     pub fn subscriptions_of(&self, member: MemberId) -> Result<Vec<(SubscriptionId, TopicId)>> {
         let ids = self.member(member)?.subscriptions.iter();
         Ok(ids.map(|&id| (SubscriptionId(id), TopicId(self.subscriptions[id].topic))).collect())
+    }
+
+    /// Those of them that are to lite topics under the topic `parent`.
+    pub fn lite_subscriptions_of(
+        &self,
+        member: MemberId,
+        parent: &str,
+    ) -> Result<Vec<(SubscriptionId, TopicId)>> {
+        let mut all = self.subscriptions_of(member)?;
+        all.retain(|(_, topic)| *self.topics[topic.0].name_for_senders() == *parent);
+        Ok(all)
     }
 
     /// The subscription of `group` to `topic`, for an operator. If there is none, it is made at `start`.
@@ -280,10 +309,10 @@ impl Engine {
         if let Some(&id) = self.groups[group].subscriptions.get(&topic.0) {
             return Ok(id);
         }
-        let (name, role) = (&self.topics[topic.0].name, self.topics[topic.0].role);
+        let (name, role) = (&self.live_topic(topic.0)?.name, self.topics[topic.0].role);
         require!(!self.topics[topic.0].is_deleted, TopicNotFound, "the topic {name} has been deleted");
         require!(
-            !matches!(role, Role::Waiting | Role::Checker),
+            !matches!(role, Role::Waiting | Role::Internal),
             IllegalTopic,
             "{name} can be read, but not by a consumer group"
         );
@@ -301,7 +330,7 @@ impl Engine {
 
     /// For each queue of `topic`, the offset that `start` stands for.
     pub fn positions(&mut self, topic: TopicId, start: Start, now: Time) -> Result<Vec<u64>> {
-        let queues = self.topics[topic.0].queues.iter().map(|queue| queue.visible);
+        let queues = self.live_topic(topic.0)?.queues.iter().map(|queue| queue.visible);
         let ends: Vec<_> =
             (0..).zip(queues).map(|(queue, offset)| Address { topic: topic.0, queue, offset }).collect();
         let index = self.store.index();
@@ -320,7 +349,13 @@ impl Engine {
                 Time(if is_stale { u64::MAX } else { 0 })
             }
         };
-        ends.iter().map(|end| Ok(index.offset_at(end.queue_key(), from.0, end.offset)?)).collect()
+        let position = |end: &Address| {
+            let offset = index.offset_at(end.queue_key(), from.0, end.offset)?;
+            Ok(index
+                .slot_from(end.queue_key(), offset)?
+                .map_or(end.offset, |first| first.offset.min(end.offset)))
+        };
+        ends.iter().map(position).collect()
     }
 
     /// The offset that `start` stands for in one queue.
@@ -331,7 +366,12 @@ impl Engine {
 
     fn set_filter(&mut self, member: MemberId, id: u32, filter: Option<Filter>) {
         self.woken.insert(Interest::Member(member));
-        let subscription = &mut self.subscriptions[id];
+        let Some(subscription) = self.subscriptions.get_mut(id) else { return };
+        if let Some(queue) = subscription.queue.as_mut().filter(|_| filter.is_none()) {
+            queue.consumers.remove(member);
+            self.alarms.arm(Alarm::Queue(id), Time(0));
+            self.woken.insert(Interest::Subscription(SubscriptionId(id)));
+        }
         if let Some(found) = self.members.get_mut(&member) {
             _ = if filter.is_some() {
                 found.subscriptions.insert(id)

@@ -3,8 +3,10 @@
 
 pub(crate) mod catalog;
 pub(crate) mod delete;
+pub(crate) mod failed;
 pub(crate) mod held;
 pub(crate) mod inspect;
+pub(crate) mod jobs;
 pub(crate) mod lookup;
 pub(crate) mod members;
 pub(crate) mod offsets;
@@ -12,3 +14,4 @@ pub(crate) mod read;
 pub(crate) mod receive;
 pub(crate) mod send;
 pub(crate) mod settle;
+pub(crate) mod trace;

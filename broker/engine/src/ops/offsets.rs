@@ -45,9 +45,21 @@ impl Engine {
 
     /// The group's position in a queue: below it, everything is consumed or waits for a retry.
     pub fn position(&self, subscription: SubscriptionId, queue: u32) -> Result<u64> {
-        let subscription = &self.subscriptions[subscription.0];
+        let subscription = self.live_subscription(subscription)?;
         self.check_queue(subscription.topic, queue)?;
         Ok(subscription.cursors[queue as usize])
+    }
+
+    /// What a pull by a member of the subscription's group may take: nothing while that is paused.
+    pub fn allowance(&self, subscription: SubscriptionId, budget: Budget) -> Budget {
+        let is_paused =
+            self.live_subscription(subscription).is_ok_and(|it| self.groups[it.group].settings.paused);
+        Budget { messages: if is_paused { 0 } else { budget.messages }, ..budget }
+    }
+
+    fn live_subscription(&self, id: SubscriptionId) -> Result<&crate::state::groups::Subscription> {
+        let found = self.subscriptions.get(id.0).filter(|subscription| !subscription.is_deleted);
+        found.ok_or_else(|| crate::Refusal::TopicNotFound.because("the topic or the group has been deleted"))
     }
 
     /// The offset below which `group` owes nothing in a queue, if it reads the topic. Asking changes
@@ -94,7 +106,7 @@ impl Engine {
     }
 
     fn check_position(&self, subscription: SubscriptionId, queue: u32, offset: u64) -> Result<Item> {
-        let topic = self.subscriptions[subscription.0].topic;
+        let topic = self.live_subscription(subscription)?.topic;
         self.check_queue(topic, queue)?;
         let end = self.topics[topic].queues[queue as usize].visible;
         require!(
@@ -119,7 +131,7 @@ impl Engine {
     ) -> Result<Option<Fate>> {
         let group = self.find_group(group)?;
         self.require_offset_mode(group)?;
-        let exists = self.store.index().slot(address.queue_key(), address.offset)?.is_some();
+        let exists = self.slot_at(address)?.is_some();
         require!(
             exists && !self.topics[address.topic].is_deleted,
             MessageNotFound,
@@ -129,7 +141,7 @@ impl Engine {
             self.use_subscription(group, TopicId(address.topic), &Filter::all(), Start::Stock, now)?;
         let is_retry = self.topics[address.topic].role == Role::Retries;
         let (item, failures) = match self.ledger().cause(address)?.filter(|_| is_retry) {
-            Some(cause) => (cause.item, cause.failures),
+            Some(cause) => (cause.item(), cause.failures),
             None => {
                 let item = Item { subscription, queue: address.queue, offset: address.offset };
                 (item, failure.failures.unwrap_or(0).saturating_sub(1))
@@ -138,7 +150,7 @@ impl Engine {
         let rewound_at = self.subscriptions[subscription].rewound_at;
         let is_repeat = self.ledger().debt(item)?.is_some_and(|debt| debt.failures > failures)
             || self.death_of(item)?.is_some_and(|(died_at, _)| died_at > rewound_at);
-        if is_repeat || self.topics[self.address_of(item).topic].is_deleted {
+        if is_repeat || self.subscriptions[item.subscription].is_deleted {
             return Ok(None);
         }
         self.fail_item(item, failures, label(consumer).into(), failure, false, now).map(Some)

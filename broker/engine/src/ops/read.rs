@@ -7,6 +7,7 @@ use reentry_store::{Location, Slot};
 
 use crate::engine::STEP_LIMIT;
 use crate::record::{Event, Failed, Item};
+use crate::state::topics::HISTORY_ID;
 use crate::{
     Address, Attempt, Codec, Engine, Filter, Found, Message, Origin, Refusal, Result, Role, Time, TopicId,
     unless_fatal,
@@ -118,7 +119,7 @@ impl Engine {
         filter: &Filter,
         budget: Budget,
     ) -> Result<Reading> {
-        positions.resize(self.topics[topic.0].queues.len(), 0);
+        positions.resize(self.live_topic(topic.0)?.queues.len(), 0);
         let arrivals = Arrivals::new(self, topic.0, (0..).zip(positions.iter().copied()))?;
         self.read_arrivals(arrivals, filter, budget, |passed| {
             positions[passed.queue as usize] = passed.offset + 1
@@ -159,7 +160,7 @@ impl Engine {
 
     /// The message at `address`.
     pub fn load_at(&mut self, address: Address) -> Result<Found> {
-        let slot = self.store.index().slot(address.queue_key(), address.offset)?;
+        let slot = self.slot_at(address)?.filter(|_| address.topic != HISTORY_ID);
         self.load(address, slot.ok_or_else(|| Refusal::MessageNotFound.because("there is no such message"))?)
     }
 
@@ -171,7 +172,15 @@ impl Engine {
         if let Some(sequence) = stored.sequence.filter(|_| message.id.is_empty()) {
             message.id = hex::encode_upper(sequence.id());
         }
-        self.found(message, address, slot)
+        let mut found = self.found(message, address, slot)?;
+        let sent_to = found.origin.as_ref().and_then(|origin| origin.address).unwrap_or(address);
+        if self.topics[sent_to.topic].has_forwarded
+            && let Some(number) = self.ledger().history(sent_to, 0, u64::MAX)?
+            && let (_, Event::Forwarded(forwarded)) = self.read_history(number)?
+        {
+            found.message.envelope = Some(forwarded.envelope);
+        }
+        Ok(found)
     }
 
     pub(crate) fn found(&mut self, message: Message, address: Address, slot: Slot) -> Result<Found> {
@@ -194,25 +203,28 @@ impl Engine {
             }));
         };
         let due =
-            if role == Role::Waiting { self.ledger().debt(cause.item)?.map(|debt| debt.due) } else { None };
-        self.origin(cause.item, cause.failures, due, Some(cause.record)).map(Some)
+            if role == Role::Waiting { self.ledger().debt(cause.item())?.map(|debt| debt.due) } else { None };
+        self.origin(cause.item(), cause.failures, due, cause.history).map(Some)
     }
 
-    /// The history of `item`, as far as the record `until`.
+    /// The failures of `item`, as far as the number `until` in the history.
     pub(crate) fn origin(
         &mut self,
         item: Item,
         failures: u32,
         due: Option<Time>,
-        until: Option<Location>,
+        until: u64,
     ) -> Result<Origin> {
-        let mut attempts = Vec::new();
-        let mut next = if until.is_some() { until } else { self.ledger().attempt_before(item, None)? };
-        while let Some(record) = next.filter(|_| attempts.len() < HISTORY_SHOWN) {
-            if let Ok((time, Event::Failed(Failed { consumer, reason, .. }))) = self.read_record(record) {
+        let (mut attempts, address, mut until) = (Vec::new(), self.address_of(item), Some(until));
+        while let Some(latest) = until.filter(|_| attempts.len() < HISTORY_SHOWN)
+            && let Some(number) = self.ledger().history(address, item.subscription, latest)?
+        {
+            if let Ok((time, Event::Failed(Failed { consumer, reason, .. }))) =
+                unless_fatal(self.read_history(number))?
+            {
                 attempts.push(Attempt { time, consumer, reason });
             }
-            next = self.ledger().attempt_before(item, Some(record))?;
+            until = number.checked_sub(1);
         }
         attempts.reverse();
         Ok(Origin {
@@ -225,11 +237,35 @@ impl Engine {
         })
     }
 
+    pub(crate) fn read_history(&mut self, number: u64) -> Result<(Time, Event)> {
+        let slot = self.slot_at(Address { topic: HISTORY_ID, queue: 0, offset: number })?;
+        self.read_record(slot.expect("a piece of history has a slot").record)
+    }
+
     /// A damaged record concerns one message, so it is a refusal and does not stop the engine.
     pub(crate) fn read_record(&self, location: Location) -> Result<(Time, Event)> {
-        self.store.read(location).and_then(|bytes| self.decode(location, bytes)).map_err(|damage| {
+        self.read_original(location).map(|(time, event, _)| (time, event)).map_err(|damage| {
             tracing::error!("{damage}");
             Refusal::Damaged.because(damage.to_string())
         })
+    }
+
+    /// A record as it was first written, however often it has been carried since, and its bytes.
+    pub(crate) fn read_original(
+        &self,
+        location: Location,
+    ) -> reentry_store::Result<(Time, Event, bytes::Bytes)> {
+        let mut bytes = self.store.read(location)?;
+        loop {
+            match self.decode(location, bytes.clone())? {
+                (_, Event::Carried(carried)) if carried.record.is_empty() => {
+                    return Err(self
+                        .store
+                        .damage(location, "the record was lost before the log was salvaged"));
+                }
+                (_, Event::Carried(carried)) => bytes = carried.record,
+                (step, event) => return Ok((step.time, event, bytes)),
+            }
+        }
     }
 }

@@ -10,14 +10,14 @@ use crate::message::stable_hash;
 use crate::record::{Event, Item, Items, Kept, Leased, Terms};
 use crate::state::ledger::{Debt, Due};
 use crate::{
-    Budget, Engine, Failure, Filter, Found, Handle, Hold, MemberId, Message, MessageType, Mode, Refusal,
-    Result, Retry, Role, SubscriptionId, Time, unless_fatal,
+    Budget, Engine, Failure, Filter, Found, Handle, Hold, MemberId, Message, MessageType, Mode, Result,
+    Retry, Role, SubscriptionId, Time, unless_fatal,
 };
 
 /// The most leases that a subscription has at once. They are kept in memory.
 pub(crate) const MAX_IN_FLIGHT: usize = 100_000;
 /// A message that has seen this many consumers vanish is handed out alone.
-const SUSPECT_VANISHES: u32 = 2;
+const SUSPECT_VANISHES: u16 = 2;
 /// How many steps a member runs ahead of those whose filters differ, leaving messages for them.
 const MAX_LEFT_FOR_OTHERS: usize = 1024;
 const REMEMBERED_ATTEMPTS: usize = 256;
@@ -59,6 +59,8 @@ pub struct Delivery {
     pub handle: Handle,
     /// How often this group has failed it before.
     pub reconsume_times: u32,
+    /// Whether a consumer of this group may have had it before.
+    pub is_redelivery: bool,
 }
 
 /// What [`Engine::receive`] handed out.
@@ -119,11 +121,14 @@ impl Batch {
         })
     }
 
-    fn take(&mut self, engine: &Engine, item: Item, found: Found, reconsume_times: u32) {
+    fn take(&mut self, engine: &Engine, item: Item, found: Found, debt: Option<Debt>) {
+        let reconsume_times = debt.map_or(0, |debt| debt.failures);
+        let is_redelivery =
+            debt.is_some_and(|debt| debt.was_delivered) || found.stored_at < engine.crashed_before;
         self.budget.spend(&found);
         self.queue(engine, item.queue).items.push(item.offset);
         let handle = Handle::new(item, self.terms.token, engine.run.secret);
-        self.deliveries.push(Delivery { found, handle, reconsume_times });
+        self.deliveries.push(Delivery { found, handle, reconsume_times, is_redelivery });
     }
 
     fn judge(&mut self, loaded: Result<Found>) -> Result<Verdict> {
@@ -152,21 +157,27 @@ impl Engine {
         want: &Want,
         now: Time,
     ) -> Result<Received> {
-        self.member(member)?;
         let (id, attempt) = (subscription.0, want.attempt_id.map(|attempt| stable_hash(attempt.as_bytes())));
+        require!(
+            self.member(member)?.subscriptions.contains(&id),
+            NotAMember,
+            "the consumer is not subscribed to the topic"
+        );
+        if self.enforce_limits(id, now)? {
+            return Ok(Received { deliveries: Vec::new(), more: true });
+        }
         let repeated = self.repeat_batch(member, id, attempt)?;
         if !repeated.is_empty() {
             return Ok(Received { deliveries: repeated, more: false });
         }
         let consumer = &self.members[&member];
-        if consumer.holds_suspect && consumer.held > 0 {
+        if consumer.holds_suspect && consumer.held > 0 || self.group_of(id).settings.paused {
             return Ok(Received::default());
         }
         require!(self.group_of(id).mode == Mode::Lease, ModeInUse, "the group pulls by offset");
         let (name, empty_handed) = (consumer.name.to_string(), consumer.held == 0);
         let subscription = &self.subscriptions[id];
-        let not_subscribed = || Refusal::NotAMember.because("the consumer is not subscribed to the topic");
-        let filter = subscription.members.get(&member).ok_or_else(not_subscribed)?.clone();
+        let filter = subscription.members[&member].clone();
         let room = MAX_IN_FLIGHT.saturating_sub(subscription.leases.len());
         let mut batch = Batch {
             subscription: id,
@@ -219,6 +230,10 @@ impl Engine {
                 member.attempts.drain(..member.attempts.len().saturating_sub(REMEMBERED_ATTEMPTS));
             }
         });
+        if !batch.deliveries.is_empty() {
+            // The consumer has less room now, so what it left may be over a limit.
+            self.enforce_limits(id, now)?;
+        }
         self.traffic.delivered += batch.deliveries.len() as u64;
         Ok(Received { deliveries: batch.deliveries, more: batch.steps >= STEP_LIMIT })
     }
@@ -239,17 +254,20 @@ impl Engine {
                     batch.met_suspect = true;
                     batch.took_suspect = batch.empty_handed && batch.deliveries.is_empty();
                     if batch.took_suspect {
-                        batch.take(self, item, found, debt.failures);
+                        batch.take(self, item, found, Some(debt));
                     }
                 }
                 Verdict::Mine(found) => {
                     if batch.has_room_for(&found.message) {
-                        batch.take(self, item, found, debt.failures);
+                        if debt.failures > 0 {
+                            self.traffic.note_retry(now.since(debt.due));
+                        }
+                        batch.take(self, item, found, Some(debt));
                         self.gather_followers(batch, item, debt, now)?;
                     }
                 }
                 Verdict::Theirs(found) => batch.left_for_others += steps_to_read(&found),
-                Verdict::Nobodys if debt.failures > 0 => {
+                Verdict::Nobodys if debt.is_retry() => {
                     let reason = "it waited for a retry, but no member's filter matches it any more";
                     batch.undeliverable.push((item, debt.failures, reason.into()));
                 }
@@ -273,7 +291,7 @@ impl Engine {
             && let Verdict::Mine(found) = batch.judge(self.load_at(self.address_of(follower)))?
             && batch.has_room_for(&found.message)
         {
-            batch.take(self, follower, found, debt.failures);
+            batch.take(self, follower, found, Some(debt));
             item = follower;
         }
         Ok(())
@@ -286,6 +304,7 @@ impl Engine {
         let whole_queues_in_order =
             self.group_of(batch.subscription).settings.fifo || topic.accepts == MessageType::Fifo;
         let (has_debts, cursors) = (subscription.debts > 0, subscription.cursors.clone());
+        let has_skipped = subscription.queue.as_ref().is_some_and(|queue| queue.skipped > 0);
         let mut arrivals = Arrivals::new(self, subscription.topic, (0..).zip(cursors))?;
         // For each lane met here: whether this batch may take its next message too.
         let mut lanes = BTreeMap::new();
@@ -297,7 +316,8 @@ impl Engine {
                 Item { subscription: batch.subscription, queue: address.queue, offset: address.offset };
             // A message sent back in offset mode may lie ahead of the cursor. It comes when it is due.
             let passed_over = !batch.filters.iter().any(|filter| filter.may_match(slot.hint))
-                || has_debts && self.ledger().debt(item)?.is_some();
+                || has_debts && self.ledger().debt(item)?.is_some()
+                || has_skipped && !self.is_unread(item)?;
             let verdict =
                 if passed_over { Verdict::Nobodys } else { batch.judge(self.load(address, slot))? };
             let lane_of = |found: &Found| match found.message.message_group.as_str() {
@@ -315,7 +335,7 @@ impl Engine {
                             None => self.ledger().lane_head(item, lane)?.is_none(),
                         };
                     if is_next {
-                        batch.take(self, item, found, 0);
+                        batch.take(self, item, found, None);
                     }
                     (lane != 0).then_some((lane, is_next && batch.in_order))
                 }
@@ -355,6 +375,7 @@ impl Engine {
                     found,
                     handle: Handle::new(item, token, self.run.secret),
                     reconsume_times,
+                    is_redelivery: true,
                 });
             }
         }

@@ -120,7 +120,7 @@ impl Engine {
 
     /// Refuses what [`Engine::send`] would refuse, so that a batch can be all or nothing. It marks
     /// the message with its delivery time or as transactional, and gives the time it is held until.
-    pub fn check_send(&self, route: Route, outgoing: &mut Outgoing, now: Time) -> Result<Option<Time>> {
+    pub fn check_send(&mut self, route: Route, outgoing: &mut Outgoing, now: Time) -> Result<Option<Time>> {
         let message = &mut outgoing.message;
         let deliver_at = match outgoing.timing {
             Timing::Now | Timing::Level(0) | Timing::Transaction { .. } => None,
@@ -138,6 +138,7 @@ impl Engine {
         if route.checks_type {
             self.check_accepts(route.topic.0, message.message_type())?;
         }
+        self.check_room(message.body.len())?;
         let Timing::Transaction { first_check, .. } = outgoing.timing else {
             return Ok(deliver_at.filter(|&due| due > now));
         };
@@ -160,6 +161,15 @@ impl Engine {
         }
         let held_until = self.check_send(route, &mut outgoing, now)?;
         let Outgoing { message, sequence, timing } = outgoing;
+        if let Some(queue) = self.topics[topic].amqp_queue {
+            let is_full = self.overflow_of(queue, message.body.len(), now)?.is_some();
+            require!(
+                !is_full,
+                QueueFull,
+                "the AMQP queue {} is at its length limit",
+                self.topics[topic].name
+            );
+        }
         let order_key = [&message.message_group, &message.lite_topic].into_iter().find(|key| !key.is_empty());
         let queue = match order_key.filter(|_| !route.chosen) {
             Some(key) => (stable_hash(key.as_bytes()) % u64::from(self.topics[topic].first_queues)) as u32,
@@ -181,7 +191,7 @@ impl Engine {
         };
         let held = held_until.map(|due| Held { topic, queue, due: due.0, owner });
         self.traffic.stored += 1;
-        self.record(now, Event::Stored(Stored { address, message, sequence, held, copies }))?;
+        self.record(now, Event::Stored(Stored { address, message, sequence, held, copies, lifetime: None }))?;
         self.receipt(address, topic)
     }
 

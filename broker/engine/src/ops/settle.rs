@@ -11,7 +11,7 @@ use crate::record::{Event, Extended, Failed, Item, Items, Released};
 use crate::state::groups::Lease;
 use crate::state::topics::SCHEDULE_ID;
 use crate::time::micros;
-use crate::{DEAD_LETTER_PREFIX, Engine, Handle, Hold, Refusal, Result, Time, unless_fatal};
+use crate::{Address, DEAD_LETTER_PREFIX, Engine, Handle, Hold, Refusal, Result, Time, unless_fatal};
 
 /// When a failed message is to come back.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,12 +60,42 @@ impl Engine {
 
     pub(crate) fn live_lease(&self, group: &str, handle: Handle, now: Time) -> Result<(Item, &Lease)> {
         let (item, token) = self.open_handle(group, handle)?;
-        let is_live = |lease: &&Lease| {
-            lease.terms.token == token && !lease.acked && lease.terms.until.is_none_or(|until| now.0 < until)
-        };
         let over =
             || Refusal::InvalidHandle.because("the lease of this receipt handle has run out or was settled");
-        Ok((item, self.lease(item).filter(is_live).ok_or_else(over)?))
+        Ok((item, self.lease_of_token(item, token, now).ok_or_else(over)?))
+    }
+
+    fn lease_of_token(&self, item: Item, token: u64, now: Time) -> Option<&Lease> {
+        let lease = self.subscriptions.get(item.subscription)?.leases.get(&(item.queue, item.offset));
+        lease.filter(|it| {
+            it.terms.token == token && !it.acked && it.terms.until.is_none_or(|until| now.0 < until)
+        })
+    }
+
+    /// For a handle that never left the listener, so that its group need not be checked.
+    pub(crate) fn leased_item(&self, handle: Handle, now: Time) -> Option<Item> {
+        let (item, token) = handle.open(self.run.secret).ok()?;
+        self.lease_of_token(item, token, now).map(|_| item)
+    }
+
+    /// The topic that the message of `handle` was sent to, if the handle is one of this broker's.
+    pub fn topic_of_handle(&self, handle: Handle) -> Option<std::sync::Arc<str>> {
+        let subscription = self.subscriptions.get(handle.open(self.run.secret).ok()?.0.subscription)?;
+        Some(self.topics[subscription.topic].name_for_senders())
+    }
+
+    /// How often `item` has failed, and who holds it.
+    pub(crate) fn failures_and_holder(&mut self, item: Item) -> Result<(u32, String)> {
+        let holder = self.lease(item).map_or("(the broker)", |lease| &lease.terms.consumer).into();
+        Ok((self.ledger().debt(item)?.map_or(0, |debt| debt.failures), holder))
+    }
+
+    /// A group that fails its own dead letter leaves it where it is, or it would never rest.
+    pub(crate) fn place_for_dead_letter(&mut self, item: Item, now: Time) -> Result<Option<Address>> {
+        let topic =
+            self.own_topic(&format!("{DEAD_LETTER_PREFIX}{}", self.group_of(item.subscription).name), now)?;
+        self.traffic.died += 1;
+        Ok((self.address_of(item).topic != topic).then(|| self.end_of(topic, 0)))
     }
 
     /// Refuses a handle that was never issued to `group`, whether or not its lease still runs.
@@ -155,11 +185,7 @@ impl Engine {
         let shown_at = match delay {
             Some(Duration::ZERO) => None,
             Some(delay) => Some(self.end_of(SCHEDULE_ID, self.config.schedule_queue(delay))),
-            None => {
-                let dead_letters = self.own_topic(&format!("{DEAD_LETTER_PREFIX}{group}"), now)?;
-                // A group that fails its own dead letter leaves it where it is, or it would never rest.
-                (self.address_of(item).topic != dead_letters).then(|| self.end_of(dead_letters, 0))
-            }
+            None => self.place_for_dead_letter(item, now)?,
         };
         let jitter_percent = if failure.retry == Retry::Backoff { rules.jitter_percent } else { 0 };
         let due = delay.map(|delay| {
@@ -167,8 +193,17 @@ impl Engine {
             now + delay + Duration::from_micros(jitter)
         });
         let reason = label(&failure.reason).into();
-        let failed =
-            Failed { item, failures, consumer, reason, due: due.map(|due| due.0), shown_at, vanished };
+        let failed = Failed {
+            item,
+            failures,
+            consumer,
+            reason,
+            due: due.map(|due| due.0),
+            shown_at,
+            vanished,
+            is_fleeting: false,
+        };
+        self.traffic.failed += 1;
         self.record(now, Event::Failed(failed))?;
         Ok(due.map_or(Fate::Dead, Fate::Retry))
     }
@@ -203,7 +238,9 @@ impl Engine {
         let reason = "the lease ran out before the consumer answered".into();
         let ran_out = Failure { reason, retry: Retry::After(Duration::ZERO), ..Failure::default() };
         let mut done = 0;
-        while let Some(&(until, queue, offset)) = self.subscriptions[subscription].deadlines.first() {
+        while let Some(&(until, queue, offset)) =
+            self.subscriptions.get(subscription).and_then(|it| it.deadlines.first())
+        {
             if until > now || done == STEP_LIMIT {
                 self.alarms.arm(Alarm::Leases(subscription), until.max(now));
                 break;

@@ -12,12 +12,16 @@ impl Engine {
         let failed = |debt: Option<Debt>| u64::from(debt.is_some_and(|debt| debt.failures > 0));
         subscription.debts = subscription.debts + u64::from(after.is_some()) - u64::from(before.is_some());
         subscription.failed_debts = subscription.failed_debts + failed(after) - failed(before);
+        subscription.version += 1;
         Ok(self.ledger().set_debt(item, after)?)
     }
 
     /// Puts `item` in line for delivery at its due time, unless its lane holds it back.
     pub(super) fn schedule_debt(&mut self, item: Item, debt: &Debt, now: Time) -> Result<()> {
         if self.ledger().leads(item, debt.lane)? {
+            if self.amqp_queue(item.subscription).is_some_and(|queue| queue.set.rules.limits_messages()) {
+                self.alarms.arm(Alarm::Queue(item.subscription), now);
+            }
             self.ledger().schedule(item.subscription, Due { time: debt.due, key: item.key() })?;
             if debt.due <= now && self.group_of(item.subscription).mode == Mode::Lease {
                 self.wake(item.subscription);
@@ -38,11 +42,12 @@ impl Engine {
         Ok(Debt { shown_at: None, ..debt })
     }
 
-    /// The due time for "at once": when the message arrived, so that it returns in its old order.
-    pub(super) fn due_at_once(&mut self, item: Item, now: Time) -> Result<Time> {
-        let address = self.address_of(item);
-        let slot = self.store.index().slot(address.queue_key(), address.offset)?;
-        Ok(slot.map_or(now, |slot| now.min(Time(slot.time))))
+    /// The due time for "at once": when the message arrived or was last due, so that it returns in its old order.
+    pub(crate) fn due_at_once(&mut self, item: Item, now: Time) -> Result<Time> {
+        if let Some(debt) = self.ledger().debt(item)?.filter(Debt::is_retry) {
+            return Ok(now.min(debt.due));
+        }
+        Ok(self.slot_at(self.address_of(item))?.map_or(now, |slot| now.min(Time(slot.time))))
     }
 
     /// Takes every trace of a debt out of the ledger.

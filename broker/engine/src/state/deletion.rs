@@ -1,49 +1,78 @@
-//! Applies a deletion. What is deleted stays in the state without its name, since dead letters and
-//! timers may still point at it.
+//! Applies a deletion. What is deleted stays in the state without its name for as long as dead
+//! letters or timers point at it.
 
 use crate::record::Item;
 use crate::{Engine, Result, Time};
 
 impl Engine {
+    /// `id` is that of a topic, a group or a subscription.
     pub(super) fn apply_deleted(&mut self, id: u32, now: Time) -> Result<()> {
-        let subscriptions = match self.topics.get(id) {
-            Some(topic) => topic.subscriptions.clone(),
-            None => self.groups[id].subscriptions.values().copied().collect(),
+        let subscriptions = match (self.topics.get(id), self.groups.get(id)) {
+            (Some(topic), _) => topic.subscriptions.clone(),
+            (_, Some(group)) => group.subscriptions.values().copied().collect(),
+            _ => vec![id],
         };
+        let is_a_queue = subscriptions.iter().any(|&id| self.subscriptions[id].queue.is_some());
         for subscription in subscriptions {
             let topic = self.subscriptions[subscription].topic;
             for queue in 0..self.topics[topic].queues.len() as u32 {
                 let end = Item { subscription, queue, offset: self.end_of(topic, queue).offset };
                 self.move_cursor(end, 0, now)?;
             }
+            self.remove_queue(subscription)?;
+            self.unlist(subscription);
+            self.drop_subscription_if_unused(subscription);
         }
-        self.forget(id);
+        if let Some(topic) = self.topics.get(id).filter(|_| !is_a_queue) {
+            self.deleted_topics.insert(topic.name.clone());
+        }
+        self.unlist(id);
+        self.drop_topic_if_unused(id);
+        self.drop_group_if_unused(id);
         Ok(())
     }
 
-    /// Takes a topic or group out of every list by which it could be found.
-    pub(super) fn forget(&mut self, id: u32) {
-        let subscriptions = if self.topics.get(id).is_some() {
-            let topic = &mut self.topics[id];
+    /// Takes a topic, group or subscription out of every list by which it could be found.
+    pub(super) fn unlist(&mut self, id: u32) {
+        if let Some(topic) = self.topics.get_mut(id) {
             topic.is_deleted = true;
+            self.shrinking_topics.insert(id);
             if self.topic_ids.get(&topic.name) == Some(&id) {
                 self.topic_ids.remove(&topic.name);
-                self.deleted_topics.insert(topic.name.clone());
             }
-            topic.subscriptions.clone()
-        } else {
-            let group = &mut self.groups[id];
+        } else if let Some(group) = self.groups.get_mut(id) {
             group.is_deleted = true;
             if self.group_ids.get(&group.name) == Some(&id) {
                 self.group_ids.remove(&group.name);
             }
-            group.subscriptions.values().copied().collect()
+        } else if let Some(subscription) = self.subscriptions.get_mut(id) {
+            subscription.is_deleted = true;
+            let listed = &mut self.groups[subscription.group].subscriptions;
+            if listed.get(&subscription.topic) == Some(&id) {
+                listed.remove(&subscription.topic);
+            }
+            self.topics[subscription.topic].subscriptions.retain(|&other| other != id);
+        }
+    }
+
+    pub(super) fn drop_subscription_if_unused(&mut self, id: u32) {
+        if let Some(dropped) = self.subscriptions.remove_if(id, |it| it.is_deleted && it.history == 0) {
+            self.groups[dropped.group].referrers -= 1;
+            self.drop_group_if_unused(dropped.group);
+        }
+    }
+
+    fn drop_group_if_unused(&mut self, id: u32) {
+        self.groups.remove_if(id, |group| group.is_deleted && group.referrers == 0);
+    }
+
+    pub(super) fn drop_topic_if_unused(&mut self, id: u32) {
+        let is_unused = |topic: &super::topics::Topic| {
+            topic.is_deleted && topic.held == 0 && topic.queues.iter().all(|queue| queue.count == 0)
         };
-        for subscription in subscriptions {
-            let (group, topic) =
-                (self.subscriptions[subscription].group, self.subscriptions[subscription].topic);
-            self.groups[group].subscriptions.remove(&topic);
-            self.topics[topic].subscriptions.retain(|&other| other != subscription);
+        if let Some(topic) = self.topics.remove_if(id, is_unused) {
+            topic.queues.iter().for_each(|queue| _ = self.queues_by_serial.remove(&queue.serial));
+            self.shrinking_topics.remove(&id);
         }
     }
 }

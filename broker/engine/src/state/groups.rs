@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::amqp::AmqpQueue;
 use crate::record::{FilterSource, GroupSet, Subscribed, Terms};
 use crate::{Engine, Filter, MemberId, Mode, Time};
 
@@ -12,6 +13,10 @@ pub(crate) struct Group {
     pub subscriptions: BTreeMap<u32, u32>,
     pub members: BTreeSet<MemberId>,
     pub is_deleted: bool,
+    /// How many subscriptions name it, deleted ones included.
+    pub referrers: usize,
+    /// The subscription that is the AMQP queue of its name.
+    pub amqp_queue: Option<u32>,
 }
 
 /// One group's progress through one topic. A message below its queue's cursor is owed only if it
@@ -25,9 +30,18 @@ pub(crate) struct Subscription {
     /// By queue and offset.
     pub leases: BTreeMap<(u32, u64), Lease>,
     pub deadlines: BTreeSet<(Time, u32, u64)>,
-    /// How many debts it has, and how many of them have failed before.
+    /// How many debts it has, how many of them have failed before, and how many are leased.
     pub debts: u64,
     pub failed_debts: u64,
+    pub leased_debts: u64,
+    /// Rises with every change to its debts.
+    pub version: u64,
+    /// How many pieces of messages' history name it.
+    pub history: u64,
+    /// When it last took or passed a message.
+    pub active_at: Time,
+    pub is_deleted: bool,
+    pub queue: Option<Box<AmqpQueue>>,
     /// The filters as last logged. More than one is a conflict.
     pub filters: Vec<FilterSource>,
     pub members: BTreeMap<MemberId, Filter>,
@@ -57,14 +71,26 @@ impl Engine {
             subscriptions: BTreeMap::new(),
             members: BTreeSet::new(),
             is_deleted: false,
+            referrers: 0,
+            amqp_queue: None,
         });
         self.group_ids.insert(group.name.clone(), set.id);
+        let is_resumed = group.settings.paused && !set.paused;
         group.settings = set;
+        for id in group.subscriptions.clone().into_values().filter(|_| is_resumed) {
+            self.wake(id);
+            self.woken.insert(crate::Interest::Topic(crate::TopicId(self.subscriptions[id].topic)));
+        }
     }
 
-    pub(super) fn apply_subscribed(&mut self, Subscribed { id, group, topic, cursors, filters }: Subscribed) {
+    pub(super) fn apply_subscribed(
+        &mut self,
+        Subscribed { id, group, topic, cursors, filters }: Subscribed,
+        now: Time,
+    ) {
         self.next_id = self.next_id.max(id + 1);
         self.groups[group].subscriptions.insert(topic, id);
+        self.groups[group].referrers += 1;
         self.topics[topic].subscriptions.push(id);
         self.subscriptions.entry(id).or_insert(Subscription {
             group,
@@ -75,6 +101,12 @@ impl Engine {
             deadlines: BTreeSet::new(),
             debts: 0,
             failed_debts: 0,
+            leased_debts: 0,
+            version: 0,
+            history: 0,
+            active_at: now,
+            is_deleted: false,
+            queue: None,
             filters,
             members: BTreeMap::new(),
             live_filters: Vec::new(),

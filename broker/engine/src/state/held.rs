@@ -7,6 +7,7 @@ use crate::{Address, Engine, Result, Time};
 
 impl Engine {
     pub(super) fn hold(&mut self, address: Address, Held { topic, queue, due, owner }: Held) -> Result<()> {
+        self.topics[topic].held += 1;
         self.put_holding(
             address,
             Holding { topic, queue, owner, due: Time(due), checks: 0, epoch: self.run.epoch },
@@ -23,7 +24,9 @@ impl Engine {
         if let Some(to) = to {
             self.point(address, to, now)?;
         }
-        self.ledger().set_outcome(address, to, holding.epoch)?;
+        self.ledger().set_outcome(address, to, holding.epoch, now)?;
+        self.topics[holding.topic].held -= 1;
+        self.drop_topic_if_unused(holding.topic);
         self.dequeue(address)
     }
 

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reentry_store::Location;
-
 use super::groups::Lease;
 use super::ledger::{Cause, Debt};
+use super::places::Step;
 use crate::alarms::Alarm;
 use crate::ops::receive::MAX_IN_FLIGHT;
-use crate::record::{Extended, Failed, Item, Leased, Released, Terms};
+use crate::record::{Extended, Failed, Item, Items, Leased, Released, Terms};
 use crate::{Engine, Hold, MemberId, Result, Time};
 
 /// How long a client that outlived the broker has to come back and settle what it held.
@@ -22,6 +21,7 @@ impl Engine {
 
     pub(super) fn start_lease(&mut self, item: Item, lease: Lease) {
         let subscription = &mut self.subscriptions[item.subscription];
+        subscription.leased_debts += u64::from(lease.failures.is_some());
         if !lease.acked {
             if let Some(until) = lease.terms.until.map(Time) {
                 subscription.deadlines.insert((until, item.queue, item.offset));
@@ -34,10 +34,12 @@ impl Engine {
         subscription.leases.insert((item.queue, item.offset), lease);
     }
 
-    pub(super) fn end_lease(&mut self, item: Item) -> Option<Lease> {
+    pub(crate) fn end_lease(&mut self, item: Item) -> Option<Lease> {
         let subscription = &mut self.subscriptions[item.subscription];
         let was_full = subscription.leases.len() >= MAX_IN_FLIGHT;
         let lease = subscription.leases.remove(&(item.queue, item.offset))?;
+        subscription.leased_debts -= u64::from(lease.failures.is_some());
+        subscription.version += u64::from(lease.failures.is_some());
         if let Some(until) = lease.terms.until {
             subscription.deadlines.remove(&(Time(until), item.queue, item.offset));
         }
@@ -55,10 +57,19 @@ impl Engine {
         Leased { items, terms, cursor, kept }: Leased,
         now: Time,
     ) -> Result<()> {
-        let subscription = &mut self.subscriptions[items.subscription];
-        let first_fresh = std::mem::replace(&mut subscription.cursors[items.queue as usize], cursor);
-        self.topics[subscription.topic].was_read = true;
         let kept_item = |offset| Item { subscription: items.subscription, queue: items.queue, offset };
+        let first_fresh = self.subscriptions[items.subscription].cursors[items.queue as usize];
+        if self.amqp_queue(items.subscription).is_some_and(|queue| queue.set.rules.max_bytes.is_some()) {
+            for item in (first_fresh..cursor).map(kept_item) {
+                if self.is_unread(item)? {
+                    self.unweigh(item)?;
+                }
+            }
+        }
+        let subscription = &mut self.subscriptions[items.subscription];
+        (subscription.cursors[items.queue as usize], subscription.active_at) = (cursor, now);
+        self.topics[subscription.topic].was_read = true;
+        self.forget_skipped(kept_item(cursor), false)?;
         for kept in &kept {
             let item = kept_item(kept.offset);
             let debt = Debt { due: self.due_at_once(item, now)?, lane: kept.lane, ..Debt::default() };
@@ -82,14 +93,29 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn apply_acked(&mut self, item: Item, now: Time) -> Result<()> {
+    /// The ack of a message that has failed goes into its history. Any other touches no table.
+    pub(super) fn apply_acks(&mut self, items: &Items, step: Step) -> Result<()> {
+        let mut retried = Vec::new();
+        for item in items.iter() {
+            if self.subscriptions[item.subscription].debts > 0
+                && self.lease(item).is_some_and(|lease| lease.failures.is_some())
+                && self.ledger().debt(item)?.is_some_and(|debt| debt.is_retry())
+            {
+                retried.push((self.address_of(item), item.subscription));
+            }
+            self.apply_acked(item, step.time)?;
+        }
+        self.add_history(retried, step).map(drop)
+    }
+
+    fn apply_acked(&mut self, item: Item, now: Time) -> Result<()> {
         match self.end_lease(item) {
             Some(Lease { failures: None, .. }) => Ok(()),
             Some(lease) if self.is_behind_another(item)? => {
                 self.start_lease(item, Lease { acked: true, ..lease });
                 Ok(())
             }
-            _ => self.clear_debt(item, now),
+            _ => self.clear_debt(item, now).and_then(|()| self.pass_unread(item)),
         }
     }
 
@@ -98,16 +124,18 @@ impl Engine {
         Ok(!self.ledger().leads(item, lane)?)
     }
 
-    pub(super) fn apply_failed(&mut self, failed: &Failed, record: Location, now: Time) -> Result<()> {
-        let Failed { item, failures, shown_at, vanished, .. } = *failed;
+    pub(super) fn apply_failed(&mut self, failed: &Failed, step: Step) -> Result<()> {
+        let Failed { item, failures, shown_at, vanished, is_fleeting, .. } = *failed;
+        let (origin, subscription, now) = (self.address_of(item), item.subscription, step.time);
         self.end_lease(item);
-        self.ledger().add_attempt(item, record)?;
+        let history = self.add_history([(origin, subscription)], step)?;
         if let Some(address) = shown_at {
-            self.point(self.address_of(item), address, now)?;
-            self.ledger().set_cause(address, Some(Cause { item, failures, record }))?;
+            self.point(origin, address, now)?;
+            self.ledger()
+                .set_cause(address, Some(Cause { origin, subscription, failures, history, is_fleeting }))?;
         }
         match failed.due.map(Time) {
-            None => self.clear_debt(item, now),
+            None => self.clear_debt(item, now).and_then(|()| self.pass_unread(item)),
             Some(due) => self.put_back(item, vanished, now, |debt| Debt { failures, due, shown_at, ..debt }),
         }
     }
@@ -138,7 +166,8 @@ impl Engine {
     ) -> Result<()> {
         let before = self.ledger().debt(item)?;
         let mut debt = change(before.map_or(Ok(Debt::default()), |debt| self.unschedule_debt(item, debt))?);
-        debt.vanishes = debt.vanishes.saturating_add(vanished.into());
+        (debt.vanishes, debt.was_delivered) = (debt.vanishes.saturating_add(vanished.into()), true);
+        self.watch_lifetime(item)?;
         self.write_debt(item, before, Some(debt))?;
         let mut last = item;
         while debt.lane != 0

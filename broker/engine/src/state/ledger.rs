@@ -1,23 +1,31 @@
-//! The engine's tables on disk, and their rows as structs. A change of layout needs a new
-//! [`STATE_VERSION`](super::snapshot::STATE_VERSION), on which they are rebuilt from the log.
+//! The engine's tables on disk, and their rows as structs. A snapshot holds them as they are, so a
+//! change of layout needs a new `reentry_store::FORMAT_VERSION`, and a migration.
 
-use reentry_store::{Index, Location, Result, Table};
+use reentry_store::{Index, Result, Table};
 
 use crate::record::Item;
 use crate::{Address, Time};
 
 /// (owner, due, key). The one scheduler: the owner is a subscription for its retries, the schedule
-/// topic for timed messages, or a topic for the checks of transactions.
+/// topic for timed messages, a topic for the checks of transactions, an AMQP queue for its TTLs, or
+/// [`OUTCOME_OWNER`].
 const SCHEDULE: Table<4, 0> = Table::new(0);
 const DEBTS: Table<2, 5> = Table::new(1);
 /// (queue, lane, offset): the owed messages of each message group, in order.
 const LANES: Table<3, 0> = Table::new(2);
-/// (item, inverted record): each failure, newest first.
-const ATTEMPTS: Table<3, 0> = Table::new(3);
-const CAUSES: Table<2, 4> = Table::new(4);
+/// (address, subscription, inverted number in the history topic): what befell a message, newest first.
+const HISTORY: Table<4, 0> = Table::new(3);
+const CAUSES: Table<2, 5> = Table::new(4);
 const HOLDS: Table<2, 4> = Table::new(5);
 /// Held address to where the message went (zeros if it was dropped), and its epoch.
 const OUTCOMES: Table<2, 3> = Table::new(6);
+/// The items that an AMQP queue is done with, though its cursor has not reached them.
+const SKIPPED: Table<2, 0> = Table::new(7);
+/// Address to when an AMQP message's own TTL ends.
+const DEADLINES: Table<2, 1> = Table::new(8);
+
+/// Its rows in the schedule say when each outcome was decided, so that old ones can be forgotten.
+const OUTCOME_OWNER: u32 = 4;
 
 /// What is known of a message that is owed, unless it is on its first delivery and in no lane.
 /// It is in the schedule unless it is leased, behind another in its lane, or in a retry topic.
@@ -25,7 +33,10 @@ const OUTCOMES: Table<2, 3> = Table::new(6);
 pub(crate) struct Debt {
     pub failures: u32,
     /// How many consumers have vanished while they held it.
-    pub vanishes: u32,
+    pub vanishes: u16,
+    /// Whether a consumer has had it.
+    pub was_delivered: bool,
+    pub is_redriven: bool,
     pub due: Time,
     /// Zero for none.
     pub lane: u64,
@@ -41,16 +52,32 @@ fn unless_zeros(key: [u64; 2]) -> Option<Address> {
 impl Debt {
     fn from_row([counts, due, lane, queue, offset]: [u64; 5]) -> Self {
         let shown_at = unless_zeros([queue, offset]);
-        Self { failures: counts as u32, vanishes: (counts >> 32) as u32, due: Time(due), lane, shown_at }
+        let (failures, vanishes) = (counts as u32, (counts >> 32) as u16);
+        let (was_delivered, is_redriven) = (counts >> 48 & 1 != 0, counts >> 49 & 1 != 0);
+        Self { failures, vanishes, was_delivered, is_redriven, due: Time(due), lane, shown_at }
+    }
+
+    /// Whether it is owed apart from the cursor, which may move without it.
+    pub fn is_retry(&self) -> bool {
+        self.failures > 0 || self.is_redriven
     }
 }
 
 /// Why a message shows in a schedule, retry or dead-letter topic.
 #[derive(Clone, Copy)]
 pub(crate) struct Cause {
-    pub item: Item,
+    pub origin: Address,
+    pub subscription: u32,
     pub failures: u32,
-    pub record: Location,
+    /// The last of the history that led here.
+    pub history: u64,
+    pub is_fleeting: bool,
+}
+
+impl Cause {
+    pub fn item(self) -> Item {
+        self.origin.owed_to(self.subscription)
+    }
 }
 
 /// A timed or half-committed message.
@@ -112,7 +139,8 @@ impl Ledger<'_> {
     pub fn set_debt(&mut self, item: Item, debt: Option<Debt>) -> Result<()> {
         let Some(debt) = debt else { return self.0.remove(DEBTS, item.key()).map(drop) };
         let [queue, offset] = debt.shown_at.map_or([0; 2], Address::key);
-        let counts = u64::from(debt.vanishes) << 32 | u64::from(debt.failures);
+        let flags = u64::from(debt.is_redriven) << 49 | u64::from(debt.was_delivered) << 48;
+        let counts = flags | u64::from(debt.vanishes) << 32 | u64::from(debt.failures);
         self.0.insert(DEBTS, item.key(), [counts, debt.due.0, debt.lane, queue, offset])
     }
 
@@ -145,29 +173,82 @@ impl Ledger<'_> {
         Ok(lane == 0 || self.lane_head(item, lane)? == Some(item))
     }
 
-    pub fn add_attempt(&mut self, item: Item, record: Location) -> Result<()> {
-        self.0.insert(ATTEMPTS, [item.key()[0], item.offset, !record.to_word()], [])
+    pub fn add_history(&mut self, address: Address, subscription: u32, number: u64) -> Result<()> {
+        self.0.insert(HISTORY, [address.queue_key(), address.offset, subscription.into(), !number], [])
     }
 
-    /// The record of the latest failure of `item`, or of the latest before the record `before`.
-    pub fn attempt_before(&mut self, item: Item, before: Option<Location>) -> Result<Option<Location>> {
-        let from = [item.key()[0], item.offset, before.map_or(0, |record| !record.to_word() + 1)];
-        let row = self.0.first_from(ATTEMPTS, from)?.filter(|(key, _)| key[..2] == from[..2]);
-        Ok(row.map(|(key, _)| Location::from_word(!key[2])))
+    /// The first subscription from `subscription` on that has history with the message, and the number
+    /// of its latest piece; for `subscription` itself, the latest up to the number `until`.
+    pub fn history_from(
+        &mut self,
+        address: Address,
+        subscription: u32,
+        until: u64,
+    ) -> Result<Option<(u32, u64)>> {
+        let from = [address.queue_key(), address.offset, subscription.into(), !until];
+        let row = self.0.first_from(HISTORY, from)?.filter(|(key, _)| key[..2] == from[..2]);
+        Ok(row.map(|(key, _)| (key[2] as u32, !key[3])))
+    }
+
+    /// The latest piece of a subscription's history with the message, up to the number `until`.
+    pub fn history(&mut self, address: Address, subscription: u32, until: u64) -> Result<Option<u64>> {
+        let found = self.history_from(address, subscription, until)?;
+        Ok(found.filter(|&(of, _)| of == subscription).map(|(_, number)| number))
+    }
+
+    pub fn take_history(&mut self, address: Address) -> Result<Option<(u32, u64)>> {
+        let found = self.history_from(address, 0, u64::MAX)?;
+        if let Some((subscription, number)) = found {
+            self.0.remove(HISTORY, [address.queue_key(), address.offset, subscription.into(), !number])?;
+        }
+        Ok(found)
     }
 
     pub fn cause(&mut self, address: Address) -> Result<Option<Cause>> {
-        Ok(self.0.get(CAUSES, address.key())?.map(|[queue, offset, failures, record]| Cause {
-            item: Item::from_key([queue, offset]),
-            failures: failures as u32,
-            record: Location::from_word(record),
+        Ok(self.0.get(CAUSES, address.key())?.map(|[queue, offset, counts, history, is_fleeting]| Cause {
+            origin: Address::from_key([queue, offset]),
+            subscription: (counts >> 32) as u32,
+            failures: counts as u32,
+            history,
+            is_fleeting: is_fleeting != 0,
         }))
     }
 
     pub fn set_cause(&mut self, address: Address, cause: Option<Cause>) -> Result<()> {
         let Some(cause) = cause else { return self.0.remove(CAUSES, address.key()).map(drop) };
-        let [queue, offset] = cause.item.key();
-        self.0.insert(CAUSES, address.key(), [queue, offset, cause.failures.into(), cause.record.to_word()])
+        let ([queue, offset], counts) =
+            (cause.origin.key(), u64::from(cause.subscription) << 32 | u64::from(cause.failures));
+        self.0.insert(CAUSES, address.key(), [queue, offset, counts, cause.history, cause.is_fleeting.into()])
+    }
+
+    pub fn is_skipped(&mut self, item: Item) -> Result<bool> {
+        Ok(self.0.get(SKIPPED, item.key())?.is_some())
+    }
+
+    pub fn set_skipped(&mut self, item: Item, is_skipped: bool) -> Result<()> {
+        if is_skipped {
+            self.0.insert(SKIPPED, item.key(), [])
+        } else {
+            self.0.remove(SKIPPED, item.key()).map(drop)
+        }
+    }
+
+    /// The first that is skipped in the queue of `item`.
+    pub fn first_skipped(&mut self, item: Item) -> Result<Option<Item>> {
+        let row = self.0.first_from(SKIPPED, [item.key()[0], 0])?;
+        Ok(row.filter(|(key, _)| key[0] == item.key()[0]).map(|(key, _)| Item::from_key(key)))
+    }
+
+    pub fn deadline(&mut self, address: Address) -> Result<Option<Time>> {
+        Ok(self.0.get(DEADLINES, address.key())?.map(|[time]| Time(time)))
+    }
+
+    pub fn set_deadline(&mut self, address: Address, time: Time) -> Result<()> {
+        self.0.insert(DEADLINES, address.key(), [time.0])
+    }
+
+    pub fn take_deadline(&mut self, address: Address) -> Result<Option<Time>> {
+        Ok(self.0.remove(DEADLINES, address.key())?.map(|[time]| Time(time)))
     }
 
     pub fn holding(&mut self, address: Address) -> Result<Option<Holding>> {
@@ -205,9 +286,25 @@ impl Ledger<'_> {
         Ok(self.0.get(OUTCOMES, held_at.key())?.map(|[queue, offset, _]| unless_zeros([queue, offset])))
     }
 
-    pub fn set_outcome(&mut self, held_at: Address, went_to: Option<Address>, epoch: u32) -> Result<()> {
+    pub fn set_outcome(
+        &mut self,
+        held_at: Address,
+        went_to: Option<Address>,
+        epoch: u32,
+        now: Time,
+    ) -> Result<()> {
         let [queue, offset] = went_to.map_or([0; 2], Address::key);
+        self.schedule(OUTCOME_OWNER, Due { time: now, key: held_at.key() })?;
         self.0.insert(OUTCOMES, held_at.key(), [queue, offset, epoch.into()])
+    }
+
+    /// Forgets one outcome from before `time`, and gives whether there was one. Applying a record
+    /// never asks for an outcome, so this needs none.
+    pub fn forget_outcome(&mut self, time: Time) -> Result<bool> {
+        let oldest = self.scheduled_from(OUTCOME_OWNER, Due::default())?;
+        let Some(due) = oldest.filter(|due| due.time < time) else { return Ok(false) };
+        self.unschedule(OUTCOME_OWNER, due)?;
+        self.0.remove(OUTCOMES, due.key).map(|_| true)
     }
 
     /// The epoch of the message that is or was held at `address`.

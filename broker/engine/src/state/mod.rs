@@ -4,34 +4,38 @@
 //! record, setting or clock, so the same log always gives the same state. What grows with the
 //! number of messages is in the [`ledger`] on disk; the rest is in memory, and in a [`snapshot`].
 
+pub(crate) mod amqp;
 mod debts;
 mod deletion;
 pub(crate) mod groups;
 mod held;
+mod jobs;
 mod leases;
 pub(crate) mod ledger;
 mod modes;
+pub(crate) mod places;
 pub(crate) mod producers;
 pub(crate) mod snapshot;
 pub(crate) mod topics;
 
-use reentry_store::{Location, Slot};
+use places::Step;
 
 use crate::message::{key_hash, stable_hash, tag_hint};
 use crate::record::{Event, Stored};
-use crate::{Address, Engine, Message, Result, Time};
+use crate::{Address, Engine, Message, Result};
 
 impl Engine {
-    pub(crate) fn apply(&mut self, event: Event, location: Location, time: Time) -> Result<()> {
+    pub(crate) fn apply(&mut self, event: Event, step: Step) -> Result<()> {
+        let time = step.time;
         match event {
-            Event::Stored(stored) => self.apply_stored(&stored, location, time)?,
+            Event::Stored(stored) => self.apply_stored(&stored, step)?,
             Event::Leased(leased) => self.apply_leased(leased, time)?,
-            Event::Acked(items) => items.iter().try_for_each(|item| self.apply_acked(item, time))?,
-            Event::Failed(failed) => self.apply_failed(&failed, location, time)?,
+            Event::Acked(items) => self.apply_acks(&items, step)?,
+            Event::Failed(failed) => self.apply_failed(&failed, step)?,
             Event::Released(released) => self.apply_released(&released, time)?,
             Event::Extended(extended) => self.apply_extended(extended),
             Event::Committed(position) => self.apply_committed(position, time)?,
-            Event::Requeued(requeued) => self.apply_requeued(requeued, location, time)?,
+            Event::Requeued(requeued) => self.apply_requeued(requeued, time)?,
             Event::Moved(moved) => self.apply_unheld(moved.from, Some(moved.to), time)?,
             Event::Dropped(address) => self.apply_unheld(address, None, time)?,
             Event::Checked(checked) => self.apply_checked(checked)?,
@@ -42,43 +46,57 @@ impl Engine {
             }
             Event::TopicSet(set) => self.apply_topic_set(set),
             Event::GroupSet(set) => self.apply_group_set(set),
-            Event::Subscribed(subscribed) => self.apply_subscribed(subscribed),
+            Event::Subscribed(subscribed) => self.apply_subscribed(subscribed, time),
             Event::Filtered(filtered) => self.subscriptions[filtered.subscription].filters = filtered.filters,
             Event::Reset(position) => self.move_cursor(position, position.offset, time)?,
             Event::Deleted(deleted) => self.apply_deleted(deleted.id, time)?,
             Event::Switched(switched) => self.apply_switched(switched, time)?,
+            Event::Expired(items) => {
+                items.iter().try_for_each(|item| self.remove_message(Address::from_key(item.key()), time))?;
+            }
+            Event::Carried(carried) => self.apply_carried(&carried, step)?,
+            Event::Job(job) => self.apply_job(job),
+            Event::Worked(worked) => self.apply_worked(worked, step)?,
+            Event::ExchangeSet(set) => self.apply_exchange_set(set),
+            Event::ExchangeDeleted(name) => self.apply_exchange_deleted(&name),
+            Event::Bound(binding) => self.apply_bound(binding),
+            Event::Unbound(binding) => self.apply_unbound(&binding),
+            Event::QueueSet(set) => self.apply_queue_set(set, 0),
+            Event::Purged(queue) => self.apply_purged(queue)?,
+            Event::Forwarded(forwarded) => self.apply_forwarded(&forwarded, step)?,
         }
+        self.delete_spent_exchanges();
         Ok(())
     }
 
-    fn apply_stored(&mut self, stored: &Stored, record: Location, time: Time) -> Result<()> {
-        let slot = Slot { offset: 0, record, time: time.0, hint: tag_hint(&stored.message.tag) };
-        for &address in std::iter::once(&stored.address).chain(&stored.copies) {
-            self.enqueue(address, slot)?;
-        }
-        let (flat_id, Message { id, keys, .. }) = (self.flat_id(stored.address), &stored.message);
-        let id_hash = stored
-            .sequence
-            .filter(|_| id.is_empty())
-            .map_or_else(|| key_hash(id), |made| stable_hash(&made.id()));
-        for hash in keys.iter().filter(|key| *key != id).map(|key| key_hash(key)).chain([id_hash]) {
-            self.store.index().add_key(hash, flat_id)?;
-        }
+    fn apply_stored(&mut self, stored: &Stored, step: Step) -> Result<()> {
+        self.enqueue(stored.address, step.slot(tag_hint(&stored.message.tag), stored.message.body.len()))?;
+        stored.copies.iter().try_for_each(|&copy| self.point(stored.address, copy, step.time))?;
+        stored.key_hashes().try_for_each(|hash| self.store.index().add_key(hash, step.location))?;
         if let Some(sequence) = stored.sequence {
-            self.producers.note(sequence, stored.address, time);
+            self.producers.note(sequence, stored.address, step.time);
+        }
+        if let Some(lifetime) = stored.lifetime {
+            let mut places = std::iter::once(&stored.address).chain(&stored.copies);
+            places.try_for_each(|&address| self.begin_lifetime(address, lifetime, step.time))?;
         }
         stored.held.map_or(Ok(()), |held| self.hold(stored.address, held))
     }
+}
 
-    /// Gives the message at `from` a further place, without writing its body again.
-    fn point(&mut self, from: Address, to: Address, time: Time) -> Result<()> {
-        let slot = self.store.index().slot(from.queue_key(), from.offset)?;
-        self.enqueue(to, Slot { time: time.0, ..slot.expect("a message that is pointed at has a slot") })
+impl Stored {
+    /// What the key index files it under: its id and its keys.
+    pub fn key_hashes(&self) -> impl Iterator<Item = u64> {
+        let Message { id, keys, .. } = &self.message;
+        let made = self.sequence.filter(|_| id.is_empty());
+        let id_hash = made.map_or_else(|| key_hash(id), |made| stable_hash(&made.id()));
+        keys.iter().filter(move |key| *key != id).map(|key| key_hash(key)).chain([id_hash])
     }
 }
 
 /// Things by id. Topics, groups and subscriptions draw their ids from one counter, and an id that
-/// the log or a live member holds always names something, so indexing does not fail.
+/// the state or a live member holds always names something, so indexing does not fail. One that a
+/// caller has kept may name something that has been deleted since.
 pub(crate) struct ById<T>(std::collections::BTreeMap<u32, T>);
 
 impl<T> Default for ById<T> {
@@ -90,6 +108,14 @@ impl<T> Default for ById<T> {
 impl<T> ById<T> {
     pub fn get(&self, id: u32) -> Option<&T> {
         self.0.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.0.get_mut(&id)
+    }
+
+    pub fn remove_if(&mut self, id: u32, condition: impl FnOnce(&T) -> bool) -> Option<T> {
+        self.0.get(&id).is_some_and(condition).then(|| self.0.remove(&id))?
     }
 
     pub fn entry(&mut self, id: u32) -> std::collections::btree_map::Entry<'_, u32, T> {

@@ -1,9 +1,7 @@
 //! Applies the steps that move a group's position: those of offset mode, a reset, a switch of mode.
 
-use reentry_store::Location;
-
 use super::ledger::{Cause, Debt};
-use super::topics::{RETRY_PREFIX, Role};
+use super::topics::{HISTORY_ID, RETRY_PREFIX, Role};
 use crate::record::{Item, Requeued, Switched};
 use crate::{Address, Engine, Mode, Result, Time};
 
@@ -14,6 +12,7 @@ impl Engine {
         if position.offset < before {
             subscription.rewound_at = now;
         }
+        subscription.active_at = now;
         let topic_id = subscription.topic;
         let topic = &mut self.topics[topic_id];
         topic.was_read = true;
@@ -21,7 +20,7 @@ impl Engine {
             // A retry that was passed without being sent back again has succeeded.
             for offset in before..position.offset {
                 let address = Address { topic: topic_id, queue: position.queue, offset };
-                if let Some(Cause { item, .. }) = self.ledger().cause(address)?
+                if let Some(item) = self.ledger().cause(address)?.map(Cause::item)
                     && self.ledger().debt(item)?.is_some_and(|debt| debt.shown_at == Some(address))
                 {
                     self.clear_debt(item, now)?;
@@ -31,17 +30,20 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn apply_requeued(
-        &mut self,
-        Requeued { item, to }: Requeued,
-        record: Location,
-        now: Time,
-    ) -> Result<()> {
+    pub(super) fn apply_requeued(&mut self, Requeued { item, to }: Requeued, now: Time) -> Result<()> {
         let before = self.ledger().debt(item)?.expect("what was scheduled has a debt");
         let debt = Debt { shown_at: Some(to), ..self.unschedule_debt(item, before)? };
         self.write_debt(item, Some(before), Some(debt))?;
-        self.point(self.address_of(item), to, now)?;
-        Ok(self.ledger().set_cause(to, Some(Cause { item, failures: debt.failures, record }))?)
+        let (origin, history) = (self.address_of(item), self.end_of(HISTORY_ID, 0).offset.saturating_sub(1));
+        self.point(origin, to, now)?;
+        let cause = Cause {
+            origin,
+            subscription: item.subscription,
+            failures: debt.failures,
+            history,
+            is_fleeting: false,
+        };
+        Ok(self.ledger().set_cause(to, Some(cause))?)
     }
 
     /// Sets a cursor, and ends all that is owed in its queue but the retries below `keep_below`.
@@ -55,13 +57,17 @@ impl Engine {
         while let Some((item, debt)) =
             self.ledger().debt_from(from)?.filter(|(item, _)| item.queue == position.queue)
         {
-            if debt.failures == 0 || item.offset >= keep_below {
+            if !debt.is_retry() || item.offset >= keep_below {
                 self.drop_debt(item, debt)?;
             } else if debt.shown_at.is_none_or(|address| self.topics[address.topic].role == Role::Waiting) {
                 self.schedule_debt(item, &debt, now)?;
             }
             from.offset = item.offset + 1;
         }
+        self.forget_skipped(position, true)?;
+        self.amqp_queue_mut(position.subscription)
+            .into_iter()
+            .for_each(|queue| queue.scale = Default::default());
         self.wake(position.subscription);
         self.apply_committed(position, now)
     }
@@ -81,12 +87,12 @@ impl Engine {
                 from = Item { offset: item.offset + 1, ..item };
             }
         }
-        if switched.mode() == Mode::Lease { self.withdraw_requeued(switched.group) } else { Ok(()) }
+        if switched.mode() == Mode::Lease { self.withdraw_requeued(switched.group, now) } else { Ok(()) }
     }
 
     /// Takes unconsumed retries out of a group's retry topic, as they are back in the schedule. What
     /// was sent straight to that topic stays, for the next client that pulls it.
-    fn withdraw_requeued(&mut self, group: u32) -> Result<()> {
+    fn withdraw_requeued(&mut self, group: u32, now: Time) -> Result<()> {
         let group = &self.groups[group];
         let Some(&topic) = self.topic_ids.get(&*format!("{RETRY_PREFIX}{}", group.name)) else {
             return Ok(());
@@ -95,8 +101,7 @@ impl Engine {
         for offset in unconsumed..self.end_of(topic, 0).offset {
             let address = Address { topic, queue: 0, offset };
             if self.ledger().cause(address)?.is_some() {
-                self.dequeue(address)?;
-                self.ledger().set_cause(address, None)?;
+                self.remove_message(address, now)?;
             }
         }
         Ok(())
@@ -104,7 +109,7 @@ impl Engine {
 
     /// A retry keeps its count, due time and lane. Anything else that is owed falls behind the cursor again.
     fn carry_debt_over(&mut self, item: Item, before: Debt, now: Time) -> Result<()> {
-        if before.failures == 0 {
+        if !before.is_retry() {
             self.rewind_to(item);
             return self.drop_debt(item, before);
         }

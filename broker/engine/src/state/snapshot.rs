@@ -1,15 +1,13 @@
-//! The state in memory, as a checkpoint keeps it.
+//! The state in memory, as a checkpoint or snapshot keeps it. As in the log, numbers are final.
 
 use std::sync::Arc;
 
 use super::groups::Lease;
 use super::producers::Producers;
 use super::topics::Queue;
-use crate::record::{GroupSet, Item, Started, Subscribed, Terms, TopicSet};
+use crate::amqp::records::{Binding, ExchangeSet, QueueSet};
+use crate::record::{GroupSet, Item, Job, Started, Subscribed, Terms, TopicSet};
 use crate::{Engine, Mode, Time};
-
-/// Raise it when this file or the ledger changes layout: the next start then replays the log.
-pub(crate) const STATE_VERSION: u32 = 1;
 
 #[derive(prost::Message)]
 pub(crate) struct Snapshot {
@@ -27,6 +25,16 @@ pub(crate) struct Snapshot {
     next_id: u32,
     #[prost(uint32, repeated, tag = "7")]
     deleted: Vec<u32>,
+    #[prost(string, repeated, tag = "8")]
+    deleted_topics: Vec<String>,
+    #[prost(uint32, tag = "9")]
+    next_serial: u32,
+    #[prost(message, repeated, tag = "10")]
+    exchanges: Vec<ExchangeSet>,
+    #[prost(message, repeated, tag = "11")]
+    bindings: Vec<Binding>,
+    #[prost(message, repeated, tag = "12")]
+    jobs: Vec<Job>,
 }
 
 #[derive(prost::Message)]
@@ -37,6 +45,10 @@ struct TopicImage {
     queues: Vec<Queue>,
     #[prost(bool, tag = "3")]
     was_read: bool,
+    #[prost(uint64, tag = "4")]
+    held: u64,
+    #[prost(bool, tag = "5")]
+    has_forwarded: bool,
 }
 
 #[derive(prost::Message)]
@@ -59,6 +71,14 @@ struct SubscriptionImage {
     leases: Vec<LeaseImage>,
     #[prost(uint64, tag = "5")]
     rewound_at: u64,
+    #[prost(uint64, tag = "6")]
+    history: u64,
+    #[prost(uint64, tag = "7")]
+    active_at: u64,
+    #[prost(message, optional, tag = "8")]
+    queue: Option<QueueSet>,
+    #[prost(uint64, tag = "9")]
+    skipped: u64,
 }
 
 #[derive(prost::Message)]
@@ -84,6 +104,8 @@ impl Engine {
             set: topic.record(id),
             queues: topic.queues.iter().map(|queue| Queue { visible: queue.end, ..*queue }).collect(),
             was_read: topic.was_read,
+            held: topic.held,
+            has_forwarded: topic.has_forwarded,
         });
         let groups = self
             .groups
@@ -110,10 +132,16 @@ impl Engine {
                 failed_debts: subscription.failed_debts,
                 leases: leases.collect(),
                 rewound_at: subscription.rewound_at.0,
+                history: subscription.history,
+                active_at: subscription.active_at.0,
+                queue: subscription.queue.as_ref().map(|queue| queue.set.clone()),
+                skipped: subscription.queue.as_ref().map_or(0, |queue| queue.skipped),
             }
         });
         let deleted_topics = self.topics.iter().filter(|(_, topic)| topic.is_deleted).map(|(id, _)| id);
         let deleted_groups = self.groups.iter().filter(|(_, group)| group.is_deleted).map(|(id, _)| id);
+        let ended =
+            self.subscriptions.iter().filter(|(_, subscription)| subscription.is_deleted).map(|(id, _)| id);
         Snapshot {
             run: self.run,
             topics: topics.collect(),
@@ -121,41 +149,50 @@ impl Engine {
             subscriptions: subscriptions.collect(),
             producers: self.producers.clone(),
             next_id: self.next_id,
-            deleted: deleted_topics.chain(deleted_groups).collect(),
+            deleted: deleted_topics.chain(deleted_groups).chain(ended).collect(),
+            deleted_topics: self.deleted_topics.iter().map(ToString::to_string).collect(),
+            next_serial: self.next_serial,
+            exchanges: self.exchanges.values().map(|exchange| exchange.set.clone()).collect(),
+            bindings: self.exchanges.values().flat_map(super::amqp::Exchange::all_bindings).collect(),
+            jobs: self.jobs.values().cloned().collect(),
         }
     }
 
     pub(crate) fn restore(&mut self, snapshot: Snapshot) {
         (self.run, self.producers, self.next_id) = (snapshot.run, snapshot.producers, snapshot.next_id);
-        for TopicImage { set, queues, was_read } in snapshot.topics {
+        for TopicImage { set, queues, was_read, held, has_forwarded } in snapshot.topics {
             let id = set.id;
-            self.apply_topic_set(set);
-            (self.topics[id].queues, self.topics[id].was_read) = (queues, was_read);
+            self.apply_topic_set(TopicSet { queues: 0, ..set });
+            self.queues_by_serial
+                .extend((0..).zip(&queues).map(|(number, queue)| (queue.serial, (id, number))));
+            let topic = &mut self.topics[id];
+            (topic.queues, topic.was_read, topic.held, topic.has_forwarded) =
+                (queues, was_read, held, has_forwarded);
         }
-        for (id, topic) in self.topics.iter() {
-            (0..)
-                .zip(&topic.queues)
-                .for_each(|(number, queue)| self.queues_by_serial[queue.serial as usize] = (id, number));
-        }
+        self.next_serial = snapshot.next_serial;
+        self.deleted_topics = snapshot.deleted_topics.into_iter().map(Arc::from).collect();
         for image in snapshot.groups {
             let (id, mode) = (image.set.id, image.mode());
             self.apply_group_set(image.set);
             self.groups[id].mode = mode;
         }
-        for SubscriptionImage { subscribed, debts, failed_debts, leases, rewound_at } in
-            snapshot.subscriptions
-        {
-            let id = subscribed.id;
-            self.apply_subscribed(subscribed);
-            (self.subscriptions[id].debts, self.subscriptions[id].failed_debts) = (debts, failed_debts);
-            self.subscriptions[id].rewound_at = Time(rewound_at);
+        for image in snapshot.subscriptions {
+            let id = image.subscribed.id;
+            self.apply_subscribed(image.subscribed, Time(image.active_at));
+            let subscription = &mut self.subscriptions[id];
+            (subscription.debts, subscription.failed_debts) = (image.debts, image.failed_debts);
+            (subscription.rewound_at, subscription.history) = (Time(image.rewound_at), image.history);
+            image.queue.into_iter().for_each(|set| self.apply_queue_set(set, image.skipped));
             let mut shared = Arc::default();
-            for LeaseImage { queue, offset, terms, failures, acked, excused } in leases {
+            for LeaseImage { queue, offset, terms, failures, acked, excused } in image.leases {
                 shared = terms.map_or(shared, Arc::new);
                 let lease = Lease { terms: shared.clone(), failures, acked, excused };
                 self.start_lease(Item { subscription: id, queue, offset }, lease);
             }
         }
-        snapshot.deleted.into_iter().for_each(|id| self.forget(id));
+        snapshot.deleted.into_iter().for_each(|id| self.unlist(id));
+        snapshot.exchanges.into_iter().for_each(|set| self.apply_exchange_set(set));
+        snapshot.bindings.into_iter().for_each(|binding| self.apply_bound(binding));
+        snapshot.jobs.into_iter().for_each(|job| self.apply_job(job));
     }
 }

@@ -1,9 +1,7 @@
 use std::sync::Arc;
 
-use reentry_store::Slot;
-
 use crate::record::TopicSet;
-use crate::{Address, Engine, Interest, MessageType, Result};
+use crate::{Engine, MessageType};
 
 /// The topic in which retries and timed messages show while they wait, a queue for each level.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
@@ -19,10 +17,15 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 pub(crate) const LITE_PREFIX: &str = "%LMQ%$";
 /// Then a producer group's name. Such a topic holds nothing, and is only waited on.
 pub(crate) const CHECKER_PREFIX: &str = "%CHECK%$";
+/// Its slots point at failures and the like, which keeps those records for as long as their messages.
+pub(crate) const HISTORY_TOPIC: &str = "%HISTORY%$";
 
 pub(crate) const SCHEDULE_ID: u32 = 1;
 pub(crate) const HALF_ID: u32 = 2;
+pub(crate) const HISTORY_ID: u32 = 3;
 pub(crate) const FIRST_FREE_ID: u32 = 16;
+/// Flat ids have this many numbers for queues.
+const SERIALS: u32 = 1 << 27;
 
 /// What a topic is for, which its name tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +38,8 @@ pub enum Role {
     Undecided,
     /// One lite topic: a single ordered queue over some of its parent's messages.
     Lite,
-    /// It stands for a producer group that is asked about its transactions.
-    Checker,
+    /// The engine's own, and no place for messages.
+    Internal,
 }
 
 impl Role {
@@ -48,7 +51,7 @@ impl Role {
             _ if name.starts_with(DEAD_LETTER_PREFIX) => Self::DeadLetters,
             _ if name.starts_with(RETRY_PREFIX) => Self::Retries,
             _ if name.starts_with(LITE_PREFIX) => Self::Lite,
-            _ if name.starts_with(CHECKER_PREFIX) => Self::Checker,
+            _ if name.starts_with(CHECKER_PREFIX) || name == HISTORY_TOPIC => Self::Internal,
             _ => Self::Plain,
         }
     }
@@ -66,6 +69,15 @@ pub(crate) struct Topic {
     pub is_deleted: bool,
     /// The queue for the next send that has no preference.
     pub rotation: u32,
+    pub max_age: u64,
+    pub max_bytes: u64,
+    /// How many timed and half-committed messages are bound for it.
+    pub held: u64,
+    /// The AMQP queue whose own topic it is, and those that read it with a TTL or a length limit.
+    pub amqp_queue: Option<u32>,
+    pub limited_by: Vec<u32>,
+    /// Whether a dead-letter exchange has sent it messages, whose envelopes are in their history.
+    pub has_forwarded: bool,
 }
 
 #[derive(Clone, Copy, prost::Message)]
@@ -79,9 +91,12 @@ pub(crate) struct Queue {
     /// How many slots it has, which is less than `end` once some have gone.
     #[prost(uint64, tag = "3")]
     pub count: u64,
-    /// Its number among all queues ever made, for flat ids.
+    /// Its number among all queues, for flat ids.
     #[prost(uint32, tag = "4")]
     pub serial: u32,
+    /// The size of the records of its slots.
+    #[prost(uint64, tag = "5")]
+    pub bytes: u64,
 }
 
 impl Topic {
@@ -91,6 +106,14 @@ impl Topic {
         lite.map_or_else(|| self.name.clone(), |(parent, _)| parent.into())
     }
 
+    pub fn messages(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.count).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.bytes).sum()
+    }
+
     pub fn record(&self, id: u32) -> TopicSet {
         TopicSet {
             id,
@@ -98,12 +121,14 @@ impl Topic {
             queues: self.queues.len() as u32,
             accepts: self.accepts.into(),
             first_queues: self.first_queues,
+            max_age: self.max_age,
+            max_bytes: self.max_bytes,
         }
     }
 }
 
 impl Engine {
-    pub(super) fn apply_topic_set(&mut self, set: TopicSet) {
+    pub(crate) fn apply_topic_set(&mut self, set: TopicSet) {
         self.next_id = self.next_id.max(set.id + 1);
         let topic = self.topics.entry(set.id).or_insert_with(|| Topic {
             name: set.name.as_str().into(),
@@ -115,46 +140,30 @@ impl Engine {
             was_read: false,
             is_deleted: false,
             rotation: 0,
+            max_age: 0,
+            max_bytes: 0,
+            held: 0,
+            amqp_queue: None,
+            limited_by: Vec::new(),
+            has_forwarded: false,
         });
-        topic.accepts = set.accepts();
+        (topic.accepts, topic.max_age, topic.max_bytes) = (set.accepts(), set.max_age, set.max_bytes);
         for queue in topic.queues.len() as u32..set.queues {
-            topic.queues.push(Queue { serial: self.queues_by_serial.len() as u32, ..Queue::default() });
-            self.queues_by_serial.push((set.id, queue));
+            while self.queues_by_serial.contains_key(&self.next_serial) {
+                self.next_serial = (self.next_serial + 1) % SERIALS;
+            }
+            topic.queues.push(Queue { serial: self.next_serial, ..Queue::default() });
+            self.queues_by_serial.insert(self.next_serial, (set.id, queue));
+            self.next_serial = (self.next_serial + 1) % SERIALS;
         }
+        _ = match set.max_age | set.max_bytes {
+            0 => self.shrinking_topics.remove(&set.id),
+            _ => self.shrinking_topics.insert(set.id),
+        };
         self.deleted_topics.remove(&topic.name);
         for &subscription in &topic.subscriptions {
             self.subscriptions[subscription].cursors.resize(set.queues as usize, 0);
         }
         self.topic_ids.insert(topic.name.clone(), set.id);
-    }
-
-    /// The place that the next message of a queue will take.
-    pub(crate) fn end_of(&self, topic: u32, queue: u32) -> Address {
-        Address { topic, queue, offset: self.topics[topic].queues[queue as usize].end }
-    }
-
-    pub(super) fn enqueue(&mut self, address: Address, slot: Slot) -> Result<()> {
-        self.store.index().put_slot(address.queue_key(), Slot { offset: address.offset, ..slot })?;
-        let queue = &mut self.topics[address.topic].queues[address.queue as usize];
-        (queue.end, queue.count) = (address.offset + 1, queue.count + 1);
-        let entry = self.store.last_index();
-        self.uncommitted.pop_back_if(|(last, at)| *last == entry && at.queue_key() == address.queue_key());
-        self.uncommitted.push_back((entry, address));
-        Ok(())
-    }
-
-    pub(super) fn dequeue(&mut self, address: Address) -> Result<()> {
-        if self.store.index().remove_slot(address.queue_key(), address.offset)?.is_some() {
-            self.topics[address.topic].queues[address.queue as usize].count -= 1;
-        }
-        Ok(())
-    }
-
-    /// Lets readers see what entries up to `committed` have enqueued.
-    pub(crate) fn reveal(&mut self, committed: u64) {
-        while let Some((_, address)) = self.uncommitted.pop_front_if(|(entry, _)| *entry <= committed) {
-            self.topics[address.topic].queues[address.queue as usize].visible = address.offset + 1;
-            self.woken.insert(Interest::Topic(crate::TopicId(address.topic)));
-        }
     }
 }

@@ -28,7 +28,7 @@ fn members_that_disagree_each_get_what_they_want_also_after_a_restart() {
     let got = [red, blue].map(|consumer| broker.receive_one(consumer));
     assert_eq!(bodies(&got), ["red", "blue"]);
     got.iter().for_each(|delivery| broker.ack(red, delivery).unwrap());
-    assert_eq!(broker.engine.group_report("g").unwrap().subscriptions[0].filters.len(), 2);
+    assert_eq!(broker.engine.group_report("g", broker.now).unwrap().subscriptions[0].filters.len(), 2);
 
     broker.restart();
     send_tagged(&mut broker, &["blue", "red"]);

@@ -1,12 +1,48 @@
-//! The promise: what a release has stored opens, whole, in every later one. Each file in
-//! `tests/formats` is the log that `story` left under that format, without its trailing zeros.
+//! The promise: what a release has stored opens, whole, in every later one. Each folder in
+//! `tests/formats` is the data directory that `story` left under that format, without its index.
 //! They are never rewritten; a new format adds one.
 
+use amq_protocol::types::FieldTable;
+use reentry_engine::amqp::{Answer, BindTo};
+
+use crate::amqp::name;
 use crate::*;
 
-/// Writes a record of every kind.
-fn story() -> Broker {
-    let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+/// Leaves a record of every kind both behind a snapshot and after it.
+pub fn story() -> Broker {
+    let store = reentry_store::Options { segment_size: 32 << 10, ..config().store };
+    let mut broker = Broker::with(Config { default_queues: 1, store, ..config() });
+    broker.send("unread", sized("expired", 20_000));
+    broker.wait(71 * HOUR);
+    broker.kill("early", "old", [(text("carried"), "")]);
+    tell_of_amqp(&mut broker, "first");
+    broker.wait(HOUR);
+    broker.send("unread", sized("expires", 6000));
+    broker.engine.limit_topic("old", Some(HOUR), Some(1), broker.now).unwrap();
+    broker.wait(80 * HOUR);
+    broker.sweep();
+    tell_of_amqp(&mut broker, "second");
+    tell_of_rocketmq(broker)
+}
+
+fn tell_of_amqp(broker: &mut Broker, virtual_host: &str) {
+    let (host, none) = (broker.engine.open_host(virtual_host, broker.now).unwrap(), FieldTable::default());
+    broker.declare(&host, "parked", &[("x-max-length", 9.into())], false);
+    broker.declare(&host, "q", &[("x-dead-letter-exchange", name("amq.topic"))], false);
+    for (exchange, queue) in [("amq.topic", "parked"), ("amq.fanout", "parked"), ("amq.fanout", "q")] {
+        broker.engine.bind(&host, exchange, "#", BindTo::Queue(queue), &none, broker.now).unwrap();
+    }
+    broker.publish(&host, "amq.fanout", "k", 3);
+    broker.engine.purge_queue(&host, "parked", broker.now).unwrap();
+    broker.engine.unbind(&host, "amq.fanout", "#", BindTo::Queue("q"), &none, broker.now).unwrap();
+    for queue in ["q", "parked"] {
+        let delivery = broker.get(&host, queue);
+        broker.answer(delivery, Answer::Reject { requeue: false });
+    }
+    broker.run_job(&host.full_name("parked"), Action::Redrive, Selection::default());
+}
+
+fn tell_of_rocketmq(mut broker: Broker) -> Broker {
     broker.set_group("g", GroupChange { backoff: Some(vec![3600 * SECOND]), ..Default::default() });
     let whole = Message {
         tag: "paid".into(),
@@ -81,14 +117,18 @@ fn story() -> Broker {
 }
 
 #[test]
-fn a_log_of_format_1_opens_whole() {
-    let mut told = story();
-    let disk = MemoryDisk::default();
-    let file = disk.create("0000000001.log").unwrap();
-    file.allocate(1 << 20).and(file.write_at(include_bytes!("../formats/1.log"), 0)).unwrap();
+fn a_directory_of_format_1_opens_whole() {
+    let (mut told, disk) = (story(), MemoryDisk::default());
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
+        .unwrap()
+        .map(std::io::Result::unwrap)
+    {
+        let bytes = std::fs::read(file.path()).unwrap();
+        disk.create(file.file_name().to_str().unwrap()).unwrap().write_at(&bytes, 0).unwrap();
+    }
     let mut stored = Broker::open(disk, told.engine.config().clone(), told.now);
     told.crash(0);
-    assert_eq!(stored.describe(), told.describe());
+    assert_eq!(stored.describe_contents(), told.describe_contents());
 
     let topics = ["t", "held", SCHEDULE_TOPIC, HALF_TOPIC, "%RETRY%classic", "%DLQ%g", "%LMQ%$held$l"];
     let contents = topics.map(|topic| stored.read(topic).iter().map(body).collect::<Vec<_>>().join(" "));
@@ -106,4 +146,10 @@ fn a_log_of_format_1_opens_whole() {
     );
     assert_eq!((stored.counts("g"), stored.counts("classic")), ([1, 1, 1], [2, 0, 1]));
     assert!(stored.engine.was_deleted("deleted"));
+    assert_eq!((body(&stored.dead_letters("early")[0]), stored.messages_in("unread")), ("carried", 0));
+    for virtual_host in ["first", "second"] {
+        let host = stored.engine.open_host(virtual_host, stored.now).unwrap();
+        let envelope = stored.get(&host, "parked").unwrap().found.message.envelope.unwrap();
+        assert_eq!((&*envelope.exchange, &*envelope.routing_key), ("amq.topic", "k"));
+    }
 }

@@ -1,11 +1,14 @@
+mod amqp;
 mod catalog;
-mod crashes;
+mod damage;
 mod fifo;
 mod filters;
 mod formats;
 mod held;
+mod jobs;
 mod leases;
 mod offsets;
+mod retention;
 mod retries;
 mod sends;
 mod wakeups;
@@ -17,6 +20,7 @@ use reentry_engine::*;
 use reentry_store::disk::{Disk, MemoryDisk};
 
 const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_hours(1);
 const INSTANT: Duration = Duration::from_micros(1);
 
 /// An engine on a disk in memory, with a clock that moves only when told to.
@@ -42,6 +46,10 @@ fn config() -> Config {
 
 fn text(body: &str) -> Message {
     Message { id: format!("id-{body}"), body: body.to_owned().into(), ..Message::default() }
+}
+
+fn sized(id: impl ToString, size: usize) -> Message {
+    Message { id: id.to_string(), body: vec![b'x'; size].into(), ..Message::default() }
 }
 
 fn body(found: &Found) -> &str {
@@ -92,8 +100,7 @@ impl Broker {
     fn checkpoint(&mut self) {
         let checkpoint = self.engine.checkpoint().unwrap();
         self.flush();
-        checkpoint.save(self.engine.committed()).unwrap();
-        self.engine.checkpoint_saved();
+        self.engine.checkpoint_saved(checkpoint.save(self.engine.committed()).unwrap());
     }
 
     /// Cuts the power, without a flush.
@@ -122,11 +129,21 @@ impl Broker {
             lines.push(format!("{:?}", engine.topic_report(&topic)));
         }
         for group in engine.group_names() {
-            lines.push(format!("{:?}", engine.group_report(&group)));
-            lines.push(format!("{:?}", engine.retries(&group, [0; 2], all)));
-            lines.push(format!("{:?}", engine.dead_letters(&group, [0; 2], all)));
+            lines.push(format!("{:?}", engine.group_report(&group, self.now)));
+            for list in [Failing::Waiting, Failing::Dead] {
+                lines.push(format!(
+                    "{:?}",
+                    engine.list_failed(&group, list, &Selection::default(), [0; 2], all)
+                ));
+            }
         }
+        lines.push(format!("{:?}", engine.jobs()));
         lines.join("\n")
+    }
+
+    /// The same without sizes, which depend on how a message is stored.
+    fn describe_contents(&mut self) -> String {
+        self.describe().split("bytes: ").map(|part| part.trim_start_matches(char::is_numeric)).collect()
     }
 
     fn wait(&mut self, duration: Duration) {
@@ -135,6 +152,55 @@ impl Broker {
             self.engine.tick(self.now).unwrap();
         }
         self.flush();
+    }
+
+    /// Lets retention do all that it can, as the runtime would.
+    fn sweep(&mut self) {
+        let mut idle_turns = 0;
+        while idle_turns < 3 {
+            idle_turns = if self.engine.sweep(self.now).unwrap() { 0 } else { idle_turns + 1 };
+            self.flush();
+            if self.engine.store().checkpoint_is_due() {
+                self.checkpoint();
+            }
+            if let Some(removal) = self.engine.take_removal() {
+                removal.run(self.engine.committed()).unwrap();
+                self.engine.removed().unwrap();
+                idle_turns = 0;
+            }
+        }
+    }
+
+    /// Receives and acks all that there is, and gives the ids.
+    fn drain(&mut self, consumer: Consumer) -> Vec<String> {
+        let mut ids = Vec::new();
+        while let batch @ [_, ..] = &self.receive(consumer)[..] {
+            batch.iter().for_each(|delivery| self.ack(consumer, delivery).unwrap());
+            ids.extend(batch.iter().map(|delivery| delivery.found.message.id.clone()));
+        }
+        ids
+    }
+
+    /// Sends the messages and has `group` fail each for good.
+    fn kill(
+        &mut self,
+        group: &'static str,
+        topic: &str,
+        messages: impl IntoIterator<Item = (Message, &'static str)>,
+    ) {
+        let consumer = self.consumer(group, topic);
+        for (message, reason) in messages {
+            self.send(topic, message);
+            let (handle, retry) = (self.receive_one(consumer).handle, Retry::DeadLetter);
+            let failure = Failure { reason: reason.into(), retry, ..Failure::default() };
+            self.engine.fail(group, handle, &failure, self.now).unwrap();
+        }
+        self.leave(consumer, Departure::Clean);
+        self.wait(INSTANT);
+    }
+
+    fn messages_in(&mut self, topic: &str) -> u64 {
+        self.engine.topic_report(topic).unwrap().queues.iter().map(|queue| queue.messages).sum()
     }
 
     fn try_send(&mut self, topic: &str, outgoing: Outgoing) -> Result<Receipt> {
@@ -218,16 +284,17 @@ impl Broker {
         self.engine.read(topic, &mut Vec::new(), &Filter::all(), Budget::default()).unwrap().messages
     }
 
+    fn page(&mut self, group: &str, list: Failing, from: [u64; 2], budget: Budget) -> Page {
+        self.engine.list_failed(group, list, &Selection::default(), from, budget).unwrap()
+    }
+
     fn dead_letters(&mut self, group: &str) -> Vec<Found> {
-        self.engine
-            .dead_letters(group, [0; 2], Budget { messages: usize::MAX, ..Budget::default() })
-            .unwrap()
-            .messages
+        self.page(group, Failing::Dead, [0; 2], Budget { messages: usize::MAX, ..Budget::default() }).messages
     }
 
     /// Lag, in flight and retrying.
-    fn counts(&self, group: &str) -> [u64; 3] {
-        let report = &self.engine.group_report(group).unwrap().subscriptions[0];
+    fn counts(&mut self, group: &str) -> [u64; 3] {
+        let report = &self.engine.group_report(group, self.now).unwrap().subscriptions[0];
         [report.lag, report.in_flight, report.retrying]
     }
 

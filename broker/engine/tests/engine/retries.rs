@@ -63,7 +63,7 @@ fn a_retry_does_not_write_the_body_again() {
         broker.wait(SECOND);
     }
     assert_eq!(broker.dead_letters("g")[0].message.body.len(), 600_000);
-    assert_eq!(broker.disk.list().unwrap(), ["0000000001.log", "index"]);
+    assert_eq!(broker.disk.list().unwrap(), ["0000000001.log", "index", "reserve"]);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn waiting_retries_keep_their_due_time_and_count_under_new_levels() {
     broker.restart();
     let mut broker = Broker::open(broker.disk, Config { delay_levels: vec![SECOND], ..config() }, broker.now);
 
-    let listed = broker.engine.retries("g", [0; 2], Budget::default()).unwrap().messages;
+    let listed = broker.page("g", Failing::Waiting, [0; 2], Budget::default()).messages;
     let origin = listed[0].origin.as_ref().unwrap();
     assert_eq!((listed.len(), origin.due, origin.failures), (1, Some(due), 1));
     let consumer = broker.consumer("g", "t");
@@ -182,11 +182,10 @@ fn long_lists_come_in_pages() {
             broker.fail_with(consumer, delivery, if nth < 6 { Retry::Backoff } else { Retry::DeadLetter });
         }
     }
-    for (list, expected) in [(Engine::retries as fn(&mut _, &_, _, _) -> _, 12), (Engine::dead_letters, 8)] {
+    for (list, expected) in [(Failing::Waiting, 12), (Failing::Dead, 8)] {
         let (mut from, mut seen) = (Some([0; 2]), Vec::new());
         while let Some(cursor) = from {
-            let page =
-                list(&mut broker.engine, "g", cursor, Budget { messages: 5, ..Budget::default() }).unwrap();
+            let page = broker.page("g", list, cursor, Budget { messages: 5, ..Budget::default() });
             seen.extend(page.messages.iter().map(|found| found.address));
             from = page.next;
         }
@@ -221,7 +220,7 @@ fn a_long_history_counts_against_a_page_and_shows_its_end() {
             .iter()
             .for_each(|held| _ = broker.fail_with(consumer, held, Retry::After(Duration::ZERO)));
     }
-    let page = broker.engine.dead_letters("g", [0; 2], Budget { messages: 2, bytes: 1000 }).unwrap();
+    let page = broker.page("g", Failing::Dead, [0; 2], Budget { messages: 2, bytes: 1000 });
     let attempts = &page.messages[0].origin.as_ref().unwrap().attempts;
     assert_eq!((page.messages.len(), attempts.len(), &*attempts[255].reason), (1, 256, "attempt 300"));
 }

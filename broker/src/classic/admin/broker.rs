@@ -115,7 +115,11 @@ mod tests {
         for nth in 0..=100 {
             meter.sample(
                 Time(DAY - 5_000_000) + SAMPLE_EVERY * nth,
-                Traffic { stored: u64::from(nth.max(99) - 99) * 600, delivered: nth.into() },
+                Traffic {
+                    stored: u64::from(nth.max(99) - 99) * 600,
+                    delivered: nth.into(),
+                    ..Traffic::default()
+                },
             );
         }
         assert_eq!(

@@ -123,7 +123,11 @@ impl Session {
 
     pub(super) fn group_config(&self, request: &Command) -> Outcome {
         let name = request.text("group")?;
-        json(&self.runtime().run(|engine, _| engine.group_report(name).map(|_| config(engine, name)))?)
+        json(
+            &self
+                .runtime()
+                .run(|engine, now| engine.group_report(name, now).map(|_| config(engine, name)))?,
+        )
     }
 
     pub(super) fn all_group_configs(&self) -> Outcome {
@@ -139,8 +143,8 @@ impl Session {
             request.text("consumerGroup")?,
             request.optional_text("topicList").or(request.optional_text("topic")),
         );
-        let rows: Vec<_> = self.runtime().run(|engine, _| {
-            let read = engine.group_report(group).into_iter().flat_map(|report| report.subscriptions);
+        let rows: Vec<_> = self.runtime().run(|engine, now| {
+            let read = engine.group_report(group, now).into_iter().flat_map(|report| report.subscriptions);
             let topics: Vec<String> = match asked {
                 Some(asked) => asked.split(';').map(String::from).collect(),
                 None => read
@@ -156,7 +160,7 @@ impl Session {
     /// Consumers that came by another protocol are listed too, by their names.
     pub(super) fn consumer_connections(&self, request: &Command) -> Outcome {
         let group = request.text("consumerGroup")?;
-        let report = self.runtime().run(|engine, _| Ok(engine.group_report(group).ok()))?;
+        let report = self.runtime().run(|engine, now| Ok(engine.group_report(group, now).ok()))?;
         let clients = self.shared.clients.lock();
         if let Some((_, consumer)) = clients.consumers(group).last() {
             let filters = consumer
@@ -214,7 +218,7 @@ impl Session {
         let may_skip =
             request.optional("isForce")?.or(request.optional("force")?) == Some(true) || exact.is_some();
         let rows: Vec<_> = self.runtime().run(|engine, now| {
-            let (topic, mode) = (engine.find_topic(name)?, engine.group_report(group)?.mode);
+            let (topic, mode) = (engine.find_topic(name)?, engine.group_report(group, now)?.mode);
             let (subscription, targets) =
                 (engine.subscription(group, topic, start, now)?, engine.positions(topic, start, now)?);
             let reset = |(queue, target): (u32, u64)| {

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use reentry_engine::limits::MAX_LEASE;
 use reentry_engine::{
     Budget, Departure, Engine, Failure, Filter, Handle, Hold, MemberId, Mode, Refusal, Result, Retry, Start,
-    Time, Want, unless_fatal,
+    SubscriptionId, Time, TopicId, Want, unless_fatal,
 };
 use reentry_proto::v1;
 use tokio::sync::mpsc;
@@ -14,11 +14,14 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::convert::{self, BUDGET, status};
+use crate::access::Need;
+use crate::api::Operator;
 use crate::grpc::{Responses, SILENCE_LIMIT, unavailable};
-use crate::runtime::{Commit, Runtime, receive_from_any};
+use crate::runtime::{Commit, Runtime, receive_from, receive_from_any};
 
 const MAX_WAITING_ANSWERS: usize = 1024;
 
+type Sources = Vec<(SubscriptionId, TopicId)>;
 type Streamed<T> = std::result::Result<T, Status>;
 
 /// A membership whose filters have been parsed.
@@ -30,8 +33,10 @@ struct Joining {
 }
 
 impl Joining {
-    fn parse(membership: Option<v1::Membership>) -> Result<Self> {
+    fn parse(membership: Option<v1::Membership>, caller: &Operator) -> Result<Self> {
         let v1::Membership { group, consumer, subscriptions, start } = membership.unwrap_or_default();
+        let topics = subscriptions.iter().map(|subscription| Need::Consume(&subscription.topic));
+        caller.require(&Vec::from_iter(topics.chain([Need::Group(&group)])))?;
         if subscriptions.is_empty() {
             return Err(Refusal::IllegalSetting.because("the consumer has subscribed to no topic"));
         }
@@ -39,39 +44,63 @@ impl Joining {
         Ok(Self { group, consumer, subscriptions, start: convert::start(start) })
     }
 
-    fn join(&self, engine: &mut Engine, silence_limit: Option<Duration>, now: Time) -> Result<MemberId> {
+    /// Gives what this request has subscribed to: a member that is known by its name may have more.
+    fn join(
+        &self,
+        engine: &mut Engine,
+        silence_limit: Option<Duration>,
+        now: Time,
+    ) -> Result<(MemberId, Sources)> {
         let topics = self
             .subscriptions
             .iter()
             .map(|(name, _)| engine.use_topic(name, now))
             .collect::<Result<Vec<_>>>()?;
         let member = engine.join(&self.group, &self.consumer, Mode::Lease, silence_limit, now)?;
+        let mut sources = Vec::new();
         for (topic, (_, filter)) in topics.into_iter().zip(&self.subscriptions) {
-            if let Err(error) = engine.subscribe(member, topic, filter.clone(), self.start, now) {
-                return engine.leave(member, Departure::Clean, now).and(Err(error));
+            match engine.subscribe(member, topic, filter.clone(), self.start, now) {
+                Ok(subscription) => sources.push((subscription, topic)),
+                Err(error) => return engine.leave(member, Departure::Clean, now).and(Err(error)),
             }
         }
-        Ok(member)
+        Ok((member, sources))
     }
 }
 
-pub(super) async fn receive(runtime: &Runtime, request: v1::ReceiveRequest) -> Result<v1::ReceiveResponse> {
-    let (joining, lease) = (Joining::parse(request.membership)?, Duration::from_micros(request.lease));
+pub(super) async fn receive(caller: &Operator, request: v1::ReceiveRequest) -> Result<v1::ReceiveResponse> {
+    let runtime = &caller.runtime;
+    let (joining, lease) =
+        (Joining::parse(request.membership, caller)?, Duration::from_micros(request.lease));
     if lease.is_zero() || lease > MAX_LEASE {
         return Err(Refusal::IllegalSetting
             .because(format!("a lease is over zero and 12 hours at most, not {lease:?}")));
     }
     let budget = Budget { messages: BUDGET.messages.min(request.max_messages as usize), ..BUDGET };
     let want = Want { budget, hold: Hold::Timed, lease: Some(lease), in_order: true, attempt_id: None };
-    let member = runtime.run(|engine, now| joining.join(engine, Some(SILENCE_LIMIT), now))?;
+    let (member, sources) = runtime.run(|engine, now| joining.join(engine, Some(SILENCE_LIMIT), now))?;
     if budget.is_spent() {
         return runtime.commit(|_, _| Ok(v1::ReceiveResponse::default())).await;
     }
-    let deliveries =
-        runtime.poll(super::until(request.wait), |engine, now| receive_from_any(engine, member, &want, now));
+    let deliveries = runtime.poll(super::until(request.wait), |engine, now| {
+        receive_from(engine, member, sources.clone(), &want, now)
+    });
     Ok(v1::ReceiveResponse {
         messages: deliveries.await?.into_iter().flatten().map(convert::delivery).collect(),
     })
+}
+
+pub(super) fn admit_settlement(
+    caller: &Operator,
+    group: &str,
+    settlement: Option<&v1::Settlement>,
+) -> Result<()> {
+    let handles = settlement.into_iter().filter(|_| !caller.principal.is_anyone()).flat_map(|it| {
+        let others = it.failures.iter().map(|it| &it.handle).chain(it.extensions.iter().map(|it| &it.handle));
+        it.acks.iter().chain(&it.releases).chain(others)
+    });
+    let handles = handles.flat_map(|bytes| Handle::from_bytes(bytes)).map(Need::Handle);
+    caller.require(&Vec::from_iter(handles.chain([Need::Group(group)])))
 }
 
 pub(super) fn settle(
@@ -126,6 +155,7 @@ fn fail(engine: &mut Engine, group: &str, failure: v1::Failure, now: Time) -> Re
 
 /// One consume stream. Deliveries go out at once, while answers wait in line for their commits.
 struct Session {
+    caller: Operator,
     runtime: Runtime,
     requests: Streaming<v1::ConsumeRequest>,
     deliveries: mpsc::Sender<v1::ConsumeResponse>,
@@ -133,12 +163,12 @@ struct Session {
 }
 
 pub(super) fn serve(
-    runtime: Runtime,
+    caller: Operator,
     requests: Streaming<v1::ConsumeRequest>,
 ) -> Responses<v1::ConsumeResponse> {
     let ((deliveries, delivered), (answers, answered)) =
         (mpsc::channel(1), mpsc::channel(MAX_WAITING_ANSWERS));
-    let mut session = Session { runtime, requests, deliveries, answers };
+    let mut session = Session { runtime: caller.runtime.clone(), caller, requests, deliveries, answers };
     tokio::spawn(async move {
         if let Err(status) = session.run().await {
             _ = session.answers.send(Err(status)).await;
@@ -154,8 +184,8 @@ pub(super) fn serve(
 impl Session {
     async fn run(&mut self) -> Streamed<()> {
         let first = self.requests.message().await?.unwrap_or_default();
-        let joining = Joining::parse(first.membership).map_err(status)?;
-        let (member, joined) =
+        let joining = Joining::parse(first.membership, &self.caller).map_err(status)?;
+        let ((member, _), joined) =
             self.runtime.submit(|engine, now| joining.join(engine, None, now)).map_err(status)?;
         _ = self.answers.send(Ok((v1::ConsumeResponse::default(), joined))).await;
 
@@ -190,6 +220,7 @@ impl Session {
                     let Some(request) = request? else { return Ok(false) };
                     credit = request.credit.unwrap_or(credit);
                     if let Some(settlement) = request.settlement {
+                        admit_settlement(&self.caller, group, Some(&settlement)).map_err(status)?;
                         let settled = self.runtime.submit(|engine, now| settle(engine, group, settlement, now));
                         let (settled, commit) = settled.map_err(status)?;
                         let response = v1::ConsumeResponse { messages: Vec::new(), settled: Some(settled) };

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message as _;
-use reentry_engine::{
-    Budget, Delivery, Error, Filter, FilterSource, Found, Message, Refusal, Result, Start, Time, Timing,
-};
+use reentry_engine::{Budget, Delivery, Error, Filter, FilterSource, Message, Refusal, Result, Time, Timing};
 use reentry_proto::v1::{self, Code};
 use tonic::{Response, Status};
+
+pub(super) use crate::api::{start, stored};
 
 /// The most that one response holds.
 pub(super) const BUDGET: Budget = Budget { messages: 1024, bytes: 512 << 10 };
@@ -20,6 +20,9 @@ pub(super) fn refusal(error: &Error) -> v1::Refusal {
         Some(Refusal::InvalidHandle | Refusal::InvalidTicket) => Code::InvalidHandle,
         Some(Refusal::ModeInUse | Refusal::NotAMember | Refusal::StaleResend) => Code::Conflict,
         Some(Refusal::Damaged) => Code::Damaged,
+        Some(Refusal::DiskFull | Refusal::QueueFull | Refusal::TooMany) => Code::NoRoom,
+        Some(Refusal::Unauthenticated) => Code::Unauthenticated,
+        Some(Refusal::Forbidden) => Code::Forbidden,
         Some(_) => Code::Invalid,
         None => Code::Other,
     };
@@ -34,6 +37,9 @@ pub(super) fn status(error: Error) -> Status {
         Code::Invalid | Code::TooLarge => tonic::Code::InvalidArgument,
         Code::InvalidHandle | Code::Conflict => tonic::Code::FailedPrecondition,
         Code::Damaged => tonic::Code::DataLoss,
+        Code::NoRoom => tonic::Code::ResourceExhausted,
+        Code::Unauthenticated => tonic::Code::Unauthenticated,
+        Code::Forbidden => tonic::Code::PermissionDenied,
     };
     Status::with_details(code, &refusal.message, refusal.encode_to_vec().into())
 }
@@ -58,47 +64,11 @@ pub(super) fn outgoing(outgoing: v1::Outgoing) -> (Message, Timing) {
     (Message { body, tag, keys, properties, message_group, ..Message::default() }, timing)
 }
 
-pub(super) fn stored(mut found: Found) -> v1::Stored {
-    crate::body::decompress(&mut found.message);
-    let Message { id, body, tag, keys, properties, message_group, .. } = found.message;
-    let origin = found.origin.map(|origin| v1::Origin {
-        topic: origin.topic.to_string(),
-        group: origin.group.as_deref().unwrap_or_default().into(),
-        failures: origin.failures,
-        due: origin.due.map(|due| due.0),
-        attempts: (origin.attempts.into_iter())
-            .map(|attempt| v1::Attempt {
-                time: attempt.time.0,
-                consumer: attempt.consumer,
-                reason: attempt.reason,
-            })
-            .collect(),
-    });
-    v1::Stored {
-        id,
-        topic: found.topic.to_string(),
-        queue: found.address.queue,
-        offset: found.address.offset,
-        stored_at: found.stored_at.0,
-        content: Some(v1::Content { body, tag, keys, properties, message_group }),
-        origin,
-        ..Default::default()
-    }
-}
-
-pub(super) fn delivery(Delivery { found, handle, reconsume_times }: Delivery) -> v1::Stored {
+pub(super) fn delivery(Delivery { found, handle, reconsume_times, .. }: Delivery) -> v1::Stored {
     v1::Stored { handle: Bytes::copy_from_slice(&handle.to_bytes()), reconsume_times, ..stored(found) }
 }
 
 pub(super) fn subscription(subscription: v1::Subscription) -> Result<(String, Filter)> {
     let v1::Filter { sql, expression } = subscription.filter.unwrap_or_default();
     Ok((subscription.topic, Filter::parse(FilterSource { sql, expression })?))
-}
-
-pub(super) fn start(start: Option<v1::Start>) -> Start {
-    match start.and_then(|start| start.from) {
-        None => Start::Oldest,
-        Some(v1::start::From::Newest(_)) => Start::Newest,
-        Some(v1::start::From::Time(time)) => Start::Time(Time(time)),
-    }
 }

@@ -14,6 +14,8 @@ use tokio::time::Instant;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Responses;
+use crate::access::Need;
+use crate::api::Operator;
 use crate::runtime::{Polled, Runtime};
 use convert::{BUDGET, answer, status};
 
@@ -27,6 +29,19 @@ fn until(wait: u64) -> Option<Instant> {
     Some(Instant::now() + Duration::from_micros(wait).min(MAX_WAIT))
 }
 
+impl Service {
+    fn caller<T>(&self, request: &Request<T>) -> Result<Operator, Status> {
+        let principal = self.0.users().by_grpc_headers(request.metadata()).map_err(status)?;
+        Ok(Operator { runtime: self.0.clone(), principal })
+    }
+
+    /// The request, if its caller has the right that `need` finds in it.
+    fn admit<T>(&self, request: Request<T>, need: impl FnOnce(&T) -> Need) -> Result<T, Status> {
+        self.caller(&request)?.require(&[need(request.get_ref())]).map_err(status)?;
+        Ok(request.into_inner())
+    }
+}
+
 #[tonic::async_trait]
 impl Broker for Service {
     type PublishStream = Responses<v1::PublishResponse>;
@@ -34,18 +49,19 @@ impl Broker for Service {
     type CheckTransactionsStream = Responses<v1::TransactionCheck>;
 
     async fn publish(&self, request: Request<Streaming<v1::PublishRequest>>) -> Answer<Self::PublishStream> {
-        Ok(Response::new(publish::serve(self.0.clone(), request.into_inner())))
+        Ok(Response::new(publish::serve(self.caller(&request)?, request.into_inner())))
     }
 
     async fn recall(&self, request: Request<v1::Ticket>) -> Answer<Empty> {
-        let v1::Ticket { topic, ticket } = request.into_inner();
+        let v1::Ticket { topic, ticket } = self.admit(request, |it| Need::Publish(&it.topic))?;
         answer(
             self.0.commit(|engine, now| engine.recall(&topic, ticket.parse()?, now).map(|_| Empty {})).await,
         )
     }
 
     async fn end_transaction(&self, request: Request<v1::EndTransactionRequest>) -> Answer<Empty> {
-        let v1::EndTransactionRequest { transaction, commit } = request.into_inner();
+        let v1::EndTransactionRequest { transaction, commit } =
+            self.admit(request, |it| Need::Publish(it.transaction.as_ref().map_or("", |it| &it.topic)))?;
         let v1::Ticket { topic, ticket } = transaction.unwrap_or_default();
         let ticket: Ticket = ticket.parse().map_err(status)?;
         answer(
@@ -59,8 +75,8 @@ impl Broker for Service {
         &self,
         request: Request<v1::CheckTransactionsRequest>,
     ) -> Answer<Self::CheckTransactionsStream> {
-        let topic =
-            self.0.run(|engine, now| engine.use_topic(&request.get_ref().topic, now)).map_err(status)?;
+        let request = self.admit(request, |it| Need::Publish(&it.topic))?;
+        let topic = self.0.run(|engine, now| engine.use_topic(&request.topic, now)).map_err(status)?;
         let batches = futures_util::stream::try_unfold(self.0.clone(), move |runtime| async move {
             let checks = runtime.next_checks(&[topic], Duration::from_millis(20)).await.map_err(status)?;
             let checks = checks.into_iter().map(|check| {
@@ -75,15 +91,17 @@ impl Broker for Service {
     }
 
     async fn consume(&self, request: Request<Streaming<v1::ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
-        Ok(Response::new(consume::serve(self.0.clone(), request.into_inner())))
+        Ok(Response::new(consume::serve(self.caller(&request)?, request.into_inner())))
     }
 
     async fn receive(&self, request: Request<v1::ReceiveRequest>) -> Answer<v1::ReceiveResponse> {
-        answer(consume::receive(&self.0, request.into_inner()).await)
+        answer(consume::receive(&self.caller(&request)?, request.into_inner()).await)
     }
 
     async fn settle(&self, request: Request<v1::SettleRequest>) -> Answer<v1::Settled> {
-        let v1::SettleRequest { group, settlement } = request.into_inner();
+        let (caller, v1::SettleRequest { group, settlement }) =
+            (self.caller(&request)?, request.into_inner());
+        consume::admit_settlement(&caller, &group, settlement.as_ref()).map_err(status)?;
         answer(
             self.0
                 .commit(|engine, now| consume::settle(engine, &group, settlement.unwrap_or_default(), now))
@@ -92,12 +110,13 @@ impl Broker for Service {
     }
 
     async fn leave(&self, request: Request<v1::Membership>) -> Answer<Empty> {
-        let v1::Membership { group, consumer, .. } = request.into_inner();
+        let v1::Membership { group, consumer, .. } = self.admit(request, |it| Need::Group(&it.group))?;
         answer(self.0.run(|engine, now| engine.leave_group(&group, &consumer, now).map(|()| Empty {})))
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
-        let v1::ReadRequest { subscription, mut positions, start, wait } = request.into_inner();
+        let v1::ReadRequest { subscription, mut positions, start, wait } =
+            self.admit(request, |it| Need::Consume(it.subscription.as_ref().map_or("", |it| &it.topic)))?;
         let (name, filter) = convert::subscription(subscription.unwrap_or_default()).map_err(status)?;
         let found = self.0.poll(until(wait), |engine, now| {
             let topic = engine.find_topic(&name)?;

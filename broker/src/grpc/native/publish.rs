@@ -10,8 +10,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::convert::{self, status};
+use crate::access::Need;
+use crate::api::Operator;
 use crate::grpc::{Responses, unavailable};
-use crate::runtime::{Commit, Runtime};
+use crate::runtime::Commit;
 
 /// How many responses may wait for a commit or for a client that does not read them.
 const MAX_WAITING_RESPONSES: usize = 4096;
@@ -20,20 +22,21 @@ type Waiting = std::result::Result<(v1::PublishResponse, Commit), Status>;
 
 /// A batch whose messages have been checked, which needs no lock.
 struct Checked {
-    topic: String,
+    /// Its topic, if the caller may send to that.
+    topic: Result<String>,
     oneway: bool,
     messages: Vec<Result<Outgoing>>,
 }
 
 pub(super) fn serve(
-    runtime: Runtime,
+    caller: Operator,
     requests: Streaming<v1::PublishRequest>,
 ) -> Responses<v1::PublishResponse> {
     let (line, waiting) = mpsc::channel::<Waiting>(MAX_WAITING_RESPONSES);
     tokio::spawn(async move {
         let ended = tokio::select! {
-            ended = store_requests(&runtime, requests, &line) => ended,
-            () = runtime.stopping() => Err(unavailable()),
+            ended = store_requests(&caller, requests, &line) => ended,
+            () = caller.runtime.stopping() => Err(unavailable()),
         };
         if let Err(status) = ended {
             _ = line.send(Err(status)).await;
@@ -46,15 +49,15 @@ pub(super) fn serve(
 }
 
 async fn store_requests(
-    runtime: &Runtime,
+    caller: &Operator,
     mut requests: Streaming<v1::PublishRequest>,
     line: &mpsc::Sender<Waiting>,
 ) -> std::result::Result<(), Status> {
     // It carries over what there is to say of oneway messages until a response is due.
-    let mut response = v1::PublishResponse::default();
+    let (mut response, runtime) = (v1::PublishResponse::default(), &caller.runtime);
     while let Some(request) = requests.message().await? {
         let is_answered = request.flush || request.batches.iter().any(|batch| !batch.oneway);
-        let batches = check(request).map_err(status)?;
+        let batches = check(request, caller).map_err(status)?;
         runtime.room().await.map_err(status)?;
         let store = |engine: &mut Engine, now| {
             batches.into_iter().try_for_each(|batch| store(engine, batch, &mut response, now))
@@ -69,7 +72,7 @@ async fn store_requests(
     Ok(())
 }
 
-fn check(request: v1::PublishRequest) -> Result<Vec<Checked>> {
+fn check(request: v1::PublishRequest, caller: &Operator) -> Result<Vec<Checked>> {
     let v1::PublishRequest { producer, settled_below, batches, .. } = request;
     if batches.iter().map(|batch| batch.messages.len().max(1)).sum::<usize>() > MAX_BATCH {
         return Err(
@@ -82,7 +85,11 @@ fn check(request: v1::PublishRequest) -> Result<Vec<Checked>> {
             let sequence = Sequence { producer, number: first_sequence.wrapping_add(nth), settled_below };
             check_message(&message).map(|()| Outgoing { message, timing, sequence: Some(sequence) })
         });
-        Checked { topic, oneway, messages: messages.collect() }
+        Checked {
+            topic: caller.require(&[Need::Publish(&topic)]).map(|()| topic),
+            oneway,
+            messages: messages.collect(),
+        }
     };
     if producer == 0 {
         // Or all who leave it out would be one producer, and their sends each other's resends.
@@ -92,8 +99,8 @@ fn check(request: v1::PublishRequest) -> Result<Vec<Checked>> {
 }
 
 fn store(engine: &mut Engine, batch: Checked, response: &mut v1::PublishResponse, now: Time) -> Result<()> {
-    let route =
-        unless_fatal(engine.route(&batch.topic, None, now))?.map_err(|error| convert::refusal(&error));
+    let route = unless_fatal(batch.topic.and_then(|topic| engine.route(&topic, None, now)))?
+        .map_err(|error| convert::refusal(&error));
     for message in batch.messages {
         let result = match (&route, message) {
             (Err(refusal), _) => Err(refusal.clone()),

@@ -7,6 +7,7 @@ use tonic::Request;
 use tonic::metadata::MetadataMap;
 
 use super::status::{Fault, Outcome};
+use crate::access::{Principal, Users};
 
 pub(super) const CLIENT_ID: &str = "x-mq-client-id";
 
@@ -20,6 +21,10 @@ impl Caller {
 
     fn header(&self, name: &str) -> &str {
         self.0.get(name).and_then(|value| std::str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
+    }
+
+    pub fn principal(&self, users: &Users) -> reentry_engine::Result<Principal> {
+        users.by_grpc_headers(&self.0)
     }
 
     pub fn id(&self) -> &str {

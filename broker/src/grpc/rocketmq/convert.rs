@@ -68,7 +68,7 @@ impl Service {
         let born_at = found.born_at();
         let Found { mut message, address, stored_at, origin, .. } = found;
         if message.codec() != Codec::Gzip || !caller.reads_gzip() {
-            crate::body::decompress(&mut message);
+            message.decompress();
         }
         let origin = origin.filter(|_| Role::of(&topic.name) == Role::DeadLetters);
         let mut system = SystemProperties {

@@ -7,6 +7,7 @@ mod convert;
 mod lite;
 mod pull;
 mod receive;
+mod rights;
 mod routes;
 mod send;
 mod settle;
@@ -22,6 +23,7 @@ use tonic::{Request, Response, Streaming};
 use super::{Responses, SILENCE_LIMIT};
 use crate::runtime::Runtime;
 use caller::Caller;
+use rights::Guarded;
 use status::Outcome;
 
 #[derive(Clone)]
@@ -36,6 +38,14 @@ type Answer<T> = Result<Response<T>, tonic::Status>;
 impl Service {
     pub fn new(runtime: Runtime, store_host: String) -> Self {
         Self { runtime, sessions: Arc::default(), store_host: store_host.into() }
+    }
+
+    fn admit(&self, caller: &Caller, request: &impl Guarded) -> Outcome<()> {
+        let principal = caller.principal(self.runtime.users())?;
+        if !principal.is_anyone() {
+            principal.require(&self.runtime, &request.needs())?;
+        }
+        caller.require_id()
     }
 
     async fn beat(&self, caller: &Caller, _: HeartbeatRequest) -> Outcome<HeartbeatResponse> {
@@ -60,7 +70,7 @@ impl Service {
 macro_rules! serve {
     ($service:ident . $handler:ident($request:ident), $refused:expr) => {{
         let (caller, request) = Caller::of($request);
-        let outcome = match caller.require_id() {
+        let outcome = match $service.admit(&caller, &request) {
             Ok(()) => $service.$handler(&caller, request).await,
             Err(fault) => Err(fault),
         };
@@ -105,6 +115,8 @@ impl MessagingService for Service {
         request: Request<Streaming<TelemetryCommand>>,
     ) -> Answer<Self::TelemetryStream> {
         let (caller, commands) = Caller::of(request);
+        let known = caller.principal(self.runtime.users());
+        known.map_err(|refusal| tonic::Status::unauthenticated(refusal.to_string()))?;
         Ok(Response::new(self.open_session(caller, commands)))
     }
 

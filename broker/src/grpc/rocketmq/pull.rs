@@ -61,18 +61,21 @@ impl Service {
     ) -> Outcome<Responses<PullMessageResponse>> {
         let (queue, mut next) = (Queue::of(request.message_queue)?, offset(request.offset)?);
         let (filter, budget) = (convert::filter(request.filter_expression)?, budget(request.batch_size));
-        let (topic, _) = self.runtime.run(|engine, now| {
+        let (topic, subscription) = self.runtime.run(|engine, now| {
             queue.join(engine, name(&request.group), caller.id(), Some(filter.clone()), now)
         })?;
         let until = poll_end(caller, duration(request.long_polling_timeout));
         let found = self.runtime.poll(Some(until), |engine, _| {
+            let budget = engine.allowance(subscription, budget);
             let pulled = engine.pull(topic, queue.number, next, &filter, budget)?;
             if next > pulled.end {
                 let why = format!("offset {next} is past the end of the queue, which is {}", pulled.end);
                 return Err(reentry_engine::Refusal::IllegalOffset.because(why));
             }
             next = pulled.next;
-            Ok(Polled::unless_empty(pulled.messages, next < pulled.end, || vec![Interest::Topic(topic)]))
+            Ok(Polled::unless_empty(pulled.messages, next < pulled.end && !budget.is_spent(), || {
+                vec![Interest::Topic(topic)]
+            }))
         });
         let messages = found
             .await?

@@ -1,7 +1,9 @@
 //! ReceiveMessage: one long poll, answered by a short stream.
 
+use std::io::Read;
 use std::time::Duration;
 
+use flate2::read::GzEncoder;
 use prost::Message as _;
 use reentry_engine::limits::MAX_LEASE;
 use reentry_engine::{Budget, Delivery, Failure, Handle, Hold, Mode, Start, Want};
@@ -47,6 +49,14 @@ pub(super) fn check_lease(lease: Duration, shortest: Duration) -> Outcome<Durati
         _ if lease > MAX_LEASE => Err(fault("large", MAX_LEASE)),
         _ => Ok(lease),
     }
+}
+
+fn gzip(body: &[u8]) -> bytes::Bytes {
+    let mut compressed = Vec::new();
+    GzEncoder::new(body, flate2::Compression::fast())
+        .read_to_end(&mut compressed)
+        .expect("memory does not fail");
+    compressed.into()
 }
 
 /// Hands a batch back if its stream is dropped unsent, since the client can never have seen it.
@@ -112,15 +122,17 @@ impl Service {
         let wait =
             duration(request.long_polling_timeout).filter(|wait| !request.auto_renew || !wait.is_zero());
         let deliveries = self.runtime.poll(Some(poll_end(caller, wait)), |engine, now| {
-            let sources =
-                source.map_or_else(|| engine.subscriptions_of(member), |source| Ok(vec![source]))?;
+            let sources = source.map_or_else(
+                || engine.lite_subscriptions_of(member, &topic.name),
+                |source| Ok(vec![source]),
+            )?;
             receive_from(engine, member, sources, &want, now)
         });
         let deliveries = deliveries.await?.unwrap_or_default();
 
         let mut unsent = Unsent { runtime: self.runtime.clone(), group: group.into(), handles: Vec::new() };
         let mut contents = vec![Content::Status(ok().unwrap_or_default())];
-        for Delivery { found, handle, reconsume_times } in deliveries {
+        for Delivery { found, handle, reconsume_times, .. } in deliveries {
             let message = self.wire_message(found, &topic, caller, |system| {
                 system.receipt_handle = Some(handle.to_string());
                 system.delivery_attempt =
@@ -158,7 +170,7 @@ impl Service {
             && let Some(system) = &mut message.system_properties
             && system.body_encoding() == Encoding::Identity
         {
-            message.body = crate::body::gzip(&message.body);
+            message.body = gzip(&message.body);
             (system.body_encoding, system.body_digest) =
                 (Encoding::Gzip.into(), convert::digest(&message.body));
         }

@@ -19,7 +19,7 @@ impl Service {
         endpoints: Option<Endpoints>,
     ) -> Outcome<Vec<MessageQueue>> {
         let (count, accepts) = self.runtime.run(|engine, now| match Role::of(name(&topic)) {
-            Role::Waiting | Role::Lite | Role::Checker => {
+            Role::Waiting | Role::Lite | Role::Internal => {
                 Err(Refusal::IllegalTopic.because(format!("{} is a system topic", name(&topic))))
             }
             _ => engine.use_topic(name(&topic), now).map(|topic| engine.topic_shape(topic)),

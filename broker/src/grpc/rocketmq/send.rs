@@ -67,6 +67,7 @@ impl Service {
             }
         };
         let mut batch = request.messages.into_iter().map(outgoing).collect::<Outcome<Vec<_>>>()?;
+        self.runtime.room().await?;
         let sent = self.runtime.commit(|engine, now| {
             let route = engine.route(&topic, None, now)?;
             batch.iter_mut().try_for_each(|outgoing| engine.check_send(route, outgoing, now).map(drop))?;

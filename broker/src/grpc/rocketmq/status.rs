@@ -59,7 +59,15 @@ impl From<Error> for Fault {
                 return Self::new(Code::InvalidReceiptHandle, format!("INVALID_RECEIPT_HANDLE: {message}"));
             }
             Refusal::InvalidTicket => Code::InvalidTransactionId,
-            Refusal::ModeInUse => Code::Forbidden,
+            Refusal::Unauthenticated => Code::Unauthorized,
+            // Not TOO_MANY_REQUESTS for a full disk: on that, clients try again and hide the cause.
+            Refusal::ModeInUse | Refusal::Forbidden | Refusal::DiskFull | Refusal::QueueFull => {
+                Code::Forbidden
+            }
+            Refusal::TooMany => Code::TooManyRequests,
+            Refusal::Missing | Refusal::Reserved | Refusal::Locked | Refusal::Unmet | Refusal::Malformed => {
+                Code::BadRequest
+            }
             Refusal::Damaged => Code::InternalServerError,
         };
         Self::Refused(code, message)

@@ -21,6 +21,7 @@ use super::lite::SUBSCRIPTION_QUOTA;
 use super::receive::{LONGEST_POLL, MAX_BATCH};
 use super::status::{Fault, Outcome, ok};
 use super::{Caller, Service};
+use crate::access::Need;
 use crate::grpc::{Responses, SILENCE_LIMIT, unavailable};
 
 type Outbox = mpsc::Sender<Result<TelemetryCommand, tonic::Status>>;
@@ -94,6 +95,9 @@ impl Service {
             }
             match ended {
                 Ok(()) => {}
+                Err(Fault::Refused(Code::Forbidden, why)) => {
+                    _ = outbox.send(Err(tonic::Status::permission_denied(why))).await
+                }
                 Err(Fault::Refused(_, why)) => {
                     _ = outbox.send(Err(tonic::Status::invalid_argument(why))).await
                 }
@@ -137,6 +141,7 @@ impl Service {
         mut settings: Settings,
         checker: &watch::Sender<Checker>,
     ) -> Outcome<Settings> {
+        self.admit(caller, &settings)?;
         let client_type = settings.client_type();
         let policy = match &mut settings.pub_sub {
             Some(PubSub::Publishing(publishing)) => self.settle_publishing(publishing, checker)?,
@@ -238,7 +243,11 @@ impl Service {
                 checks = self.runtime.next_checks(&topics, reserve) => checks?,
                 _ = checker.changed() => continue,
             };
-            for Check { ticket, found } in checks {
+            // Two users may call their clients the same, and then share what those are asked about.
+            let principal = caller.principal(self.runtime.users())?;
+            for Check { ticket, found } in
+                checks.into_iter().filter(|it| principal.may(&self.runtime, Need::Publish(&it.found.topic)))
+            {
                 let topic = Resource { name: found.topic.to_string(), ..Resource::default() };
                 let message = Some(self.wire_message(found, &topic, caller, |_| {}));
                 let question =

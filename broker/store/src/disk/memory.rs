@@ -3,11 +3,12 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Disk, File, Mapping};
+use super::{Disk, File, Mapping, Space};
 
 const SECTOR: usize = 512;
 
@@ -16,6 +17,19 @@ const SECTOR: usize = 512;
 pub struct MemoryDisk {
     directory: Arc<Mutex<Directory>>,
     fuse: Fuse,
+    blocks: Arc<Blocks>,
+}
+
+/// The file system's size and what the files take of it, in bytes.
+struct Blocks {
+    total: AtomicU64,
+    taken: AtomicU64,
+}
+
+impl Default for Blocks {
+    fn default() -> Self {
+        Self { total: (1 << 40).into(), taken: 0.into() }
+    }
 }
 
 #[derive(Default)]
@@ -45,9 +59,11 @@ struct MemoryFile {
     fuse: Fuse,
 }
 
-#[derive(Default)]
 struct Content {
+    /// The part of the file that takes space. Zeros follow, up to `size`.
     bytes: Vec<u8>,
+    size: usize,
+    blocks: Arc<Blocks>,
     /// What each sector written since the last sync held before.
     unsynced: BTreeMap<usize, Vec<u8>>,
     /// Sectors that a failed sync has given up on, as Linux does: no later sync writes them.
@@ -65,13 +81,24 @@ impl MemoryDisk {
         *self.fuse.0.lock() = None;
     }
 
-    /// The disk as found after a power cut: each unsynced sector and name is kept or lost, by `seed`.
+    /// Sets the size of the file system, as if others took or freed space. Files keep what they have.
+    pub fn set_total(&self, bytes: u64) {
+        self.blocks.total.store(bytes, Relaxed);
+    }
+
+    /// The space that the files take.
+    pub fn taken(&self) -> u64 {
+        self.blocks.taken.load(Relaxed)
+    }
+
+    /// The disk as found after a power cut: each unsynced sector and name is kept, lost or torn, by `seed`.
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let percent_lost = random.choice([0, 5, 50, 100]).unwrap_or_default();
         let directory = self.directory.lock();
         let names: BTreeSet<_> = directory.current.keys().chain(directory.synced.keys()).collect();
         let survivor = Self::default();
+        survivor.set_total(self.blocks.total.load(Relaxed));
         let mut files = BTreeMap::new();
         for name in names {
             let version = if random.bool() { &directory.synced } else { &directory.current };
@@ -80,17 +107,21 @@ impl MemoryDisk {
             let mut bytes = content.bytes.clone();
             for (sector, before) in &content.unsynced {
                 if random.u8(..100) < percent_lost {
-                    bytes[sector * SECTOR..][..before.len()].copy_from_slice(before);
+                    // A torn sector has the start of the new bytes, and the rest of the old.
+                    let kept = if random.u8(..8) == 0 { random.usize(..before.len()) } else { 0 };
+                    bytes[sector * SECTOR..][kept..before.len()].copy_from_slice(&before[kept..]);
                 }
             }
-            files.insert(name.clone(), survivor.new_file(bytes));
+            files.insert(name.clone(), survivor.new_file(bytes, content.size));
         }
         *survivor.directory.lock() = Directory { current: files.clone(), synced: files };
         survivor
     }
 
-    fn new_file(&self, bytes: Vec<u8>) -> MemoryFile {
-        let content = Content { bytes, ..Content::default() };
+    fn new_file(&self, bytes: Vec<u8>, size: usize) -> MemoryFile {
+        self.blocks.taken.fetch_add(bytes.len() as u64, Relaxed);
+        let (unsynced, abandoned) = Default::default();
+        let content = Content { bytes, size, blocks: self.blocks.clone(), unsynced, abandoned };
         MemoryFile { content: Arc::new(Mutex::new(content)), fuse: self.fuse.clone() }
     }
 }
@@ -102,8 +133,8 @@ impl Disk for MemoryDisk {
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.fuse.burn()?;
-        let file = self.new_file(Vec::new());
-        self.directory.lock().current.insert(name.into(), file.clone());
+        let file = self.new_file(Vec::new(), 0);
+        MemoryFile::unlinked(self.directory.lock().current.insert(name.into(), file.clone()));
         Ok(Arc::new(file))
     }
 
@@ -115,13 +146,15 @@ impl Disk for MemoryDisk {
         self.fuse.burn()?;
         let files = &mut self.directory.lock().current;
         let file = files.remove(from).ok_or(io::ErrorKind::NotFound)?;
-        files.insert(to.into(), file);
+        MemoryFile::unlinked(files.insert(to.into(), file));
         Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         self.fuse.burn()?;
-        self.directory.lock().current.remove(name).ok_or(io::ErrorKind::NotFound)?;
+        MemoryFile::unlinked(Some(
+            self.directory.lock().current.remove(name).ok_or(io::ErrorKind::NotFound)?,
+        ));
         Ok(())
     }
 
@@ -132,54 +165,110 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
+    fn space(&self) -> io::Result<Space> {
+        let total = self.blocks.total.load(Relaxed);
+        Ok(Space { total, free: total.saturating_sub(self.taken()) })
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         name.into()
     }
 }
 
-impl Content {
-    fn grow(&mut self, size: usize) {
-        if self.bytes.is_empty() {
-            self.bytes = vec![0; size];
-        } else if self.bytes.len() < size {
-            self.bytes.resize(size, 0);
+impl MemoryFile {
+    /// Frees the space of a file that has lost its name, though a power cut may bring it back.
+    fn unlinked(file: Option<Self>) {
+        if let Some(file) = file {
+            let content = &mut *file.content.lock();
+            content.blocks.taken.fetch_sub(content.bytes.len() as u64, Relaxed);
+            content.blocks = Arc::default();
         }
+    }
+}
+
+impl Content {
+    fn take_space(&mut self, end: usize) -> io::Result<()> {
+        let end = end.next_multiple_of(SECTOR);
+        if let more @ 1.. = end.saturating_sub(self.bytes.len()) as u64 {
+            if self.blocks.taken.load(Relaxed) + more > self.blocks.total.load(Relaxed) {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            self.blocks.taken.fetch_add(more, Relaxed);
+            self.bytes.extend_from_slice(&vec![0; more as usize]);
+        }
+        Ok(())
+    }
+
+    fn free_from(&mut self, start: usize) {
+        let kept = start.next_multiple_of(SECTOR).min(self.bytes.len());
+        self.blocks.taken.fetch_sub((self.bytes.len() - kept) as u64, Relaxed);
+        self.bytes.truncate(kept);
+        self.unsynced.retain(|sector, _| sector * SECTOR < kept);
+    }
+
+    fn overwrite(&mut self, bytes: &[u8], start: usize) {
+        for sector in start / SECTOR..(start + bytes.len()).div_ceil(SECTOR) {
+            let before = &self.bytes[sector * SECTOR..][..SECTOR];
+            self.unsynced.entry(sector).or_insert_with(|| before.to_vec());
+            self.abandoned.remove(&sector);
+        }
+        self.bytes[start..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn read(&self, range: Range<usize>) -> Option<Vec<u8>> {
+        let mut bytes =
+            self.bytes[range.start.min(self.bytes.len())..range.end.min(self.bytes.len())].to_vec();
+        bytes.extend_from_slice(&vec![0; range.len() - bytes.len()]);
+        (range.end <= self.size).then_some(bytes)
     }
 }
 
 impl File for MemoryFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.content.lock().bytes.len() as u64)
+        Ok(self.content.lock().size as u64)
     }
 
     fn data_end(&self) -> io::Result<u64> {
-        self.size()
+        Ok(self.content.lock().bytes.len() as u64)
     }
 
-    fn allocate(&self, size: u64) -> io::Result<()> {
+    fn set_size(&self, size: u64) -> io::Result<()> {
         self.fuse.burn()?;
-        self.content.lock().grow(size as usize);
+        let mut content = self.content.lock();
+        content.size = size as usize;
+        content.free_from(size as usize);
+        Ok(())
+    }
+
+    fn allocate(&self, range: Range<u64>) -> io::Result<()> {
+        self.fuse.burn()?;
+        self.content.lock().take_space(range.end as usize)
+    }
+
+    /// Only the end of a file gives its space back.
+    fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        self.fuse.burn()?;
+        let mut content = self.content.lock();
+        if range.end as usize >= content.bytes.len() {
+            content.free_from(range.start as usize);
+        } else {
+            content.overwrite(&vec![0; (range.end - range.start) as usize], range.start as usize);
+        }
         Ok(())
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let content = self.content.lock();
-        let range = position as usize..position as usize + buffer.len();
-        buffer.copy_from_slice(content.bytes.get(range).ok_or(io::ErrorKind::UnexpectedEof)?);
-        Ok(())
+        let read = self.content.lock().read(position as usize..position as usize + buffer.len());
+        read.map(|bytes| buffer.copy_from_slice(&bytes)).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.fuse.burn()?;
         let content = &mut *self.content.lock();
-        let (start, end) = (position as usize, position as usize + bytes.len());
-        content.grow(end);
-        for sector in start / SECTOR..end.div_ceil(SECTOR) {
-            let before = &content.bytes[sector * SECTOR..content.bytes.len().min((sector + 1) * SECTOR)];
-            content.unsynced.entry(sector).or_insert_with(|| before.to_vec());
-            content.abandoned.remove(&sector);
-        }
-        content.bytes[start..end].copy_from_slice(bytes);
+        let end = position as usize + bytes.len();
+        content.take_space(end)?;
+        content.size = content.size.max(end);
+        content.overwrite(bytes, position as usize);
         Ok(())
     }
 
@@ -197,6 +286,6 @@ impl File for MemoryFile {
 
 impl Mapping for MemoryFile {
     fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes {
-        Bytes::copy_from_slice(&self.content.lock().bytes[range])
+        self.content.lock().read(range).expect("the range is within the file").into()
     }
 }

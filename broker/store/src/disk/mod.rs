@@ -2,6 +2,7 @@
 
 mod memory;
 mod os;
+mod reserve;
 
 use std::io;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use bytes::Bytes;
 
 pub use memory::MemoryDisk;
 pub use os::OsDisk;
+pub(crate) use reserve::Reserved;
 
 use crate::{Error, Result};
 
@@ -27,10 +29,30 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Removes a file, unless there is none.
+    fn remove_if_there(&self, name: &str) -> io::Result<()> {
+        self.remove(name)
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
     /// Makes the directory's names durable.
     fn sync(&self) -> io::Result<()>;
+    /// The size of its file system.
+    fn space(&self) -> io::Result<Space>;
     /// How an error names a file to the operator.
     fn path(&self, name: &str) -> PathBuf;
+}
+
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// All of it.
+    pub total: u64,
+    /// What can still be written.
+    pub free: u64,
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// An open file. A write is durable only after [`File::sync`].
@@ -39,8 +61,12 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// A position from which on the file is known to hold only zeros.
     fn data_end(&self) -> io::Result<u64>;
-    /// Grows the file with zeros and reserves their space.
-    fn allocate(&self, size: u64) -> io::Result<()>;
+    /// Cuts the file, or grows it with zeros that take no space.
+    fn set_size(&self, size: u64) -> io::Result<()>;
+    /// Reserves space for `range`, without changing the size or any byte.
+    fn allocate(&self, range: Range<u64>) -> io::Result<()>;
+    /// Gives back the space of `range`, which then reads as zeros.
+    fn discard(&self, range: Range<u64>) -> io::Result<()>;
     /// Fills `buffer` from `position`.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
     /// Writes all of `bytes` at `position`.
@@ -75,16 +101,11 @@ impl<T> Context<T> for io::Result<T> {
 pub(crate) fn create_atomically(
     disk: &dyn Disk,
     name: &str,
-    fill: impl FnOnce(&dyn File) -> io::Result<()>,
+    fill: impl FnOnce(&dyn File) -> Result<()>,
 ) -> Result<Arc<dyn File>> {
     let draft = format!("{name}.new");
-    let create = || {
-        let file = disk.create(&draft)?;
-        fill(&*file)?;
-        file.sync()?;
-        disk.rename(&draft, name)?;
-        disk.sync()?;
-        Ok(file)
-    };
-    create().context("create", disk, name)
+    let file = disk.create(&draft).context("create", disk, name)?;
+    fill(&*file)?;
+    let finished = file.sync().and_then(|()| disk.rename(&draft, name)).and_then(|()| disk.sync());
+    finished.context("create", disk, name).map(|()| file)
 }

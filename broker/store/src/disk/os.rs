@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, fstatvfs, seek};
 use rustix::io::Errno;
 
-use super::{Disk, File, Mapping};
+use super::{Disk, File, Mapping, Space};
 use crate::{Error, Result};
 
 /// A real directory, locked against other brokers for as long as this value lives.
 pub struct OsDisk {
     path: PathBuf,
     directory: fs::File,
+    is_writable: bool,
 }
 
 impl OsDisk {
@@ -26,14 +27,20 @@ impl OsDisk {
         create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
         let directory = fs::File::open(path).map_err(failed)?;
         match directory.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), directory }),
+            Ok(()) => Ok(Self { path: path.into(), directory, is_writable: true }),
             Err(fs::TryLockError::WouldBlock) => Err(Error::Locked { path: path.into() }),
             Err(fs::TryLockError::Error(cause)) => Err(failed(cause)),
         }
     }
 
+    /// Opens the directory at `path` only to read, which a broker that runs there does not mind.
+    pub fn read_only(path: &Path) -> Result<Self> {
+        let failed = |cause| Error::Io { action: "read the data directory", path: path.into(), cause };
+        Ok(Self { path: path.into(), directory: fs::File::open(path).map_err(failed)?, is_writable: false })
+    }
+
     fn open_with(&self, name: &str, options: &mut fs::OpenOptions) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OsFile(options.read(true).write(true).mode(0o600).open(self.path(name))?)))
+        Ok(Arc::new(OsFile(options.read(true).write(self.is_writable).mode(0o600).open(self.path(name))?)))
     }
 }
 
@@ -80,6 +87,13 @@ impl Disk for OsDisk {
         self.directory.sync_all()
     }
 
+    fn space(&self) -> io::Result<Space> {
+        let found = fstatvfs(&self.directory)?;
+        // A file system without a size, such as ramfs, says that it has no blocks.
+        let bytes = |blocks: u64| if found.f_blocks == 0 { 1 << 60 } else { blocks * found.f_frsize };
+        Ok(Space { total: bytes(found.f_blocks), free: bytes(found.f_bavail) })
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
@@ -103,12 +117,17 @@ impl File for OsFile {
         }
     }
 
-    fn allocate(&self, size: u64) -> io::Result<()> {
-        match fallocate(&self.0, FallocateFlags::empty(), 0, size) {
-            // Such a file system reports a full disk on the write instead.
-            Err(Errno::OPNOTSUPP) => self.0.set_len(size),
-            other => Ok(other?),
-        }
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn allocate(&self, range: Range<u64>) -> io::Result<()> {
+        Ok(fallocate(&self.0, FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)?)
+    }
+
+    fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        let punch = FallocateFlags::KEEP_SIZE | FallocateFlags::PUNCH_HOLE;
+        Ok(fallocate(&self.0, punch, range.start, range.end - range.start)?)
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {

@@ -1,52 +1,65 @@
-//! From the hash of a key to the values filed under it.
+//! From the hash of a key to the records filed under it.
 //!
 //! Hashes arrive in no order, and a tree would pay a page for each. So they are gathered and
-//! written as sorted runs: adding one is cheap, and a search probes each run, newest first.
+//! written as sorted runs: adding one is cheap, and a search probes each run, newest first. A run
+//! belongs to one segment, and goes with it.
 
 use super::{Index, Table};
-use crate::Result;
+use crate::{Location, Result};
 
-/// (run and hash, value). Runs count down, so that the newest comes first.
-const KEYS: Table<2, 0> = Table(1);
-const HASH_BITS: u32 = 40;
-const HASH_MASK: u64 = (1 << HASH_BITS) - 1;
+/// Segment (32 bits), run (16), hash (48) and position (32). The first two count down, so that the
+/// newest comes first.
+pub(super) const KEYS: Table<2, 0> = Table(1);
+const RUN: u64 = 1 << 16;
+const HASH_MASK: u64 = (1 << 48) - 1;
 const RUN_LENGTH: usize = 16 << 10;
 const PROBES_PER_STEP: usize = 1024;
 
 /// Where a search goes on. It begins with the default.
 pub type KeyCursor = [u64; 2];
 
+pub(super) fn first_word_of(segment: u32) -> u64 {
+    u64::from(!segment) << 32
+}
+
 impl Index {
-    /// Files `value` under `hash`. Only 40 bits are kept, so a search must confirm what it finds.
-    pub fn add_key(&mut self, hash: u64, value: u64) -> Result<()> {
-        self.unsorted_keys.push([hash & HASH_MASK, value]);
+    /// Files the record that was appended last under `hash`. Only 48 bits are kept, so a search
+    /// must confirm what it finds.
+    pub fn add_key(&mut self, hash: u64, record: Location) -> Result<()> {
+        self.enter_segment(record.segment())?;
+        self.unsorted_keys.push([hash & HASH_MASK, record.to_word()]);
         if self.unsorted_keys.len() == RUN_LENGTH { self.write_key_run() } else { Ok(()) }
     }
 
     pub(super) fn write_key_run(&mut self) -> Result<()> {
-        let newest = self.first_from(KEYS, [0; 2])?.map_or(!HASH_MASK, |(key, _)| key[0] & !HASH_MASK);
-        let (run, mut keys) = (newest - (1 << HASH_BITS), std::mem::take(&mut self.unsorted_keys));
+        let (segment, mut keys) = (first_word_of(self.open_segment), std::mem::take(&mut self.unsorted_keys));
+        let newest = self.first_from(KEYS, [segment, 0])?.filter(|(key, _)| key[0] >> 32 == segment >> 32);
+        // Should the numbers run out, the last run grows instead.
+        let run = newest.map_or(u16::MAX, |(key, _)| ((key[0] / RUN) as u16).saturating_sub(1));
+        let run = segment + u64::from(run) * RUN;
         keys.sort_unstable();
-        keys.into_iter().try_for_each(|[hash, value]| self.insert(KEYS, [run | hash, value], []))
+        keys.into_iter().try_for_each(|[hash, record]| {
+            self.insert(KEYS, [run | hash >> 32, hash << 32 | u64::from(record as u32)], [])
+        })
     }
 
-    /// Does a bounded step of the search for `hash`. Gives values, and where to go on if there is more.
-    pub fn find_key(&mut self, hash: u64, mut from: KeyCursor) -> Result<(Vec<u64>, Option<KeyCursor>)> {
+    /// Does a bounded step of the search for `hash`. Gives records, and where to go on if there is more.
+    pub fn find_key(&mut self, hash: u64, mut from: KeyCursor) -> Result<(Vec<Location>, Option<KeyCursor>)> {
         let hash = hash & HASH_MASK;
         let unsorted = self.unsorted_keys.iter().rev().filter(|key| key[0] == hash && from == [0; 2]);
-        let mut values: Vec<u64> = unsorted.map(|key| key[1]).collect();
+        let mut records: Vec<_> = unsorted.map(|key| Location::from_word(key[1])).collect();
         for _ in 0..PROBES_PER_STEP {
-            let Some(([key, value], [])) = self.first_from(KEYS, from)? else { return Ok((values, None)) };
-            let wanted = key & !HASH_MASK | hash;
-            from = match key.cmp(&wanted) {
-                std::cmp::Ordering::Less => [wanted, 0],
-                std::cmp::Ordering::Greater => [wanted + (1 << HASH_BITS), 0],
+            let Some((key, [])) = self.first_from(KEYS, from)? else { return Ok((records, None)) };
+            let wanted = [key[0] & !(RUN - 1) | hash >> 32, hash << 32];
+            from = match [key[0], key[1] >> 32 << 32].cmp(&wanted) {
+                std::cmp::Ordering::Less => wanted,
+                std::cmp::Ordering::Greater => [wanted[0] + RUN, wanted[1]],
                 std::cmp::Ordering::Equal => {
-                    values.push(value);
-                    [key, value + 1]
+                    records.push(Location::from_word(!key[0] >> 32 << 32 | u64::from(key[1] as u32)));
+                    [key[0], key[1] + 1]
                 }
             };
         }
-        Ok((values, Some(from)))
+        Ok((records, Some(from)))
     }
 }

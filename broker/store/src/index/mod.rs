@@ -1,43 +1,48 @@
 //! Sorted tables on disk, derived from the log. They share one file and one cache of fixed size,
 //! so neither memory nor open files grow with the number of queues or rows.
 
+mod copy;
 mod keys;
 mod page;
 mod pager;
-mod queues;
+mod slots;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use copy::{Builder, Rows, read_frozen};
 pub use keys::KeyCursor;
 pub(crate) use page::PageId;
-pub(crate) use pager::{Allocation, INDEX_FILE};
-pub use queues::Slot;
+pub(crate) use pager::{Allocation, INDEX_FILE, discard_pages};
+pub use slots::{Place, Slot, Usage, Walk};
+pub(crate) use tree::Shape;
 
 use crate::Result;
 use crate::disk::{Context, Disk, File};
 use pager::Pager;
 use tree::Tree;
 
-const TABLES: usize = 16;
+const TABLES: usize = 24;
+/// The store's own come first.
+const FIRST_FREE_TABLE: usize = 8;
 
 /// Names one table, whose keys are `K` words and whose values are `V` words.
 #[derive(Clone, Copy)]
 pub struct Table<const K: usize, const V: usize>(usize);
 
 impl<const K: usize, const V: usize> Table<K, V> {
-    /// The caller's table `number`, from 0 to 13. A number always has the same widths.
+    /// The caller's table `number`, from 0 to 15. A number always has the same widths.
     pub const fn new(number: usize) -> Self {
-        // The first two tables are the queue index and the key index.
-        assert!(number + 2 < TABLES);
-        Self(number + 2)
+        assert!(FIRST_FREE_TABLE + number < TABLES);
+        Self(FIRST_FREE_TABLE + number)
     }
 }
 
 /// What a checkpoint keeps of the index.
 pub(crate) struct IndexState {
     pub allocation: Allocation,
-    pub roots: [Option<PageId>; TABLES],
+    pub trees: [(Option<PageId>, Shape); TABLES],
     pub file_size: u64,
 }
 
@@ -45,19 +50,24 @@ pub(crate) struct IndexState {
 pub struct Index {
     pager: Pager,
     trees: [Tree; TABLES],
+    usage: BTreeMap<u32, Usage>,
+    /// The segment to which the keys and spans belong that are not in their tables yet.
+    open_segment: u32,
     unsorted_keys: Vec<[u64; 2]>,
+    open_spans: foldhash::HashMap<u64, [u64; 2]>,
 }
 
 impl Index {
+    fn new(pager: Pager, trees: [Tree; TABLES]) -> Self {
+        let (usage, unsorted_keys, open_spans) = Default::default();
+        Self { pager, trees, usage, open_segment: 0, unsorted_keys, open_spans }
+    }
+
     pub(crate) fn create(disk: &Arc<dyn Disk>, salt: u64, cache_bytes: usize) -> Result<Self> {
         let file = disk.create(INDEX_FILE).context("create", &**disk, INDEX_FILE)?;
         disk.sync().context("sync", &**disk, "")?;
         let allocation = Allocation { salt, ..Allocation::default() };
-        Ok(Self {
-            pager: Pager::new(disk.clone(), file, allocation, cache_bytes),
-            trees: Default::default(),
-            unsorted_keys: Vec::new(),
-        })
+        Ok(Self::new(Pager::new(disk.clone(), file, allocation, cache_bytes), Default::default()))
     }
 
     /// Gives `None` if the file is plainly not the one that `state` describes.
@@ -67,8 +77,14 @@ impl Index {
             return None;
         }
         let mut pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
-        let roots_load = state.roots.iter().flatten().all(|&root| pager.get(root).is_ok());
-        roots_load.then(|| Self { pager, trees: state.roots.map(Tree::with_root), unsorted_keys: Vec::new() })
+        state
+            .trees
+            .iter()
+            .filter_map(|(root, _)| *root)
+            .try_for_each(|root| pager.get(root).map(drop))
+            .ok()?;
+        let mut index = Self::new(pager, state.trees.map(|(root, shape)| Tree::with_root(root, shape)));
+        index.read_usage().ok().map(|()| index)
     }
 
     /// The value of `key`.
@@ -108,12 +124,63 @@ impl Index {
         self.trees[table.0].remove(&mut self.pager, key)
     }
 
-    pub(crate) fn freeze(&mut self, disk: &dyn Disk) -> Result<(IndexState, Arc<dyn File>)> {
+    fn enter_segment(&mut self, segment: u32) -> Result<()> {
+        if segment != self.open_segment {
+            self.write_key_run()?;
+            self.write_spans()?;
+            self.open_segment = segment;
+        }
+        Ok(())
+    }
+
+    /// The segments that it has rows of.
+    pub(crate) fn segments(&self) -> impl Iterator<Item = (u32, Usage)> {
+        self.usage.iter().map(|(&number, &usage)| (number, usage))
+    }
+
+    /// Drops up to `rows` of the rows of a segment that has gone.
+    pub(crate) fn forget_segment(&mut self, segment: u32, rows: usize) -> Result<()> {
+        if self.open_segment == segment {
+            self.enter_segment(0)?;
+        }
+        let keys = keys::first_word_of(segment);
+        for _ in 0..rows {
+            if let Some((key, _)) = self.first_from(keys::KEYS, [keys, 0])?
+                && key[0] >> 32 == keys >> 32
+            {
+                self.remove(keys::KEYS, key)?;
+            } else if let Some((key, _)) = self.first_from(slots::SPANS, [segment.into(), 0])?
+                && key[0] == u64::from(segment)
+            {
+                self.remove(slots::SPANS, key)?;
+            } else {
+                self.usage.remove(&segment);
+                return self.remove(slots::USAGE, [segment.into()]).map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    /// The space that its file takes.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.pager.bytes()
+    }
+
+    /// Whether a checkpoint would give back most of that.
+    pub(crate) fn is_bloated(&self) -> bool {
+        self.pager.is_bloated()
+    }
+
+    /// Also gives the pages whose space can be given back once the checkpoint is saved.
+    pub(crate) fn freeze(&mut self, disk: &dyn Disk) -> Result<(IndexState, Arc<dyn File>, Vec<u32>)> {
         self.write_key_run()?;
-        let allocation = self.pager.freeze()?;
+        self.write_spans()?;
+        self.write_usage()?;
+        let (allocation, unneeded) = self.pager.freeze()?;
         let file = self.pager.file.clone();
         let file_size = file.size().context("read", disk, INDEX_FILE)?;
-        Ok((IndexState { allocation, roots: self.trees.each_ref().map(|tree| tree.root), file_size }, file))
+        let trees = self.trees.each_ref().map(|tree| (tree.root, tree.shape));
+        Ok((IndexState { allocation, trees, file_size }, file, unneeded))
     }
 
     pub(crate) fn checkpoint_saved(&mut self) {

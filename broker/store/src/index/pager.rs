@@ -15,6 +15,8 @@ use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
 
 pub(crate) const INDEX_FILE: &str = "index";
+/// Less than this in pages that nothing needs is not worth a checkpoint.
+const LEAST_BLOAT: u64 = 1 << 20;
 
 /// What a checkpoint keeps of the pager.
 #[derive(Default)]
@@ -41,6 +43,8 @@ pub(crate) struct Pager {
     replaced: Vec<u32>,
     /// Pages that are free once the checkpoint under way is saved.
     releasing: Vec<u32>,
+    /// Free pages whose space has been given back to the file system.
+    holes: Vec<u32>,
     frames: Vec<Frame>,
     frame_of: HashMap<u32, usize>,
     vacant: Vec<usize>,
@@ -56,6 +60,7 @@ impl Pager {
             allocation: Allocation { generation: saved.generation + 1, ..saved },
             replaced: Vec::new(),
             releasing: Vec::new(),
+            holes: Vec::new(),
             frames: Vec::new(),
             frame_of: HashMap::default(),
             vacant: Vec::new(),
@@ -92,7 +97,7 @@ impl Pager {
 
     pub fn add(&mut self, page: Page) -> Result<PageId> {
         let allocation = &mut self.allocation;
-        let number = allocation.free.pop().unwrap_or(allocation.page_count);
+        let number = allocation.free.pop().or_else(|| self.holes.pop()).unwrap_or(allocation.page_count);
         allocation.page_count = allocation.page_count.max(number + 1);
         let id = PageId { number, generation: allocation.generation };
         self.admit(id, page, true)?;
@@ -107,20 +112,30 @@ impl Pager {
         if self.is_writable(id) { &mut self.allocation.free } else { &mut self.replaced }.push(id.number);
     }
 
-    /// Writes every changed page, unsynced, and freezes them all for a checkpoint.
-    pub fn freeze(&mut self) -> Result<Allocation> {
+    pub fn bytes(&self) -> u64 {
+        (self.allocation.page_count as usize - self.holes.len()) as u64 * PAGE_BYTES as u64
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        let unneeded = ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64;
+        unneeded > LEAST_BLOAT.max(self.bytes() / 4 * 3)
+    }
+
+    /// Writes every changed page, unsynced, and freezes them all for a checkpoint. Also gives the
+    /// pages that nothing needs once it is saved.
+    pub fn freeze(&mut self) -> Result<(Allocation, Vec<u32>)> {
         for frame in 0..self.frames.len() {
             self.write_back(frame)?;
         }
         self.releasing.append(&mut self.replaced);
-        let free = [&self.allocation.free[..], &self.releasing].concat();
-        let frozen = Allocation { free, ..self.allocation };
+        self.releasing.append(&mut self.allocation.free);
+        let frozen = Allocation { free: [&self.holes[..], &self.releasing].concat(), ..self.allocation };
         self.allocation.generation += 1;
-        Ok(frozen)
+        Ok((frozen, self.releasing.clone()))
     }
 
     pub fn checkpoint_saved(&mut self) {
-        self.allocation.free.append(&mut self.releasing);
+        self.holes.append(&mut self.releasing);
     }
 
     fn load(&mut self, id: PageId) -> Result<usize> {
@@ -128,19 +143,11 @@ impl Pager {
             self.frames[frame].recently_used = true;
             return Ok(frame);
         }
-        let mut bytes = [0; PAGE_BYTES];
-        let page = match self.file.read_at(&mut bytes, position(id)) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
-            read => {
-                read.context("read", &*self.disk, INDEX_FILE)?;
-                Page::decode(id, self.allocation.salt, &bytes)
-            }
-        };
-        let Some(page) = page else {
+        let page = read_page(&*self.disk, &*self.file, id, self.allocation.salt);
+        if let Err(Error::IndexDamaged { .. }) = page {
             checkpoint::discard(&*self.disk)?;
-            return Err(Error::IndexDamaged { path: self.disk.path(INDEX_FILE), page: id.number });
-        };
-        self.admit(id, page, false)
+        }
+        self.admit(id, page?, false)
     }
 
     fn admit(&mut self, id: PageId, page: Page, dirty: bool) -> Result<usize> {
@@ -177,6 +184,24 @@ impl Pager {
             frame.dirty = false;
         }
         Ok(())
+    }
+}
+
+pub(crate) fn read_page(disk: &dyn Disk, file: &dyn File, id: PageId, salt: u64) -> Result<Page> {
+    let mut bytes = [0; PAGE_BYTES];
+    let page = match file.read_at(&mut bytes, position(id)) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+        read => read.context("read", disk, INDEX_FILE).map(|()| Page::decode(id, salt, &bytes))?,
+    };
+    page.ok_or_else(|| Error::IndexDamaged { path: disk.path(INDEX_FILE), page: id.number })
+}
+
+/// Gives their space back. Where the file system cannot take it, the pages are merely used again.
+pub(crate) fn discard_pages(file: &dyn File, mut pages: Vec<u32>) {
+    pages.sort_unstable();
+    for run in pages.chunk_by(|a, b| a + 1 == *b) {
+        let start = u64::from(run[0]) * PAGE_BYTES as u64;
+        _ = file.discard(start..start + (run.len() * PAGE_BYTES) as u64);
     }
 }
 

@@ -11,8 +11,16 @@ const MAX_KEY_WORDS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Tree {
     pub root: Option<PageId>,
+    pub shape: Shape,
     /// The leaf used last. Runs of nearby keys are the common case, and skip the descent.
     finger: Option<Leaf>,
+}
+
+/// The widths of a table's rows.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    pub key_words: u8,
+    pub value_words: u8,
 }
 
 /// A leaf and the keys that belong in it: from `low`, up to but not including `high`.
@@ -45,8 +53,8 @@ fn value<const K: usize, const V: usize>(leaf: &Page, nth: usize) -> [u64; V] {
 }
 
 impl Tree {
-    pub fn with_root(root: Option<PageId>) -> Self {
-        Self { root, finger: None }
+    pub fn with_root(root: Option<PageId>, shape: Shape) -> Self {
+        Self { root, shape, finger: None }
     }
 
     pub fn get<const K: usize, const V: usize>(
@@ -84,6 +92,7 @@ impl Tree {
     ) -> Result<()> {
         if self.root.is_none() {
             self.root = Some(pager.add(Page::new(true))?);
+            self.shape = Shape { key_words: K as u8, value_words: V as u8 };
         }
         let leaf = self.writable_leaf(pager, key)?;
         let page = pager.get_mut(leaf)?;

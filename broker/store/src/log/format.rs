@@ -122,15 +122,9 @@ impl EntryHeader {
     pub fn matches(&self, mut payload: &[u8]) -> bool {
         let mut frames = crc32fast::Hasher::new();
         while !payload.is_empty() {
-            let Some(frame) = Frame::decode(payload) else { return false };
-            let Some((framed, rest)) = payload.split_at_checked(Frame::SIZE + frame.size) else {
-                return false;
-            };
-            if !frame.matches(&framed[Frame::SIZE..]) {
-                return false;
-            }
-            frames.update(&framed[..Frame::SIZE]);
-            payload = rest;
+            let Some(record) = Frame::record_at(payload) else { return false };
+            frames.update(&payload[..Frame::SIZE]);
+            payload = &payload[Frame::SIZE + record.len()..];
         }
         frames.finalize() == self.frames_checksum
     }
@@ -154,6 +148,12 @@ impl Frame {
         let mut fields = bytes.get(..Self::SIZE)?;
         let frame = Self { size: fields.get_u32_le() as usize, checksum: fields.get_u32_le() };
         (frame.size > 0).then_some(frame)
+    }
+
+    /// The record whose frame is at the start of `bytes`, if an intact one is there.
+    pub fn record_at(bytes: &[u8]) -> Option<&[u8]> {
+        let frame = Self::decode(bytes)?;
+        bytes.get(Self::SIZE..Self::SIZE + frame.size).filter(|record| frame.matches(record))
     }
 
     pub fn matches(&self, record: &[u8]) -> bool {

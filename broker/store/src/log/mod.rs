@@ -5,24 +5,26 @@
 
 mod format;
 mod recovery;
+mod scan;
 mod segment;
 mod writer;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub use format::FORMAT_VERSION;
-pub(crate) use format::LONE_TERM;
+pub(crate) use format::{Frame, LONE_TERM, SegmentHeader};
 pub use recovery::Replay;
-pub(crate) use recovery::Segments;
+pub(crate) use recovery::{Segments, Start};
+pub(crate) use scan::{Piece, scan};
+pub(crate) use segment::{Segment, damage};
 pub use writer::{Progress, Writer};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, File};
 use crate::{Error, Result};
-use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame, SegmentHeader, kind};
-use segment::Segment;
+use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, kind};
 
 /// Larger buffers are freed after a burst instead of being used again.
 const MAX_SPARE_BUFFER: usize = 8 << 20;
@@ -46,6 +48,11 @@ impl Location {
         Self { segment: (word >> 32) as u32, position: word as u32 }
     }
 
+    /// The number of its segment.
+    pub fn segment(self) -> u32 {
+        self.segment
+    }
+
     fn new(segment: &SegmentHeader, position: usize) -> Self {
         Self { segment: segment.number, position: position as u32 }
     }
@@ -64,8 +71,10 @@ struct SealedEntry {
 pub(crate) struct Log {
     disk: Arc<dyn Disk>,
     segment_size: usize,
-    /// Consecutive, and never empty.
-    segments: Vec<Segment>,
+    segments: BTreeMap<u32, Segment>,
+    /// How much was written to each segment before the head, and to all of them.
+    closed: BTreeMap<u32, u64>,
+    closed_bytes: u64,
     /// The segment of the open entry, whose file the writer may not have made yet.
     head: SegmentHeader,
     open_position: usize,
@@ -84,6 +93,74 @@ pub(crate) struct Log {
 }
 
 impl Log {
+    /// Goes on in the last of `segments`: after `end`, a position and an index, or from its start.
+    pub fn resume(
+        disk: Arc<dyn Disk>,
+        segments: BTreeMap<u32, Segment>,
+        last_file: Arc<dyn File>,
+        segment_size: usize,
+        end: Option<(usize, u64)>,
+    ) -> (Self, Writer) {
+        let head = segments.values().next_back().expect("a log has a segment").header;
+        let (open_position, index) = end.unwrap_or((FIRST_ENTRY, head.first_index - 1));
+        let closed =
+            segments.range(..head.number).map(|(&number, segment)| (number, segment.data_end as u64));
+        let closed = BTreeMap::from_iter(closed);
+        let log = Self {
+            disk: disk.clone(),
+            segment_size,
+            segments,
+            closed_bytes: closed.values().sum(),
+            closed,
+            head,
+            open_position,
+            open: Vec::new(),
+            open_frames: crc32fast::Hasher::new(),
+            spare: Vec::new(),
+            unwritten: VecDeque::new(),
+            unwritten_bytes: 0,
+            sealed_index: index,
+            taken_index: index,
+            durable_index: index,
+            filled_index: index,
+            vouched_index: 0,
+        };
+        (log, Writer::new(disk, last_file, head, open_position, index))
+    }
+
+    pub fn head_number(&self) -> u32 {
+        self.head.number
+    }
+
+    fn head_bytes(&self) -> u64 {
+        (self.open_position + self.open.len()) as u64
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.closed_bytes + self.head_bytes()
+    }
+
+    /// The number and bytes of the first segment from `number` on.
+    pub fn segment_from(&self, number: u32) -> Option<(u32, u64)> {
+        let closed = self.closed.range(number..).next().map(|(&number, &bytes)| (number, bytes));
+        closed.or((number <= self.head.number).then(|| (self.head.number, self.head_bytes())))
+    }
+
+    pub fn has_segment(&self, number: u32) -> bool {
+        number == self.head.number || self.closed.contains_key(&number)
+    }
+
+    /// Lists a segment whose file may be missing, so that what points into it is dealt with.
+    pub fn expect_segment(&mut self, number: u32) {
+        self.closed.entry(number).or_default();
+    }
+
+    pub fn retire(&mut self, number: u32) -> (u64, Option<Segment>) {
+        let bytes = self.closed.remove(&number).unwrap_or_default();
+        self.closed_bytes -= bytes;
+        (bytes, self.segments.remove(&number))
+    }
+
     pub fn store_id(&self) -> u64 {
         self.head.store_id
     }
@@ -115,24 +192,33 @@ impl Log {
     /// Makes sure that there is an open entry which can take `bytes` more.
     fn open_entry(&mut self, bytes: usize) {
         if self.open_position + self.open.len().max(EntryHeader::SIZE) + bytes > self.head.size {
-            self.seal();
-            let needed = (FIRST_ENTRY + EntryHeader::SIZE + bytes).next_multiple_of(ENTRY_ALIGNMENT);
-            self.head = SegmentHeader {
-                number: self.head.number + 1,
-                first_index: self.sealed_index + 1,
-                size: self.segment_size.max(needed),
-                ..self.head
-            };
-            self.open_position = FIRST_ENTRY;
+            self.begin_segment(bytes);
         }
         if self.open.is_empty() {
             self.open.extend([0; EntryHeader::SIZE]);
         }
     }
 
-    pub fn seal(&mut self) {
+    fn begin_segment(&mut self, bytes: usize) {
+        let first_index = self.seal() + 1;
+        self.closed.insert(self.head.number, self.open_position as u64);
+        self.closed_bytes += self.open_position as u64;
+        let needed = (FIRST_ENTRY + EntryHeader::SIZE + bytes).next_multiple_of(ENTRY_ALIGNMENT);
+        let (number, size) = (self.head.number + 1, self.segment_size.max(needed));
+        (self.head, self.open_position) =
+            (SegmentHeader { number, first_index, size, ..self.head }, FIRST_ENTRY);
+    }
+
+    /// Begins the next segment, with an entry so that the writer makes its file.
+    pub fn roll(&mut self) {
+        self.begin_segment(0);
+        self.open_entry(0);
+    }
+
+    /// Closes the open entry, if there is one, and gives the index of the last.
+    pub fn seal(&mut self) -> u64 {
         if self.open.is_empty() {
-            return;
+            return self.sealed_index;
         }
         let mut bytes = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
         self.sealed_index += 1;
@@ -157,6 +243,7 @@ impl Log {
             index: header.index,
             bytes,
         }));
+        self.sealed_index
     }
 
     pub fn needs_vouching(&self) -> bool {
@@ -180,7 +267,8 @@ impl Log {
     }
 
     pub fn advance(&mut self, progress: Progress) {
-        self.segments.extend(progress.new_segments);
+        self.segments
+            .extend(progress.new_segments.into_iter().map(|segment| (segment.header.number, segment)));
         self.durable_index = progress.durable_index;
         while let Some(entry) = self.unwritten.pop_front_if(|entry| entry.index <= progress.written_index) {
             self.unwritten_bytes -= entry.bytes.len();
@@ -200,7 +288,7 @@ impl Log {
     }
 
     pub fn damage(&self, location: Location, problem: &str) -> Error {
-        segment::damage(&*self.disk, location.segment, location.position as usize, problem)
+        damage(&*self.disk, location.segment, location.position as usize, problem)
     }
 
     fn bytes_at(&self, location: Location, skip: usize, size: usize) -> Option<Bytes> {
@@ -212,7 +300,6 @@ impl Log {
                 return bytes.get(start - position..start - position + size).map(Bytes::copy_from_slice);
             }
         }
-        let nth = location.segment.checked_sub(self.segments[0].header.number)?;
-        self.segments.get(nth as usize)?.get(start..start + size)
+        self.segments.get(&location.segment)?.get(start..start + size)
     }
 }

@@ -11,7 +11,7 @@
 //!
 //! An intact later entry alone proves nothing, since unsynced sectors land in any order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -25,8 +25,19 @@ use crate::{Error, Result};
 /// The files of a log, opened but not yet read.
 pub(crate) struct Segments {
     disk: Arc<dyn Disk>,
-    all: Vec<Segment>,
+    all: BTreeMap<u32, Segment>,
     last_file: Arc<dyn File>,
+}
+
+/// The entry after which a replay begins, and its segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub segment: u32,
+    pub applied_index: u64,
+}
+
+impl Start {
+    pub const FIRST: Self = Self { segment: 1, applied_index: 0 };
 }
 
 pub(crate) struct RecoveredLog {
@@ -47,20 +58,13 @@ struct End {
 impl Segments {
     /// Opens every segment, or gives `None` where there is no log.
     pub fn open(disk: &Arc<dyn Disk>) -> Result<Option<Self>> {
-        let names = disk.list().context("list", &**disk, "")?;
-        let mut numbers: Vec<u32> = names.iter().filter_map(|name| Segment::number_of(name)).collect();
-        numbers.sort_unstable();
-        let mut all: Vec<Segment> = Vec::new();
-        let mut last_file = None;
-        for (expected, number) in (1..).zip(numbers) {
-            if number != expected {
-                return Err(damage(&**disk, expected, 0, "the file is missing"));
-            }
+        let (mut all, mut last_file) = (BTreeMap::<u32, Segment>::new(), None);
+        for number in Segment::numbers(&**disk)? {
             let (segment, file) = Segment::open(&**disk, number)?;
-            if all.first().is_some_and(|first| first.header.store_id != segment.header.store_id) {
+            if all.values().next().is_some_and(|first| first.header.store_id != segment.header.store_id) {
                 return Err(damage(&**disk, number, 0, "the file belongs to another data directory"));
             }
-            all.push(segment);
+            all.insert(number, segment);
             last_file = Some(file);
         }
         Ok(last_file.map(|last_file| Self { disk: disk.clone(), all, last_file }))
@@ -69,56 +73,49 @@ impl Segments {
     pub fn create(disk: &Arc<dyn Disk>, store_id: u64, size: usize) -> Result<Self> {
         let header = SegmentHeader { number: 1, store_id, first_index: 1, size };
         let (segment, last_file) = Segment::create(&**disk, header)?;
-        Ok(Self { disk: disk.clone(), all: vec![segment], last_file })
+        Ok(Self { disk: disk.clone(), all: [(1, segment)].into(), last_file })
     }
 
     pub fn missing(disk: &dyn Disk) -> Error {
-        damage(disk, 1, 0, "the file is missing, though a checkpoint shows that there was a log")
+        damage(disk, 1, 0, "the file is missing, though a checkpoint or snapshot shows that there was a log")
+    }
+
+    fn head(&self) -> &Segment {
+        self.all.values().next_back().expect("a log has a segment")
     }
 
     pub fn store_id(&self) -> u64 {
-        self.all[0].header.store_id
+        self.head().header.store_id
     }
 
-    /// Checks the log from the segment of entry `applied` on, and prepares to replay what follows
-    /// that entry. Entries up to `proven` are known to have been on disk.
-    pub fn recover(self, applied: u64, proven: u64, segment_size: usize) -> Result<RecoveredLog> {
-        let first = self.all.partition_point(|segment| segment.header.first_index <= applied).max(1) - 1;
+    /// The first of the segments from `from` to the head that is not there.
+    pub fn first_missing(&self, from: u32) -> Option<u32> {
+        (from..=self.head().header.number.max(from)).find(|number| !self.all.contains_key(number))
+    }
+
+    /// Checks the log from the segment of `start` on, and prepares to replay what follows that
+    /// entry. Entries up to `proven` are known to have been on disk.
+    pub fn recover(self, start: Start, proven: u64, segment_size: usize) -> Result<RecoveredLog> {
+        if let Some(number) = self.first_missing(start.segment) {
+            let advice = if start.applied_index == 0 { ", and no snapshot stands for it" } else { "" };
+            return Err(damage(&*self.disk, number, 0, format!("the file is missing{advice}")));
+        }
         let mut spans = VecDeque::new();
         let mut end = End { position: FIRST_ENTRY, next_index: 1, unvouched: VecDeque::new() };
-        for (nth, segment) in self.all.iter().enumerate().skip(first) {
+        for (number, segment) in self.all.range(start.segment..) {
             let replay_from;
-            (replay_from, end) = self.walk(segment, applied)?;
-            if self.all.get(nth + 1).is_some_and(|next| next.header.first_index != end.next_index) {
+            (replay_from, end) = self.walk(segment, start.applied_index)?;
+            if self.all.get(&(number + 1)).is_some_and(|next| next.header.first_index != end.next_index) {
                 return Err(self.lost_entry(segment, &end));
             }
             spans.push_back(Span { segment: segment.clone(), position: replay_from, end: end.position });
         }
-        let head = &self.all[self.all.len() - 1];
         if end.next_index <= proven {
-            return Err(self.lost_entry(head, &end));
+            return Err(self.lost_entry(self.head(), &end));
         }
-        let torn_bytes = self.cut_tail(head, &end)?;
-
-        let (head, index) = (head.header, end.next_index - 1);
-        let writer = Writer::new(self.disk.clone(), self.last_file, head.number, index);
-        let log = Log {
-            disk: self.disk,
-            segment_size,
-            segments: self.all,
-            head,
-            open_position: end.position,
-            open: Vec::new(),
-            open_frames: crc32fast::Hasher::new(),
-            spare: Vec::new(),
-            unwritten: VecDeque::new(),
-            unwritten_bytes: 0,
-            sealed_index: index,
-            taken_index: index,
-            durable_index: index,
-            filled_index: index,
-            vouched_index: 0,
-        };
+        let (torn_bytes, head) = (self.cut_tail(self.head(), &end)?, self.head().header);
+        let resumed = Some((end.position, end.next_index - 1));
+        let (log, writer) = Log::resume(self.disk, self.all, self.last_file, segment_size, resumed);
         let replay = Replay { spans, records: Bytes::new(), next: Location::new(&head, 0) };
         Ok(RecoveredLog { log, writer, replay, torn_bytes })
     }
@@ -128,7 +125,7 @@ impl Segments {
         let mut end =
             End { position: FIRST_ENTRY, next_index: segment.header.first_index, unvouched: VecDeque::new() };
         let mut replay_from = FIRST_ENTRY;
-        while let Some((header, payload)) = entry_at(segment, end.position) {
+        while let Some((header, payload)) = segment.entry_at(end.position) {
             if u32::from(header.version) > FORMAT_VERSION || header.kind > kind::RECORDS {
                 let path = self.disk.path(&Segment::name(segment.header.number));
                 return Err(Error::NewerFormat { path, version: header.version.into() });
@@ -155,8 +152,7 @@ impl Segments {
     /// pages that it never wrote and call them clean.
     fn cut_tail(&self, head: &Segment, end: &End) -> Result<usize> {
         let (disk, name) = (&*self.disk, Segment::name(head.header.number));
-        let data_end = self.last_file.data_end().context("read", disk, &name)? as usize;
-        let tail = head.get(end.position..data_end.min(head.header.size)).unwrap_or_default();
+        let tail = head.get(end.position..head.data_end).unwrap_or_default();
         let torn = without_trailing_zeros(&tail);
         let vouched = (0..torn).step_by(ENTRY_ALIGNMENT).any(|skip| {
             EntryHeader::decode(&head.header, end.position + skip, &tail[skip..])
@@ -181,17 +177,11 @@ impl Segments {
     }
 }
 
-fn without_trailing_zeros(bytes: &[u8]) -> usize {
+pub(super) fn without_trailing_zeros(bytes: &[u8]) -> usize {
     const ZEROS: [u8; 4096] = [0; 4096];
     let zero_blocks = bytes.rchunks_exact(ZEROS.len()).take_while(|block| **block == ZEROS).count();
     let rest = &bytes[..bytes.len() - zero_blocks * ZEROS.len()];
     rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
-}
-
-fn entry_at(segment: &Segment, position: usize) -> Option<(EntryHeader, Bytes)> {
-    let payload = position + EntryHeader::SIZE;
-    let header = EntryHeader::decode(&segment.header, position, &segment.get(position..payload)?)?;
-    Some((header, segment.get(payload..payload + header.payload_size)?))
 }
 
 /// The records that the checkpoint does not cover, in order and already checked.
@@ -217,7 +207,7 @@ impl Iterator for Replay {
                 self.spans.pop_front();
                 continue;
             }
-            let (header, payload) = entry_at(&span.segment, span.position).expect("recovery checked it");
+            let (header, payload) = span.segment.entry_at(span.position).expect("recovery checked it");
             self.next = Location::new(&span.segment.header, span.position + EntryHeader::SIZE);
             self.records = payload;
             span.position += header.entry_size();

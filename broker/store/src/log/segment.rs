@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::format::{BadSegmentHeader, FIRST_ENTRY, SegmentHeader};
+use super::format::{BadSegmentHeader, EntryHeader, FIRST_ENTRY, SegmentHeader};
 use crate::disk::{Context, Disk, File, Mapping, create_atomically};
 use crate::{Error, Result};
 
@@ -11,6 +11,8 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Segment {
     pub header: SegmentHeader,
+    /// Where its data ended when it was opened. Reading a hole can take space, and so be a SIGBUS.
+    pub data_end: usize,
     mapping: Arc<dyn Mapping>,
 }
 
@@ -19,7 +21,15 @@ impl Segment {
         format!("{number:010}.log")
     }
 
-    pub fn number_of(name: &str) -> Option<u32> {
+    /// The numbers of the segments on `disk`, in order.
+    pub fn numbers(disk: &dyn Disk) -> Result<Vec<u32>> {
+        let names = disk.list().context("list", disk, "")?;
+        let mut numbers: Vec<u32> = names.iter().filter_map(|name| Self::number_of(name)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn number_of(name: &str) -> Option<u32> {
         name.strip_suffix(".log")?.parse().ok().filter(|&number| Self::name(number) == name)
     }
 
@@ -27,10 +37,24 @@ impl Segment {
     pub fn create(disk: &dyn Disk, header: SegmentHeader) -> Result<(Self, Arc<dyn File>)> {
         let name = Self::name(header.number);
         let file = create_atomically(disk, &name, |file| {
-            file.allocate(header.size as u64)?;
-            file.write_at(&header.encode(), 0)
+            let sized = file.set_size(header.size as u64);
+            sized.and_then(|()| file.write_at(&header.encode(), 0)).context("create", disk, &name)
         })?;
-        Ok((Self { header, mapping: file.map().context("map", disk, &name)? }, file))
+        Ok((Self::map(disk, header, &*file)?, file))
+    }
+
+    fn map(disk: &dyn Disk, header: SegmentHeader, file: &dyn File) -> Result<Self> {
+        let mapped = file.map().and_then(|mapping| Ok((mapping, file.data_end()? as usize)));
+        let (mapping, data_end) = mapped.context("map", disk, &Self::name(header.number))?;
+        Ok(Self { header, data_end: data_end.min(header.size), mapping })
+    }
+
+    /// For a file whose header or size is wrong. Its first index is not known, and given as zero.
+    pub fn open_without_header(disk: &dyn Disk, number: u32, store_id: u64) -> Result<Self> {
+        let name = Self::name(number);
+        let file = disk.open(&name).context("open", disk, &name)?;
+        let size = file.size().context("read", disk, &name)? as usize;
+        Self::map(disk, SegmentHeader { number, store_id, first_index: 0, size }, &*file)
     }
 
     pub fn open(disk: &dyn Disk, number: u32) -> Result<(Self, Arc<dyn File>)> {
@@ -52,7 +76,23 @@ impl Segment {
         if size < header.size {
             return Err(damage(disk, number, size, format!("the file should have {} bytes", header.size)));
         }
-        Ok((Self { header, mapping: file.map().context("map", disk, &name)? }, file))
+        Ok((Self::map(disk, header, &*file)?, file))
+    }
+
+    /// The entry at `position`, if its header is intact.
+    pub fn entry_at(&self, position: usize) -> Option<(EntryHeader, Bytes)> {
+        let payload = (position < self.data_end).then_some(position + EntryHeader::SIZE)?;
+        let header = EntryHeader::decode(&self.header, position, &self.get(position..payload)?)?;
+        Some((header, self.get(payload..payload + header.payload_size)?))
+    }
+
+    /// Its bytes up to the first entry that is not whole.
+    pub fn intact_start(&self) -> Bytes {
+        let mut end = FIRST_ENTRY;
+        while let Some((header, _)) = self.entry_at(end).filter(|(header, payload)| header.matches(payload)) {
+            end += header.entry_size();
+        }
+        self.get(0..end).unwrap_or_default()
     }
 
     /// The bytes of `range`, unless it reaches outside the segment.

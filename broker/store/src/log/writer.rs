@@ -1,9 +1,13 @@
 use std::sync::Arc;
 
 use super::segment::Segment;
-use super::{Batch, SealedEntry};
+use super::{Batch, SealedEntry, SegmentHeader};
 use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
+
+/// Syncing is quicker over space that is allocated already. This much is, at most, ahead of the
+/// entries; and never more than an eighth of the segment, or than it has filled.
+const ALLOCATE_AHEAD: usize = 8 << 20;
 
 /// The half of the log that blocks on the disk. Appends use `pwrite`, so a full disk is an error
 /// and not a SIGBUS. After one failure it refuses all work: a failed sync may have dropped pages
@@ -11,7 +15,9 @@ use crate::{Error, Result};
 pub struct Writer {
     disk: Arc<dyn Disk>,
     file: Arc<dyn File>,
-    segment: u32,
+    segment: SegmentHeader,
+    end: usize,
+    allocated: usize,
     written_index: u64,
     durable_index: u64,
     new_segments: Vec<Segment>,
@@ -28,9 +34,25 @@ pub struct Progress {
 }
 
 impl Writer {
-    pub(super) fn new(disk: Arc<dyn Disk>, file: Arc<dyn File>, segment: u32, index: u64) -> Self {
+    pub(super) fn new(
+        disk: Arc<dyn Disk>,
+        file: Arc<dyn File>,
+        segment: SegmentHeader,
+        end: usize,
+        index: u64,
+    ) -> Self {
         let new_segments = Vec::new();
-        Self { disk, file, segment, written_index: index, durable_index: index, new_segments, failed: false }
+        Self {
+            disk,
+            file,
+            segment,
+            end,
+            allocated: end,
+            written_index: index,
+            durable_index: index,
+            new_segments,
+            failed: false,
+        }
     }
 
     /// Hands a batch to the operating system. Batches must come in the order they were taken.
@@ -71,22 +93,32 @@ impl Writer {
 
     fn write_entry(&mut self, entry: &SealedEntry) -> Result<()> {
         assert_eq!(entry.index, self.written_index + 1, "entries are written in order");
-        if entry.segment.number != self.segment {
+        if entry.segment.number != self.segment.number {
             // Recovery takes a segment's existence as proof that the ones before it are whole.
             self.sync_segment()?;
+            _ = self.file.discard(
+                self.end.next_multiple_of(4096) as u64..self.segment.size.next_multiple_of(4096) as u64,
+            );
             let (segment, file) = Segment::create(&*self.disk, entry.segment)?;
             self.new_segments.push(segment);
-            (self.file, self.segment) = (file, entry.segment.number);
+            (self.file, self.segment, self.allocated) = (file, entry.segment, 0);
+        }
+        self.end = entry.position + entry.bytes.len();
+        if self.end > self.allocated {
+            let ahead = ALLOCATE_AHEAD.min(self.segment.size / 8).min(self.end);
+            self.allocated = self.segment.size.min(self.end + ahead);
+            // If there is no space for that, there may still be some for the entry.
+            _ = self.file.allocate(entry.position as u64..self.allocated as u64);
         }
         let written = self.file.write_at(&entry.bytes, entry.position as u64);
-        written.context("write", &*self.disk, &Segment::name(self.segment))?;
+        written.context("write", &*self.disk, &Segment::name(self.segment.number))?;
         self.written_index = entry.index;
         Ok(())
     }
 
     fn sync_segment(&mut self) -> Result<()> {
         if !self.is_synced() {
-            self.file.sync().context("sync", &*self.disk, &Segment::name(self.segment))?;
+            self.file.sync().context("sync", &*self.disk, &Segment::name(self.segment.number))?;
             self.durable_index = self.written_index;
         }
         Ok(())

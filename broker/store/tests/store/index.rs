@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use reentry_store::disk::{Disk, MemoryDisk};
-use reentry_store::{Error, Slot, Table};
+use reentry_store::{Error, Location, Slot, Table};
 
 use crate::Harness;
 
@@ -57,8 +57,7 @@ fn a_table_follows_a_model_through_checkpoints_and_power_cuts() {
             churn(&mut log, &mut model, &mut random);
             let (finishes, cut) = (random.u8(..5) > 0, random.u8(..5) == 0);
             if finishes {
-                checkpoint.save(0).unwrap();
-                log.store.checkpoint_saved();
+                log.store.checkpoint_saved(checkpoint.save(0).unwrap());
                 saved = taken;
                 churn(&mut log, &mut model, &mut random);
             }
@@ -93,17 +92,18 @@ fn queues_that_grow_side_by_side_fill_their_pages() {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();
     let record = log.commit(b"message");
+    let slot = |offset| Slot { offset, record, time: offset * 10, hint: 7, size: 9, weight: 8 };
     for offset in 0..5000 {
         for queue in 0..4 {
-            log.store.index().put_slot(queue, Slot { offset, record, time: offset * 10, hint: 7 }).unwrap();
+            log.store.index().add_slot(queue, slot(offset)).unwrap();
         }
     }
     log.checkpoint(b"").unwrap();
     let bytes_per_slot = disk.open("index").unwrap().size().unwrap() / 20_000;
-    assert!(bytes_per_slot <= 35, "{bytes_per_slot}");
+    assert!(bytes_per_slot <= 44, "{bytes_per_slot}");
 
     let index = log.store.index();
-    assert_eq!(index.remove_slot(2, 100).unwrap(), Some(Slot { offset: 100, record, time: 1000, hint: 7 }));
+    assert_eq!(index.remove_slot(2, 100).unwrap(), Some(slot(100)));
     assert_eq!(index.slot_from(2, 100).unwrap().unwrap().offset, 101);
     assert_eq!(index.slot_from(2, 5000).unwrap(), None);
     let at = [0, 15, 20, 99_999].map(|time| index.offset_at(2, time, 5000).unwrap());
@@ -115,16 +115,17 @@ fn keys_are_found_in_every_run_newest_first() {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();
     let hash = |n: u64| (n % 20_000).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (0..45_000).for_each(|n| log.store.index().add_key(hash(n), n).unwrap());
-    (0..3000).for_each(|n| log.store.index().add_key(u64::MAX, n).unwrap());
+    let record = |position: u64| Location::from_word(1 << 32 | position);
+    (0..45_000).for_each(|n| log.store.index().add_key(hash(n), record(n)).unwrap());
+    (0..3000).for_each(|n| log.store.index().add_key(u64::MAX, record(n)).unwrap());
     log.checkpoint(b"").unwrap();
     let mut log = Harness::open(&disk).unwrap();
-    log.store.index().add_key(hash(7), 1).unwrap();
+    log.store.index().add_key(hash(7), record(1)).unwrap();
 
     let mut find = |hash| {
         let (mut all, mut from) = (Vec::new(), Some([0; 2]));
         while let Some((values, next)) = from.map(|from| log.store.index().find_key(hash, from).unwrap()) {
-            all.extend(values);
+            all.extend(values.into_iter().map(|record| record.to_word() as u32));
             from = next;
         }
         all

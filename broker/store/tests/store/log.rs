@@ -165,7 +165,7 @@ fn missing_short_and_foreign_segments_are_refused() {
     let (disk, mut log, _) = two_segments();
     log.checkpoint(b"").unwrap();
     disk.remove(SECOND).unwrap();
-    assert_eq!(refusal(&disk).0, FIRST);
+    assert_eq!(refusal(&disk).0, SECOND);
     disk.remove(FIRST).unwrap();
     assert_eq!(refusal(&disk).0, FIRST);
 
@@ -203,7 +203,8 @@ fn a_failed_sync_is_never_tried_again() {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();
     log.append(b"doomed");
-    disk.fail_after(1);
+    log.write().unwrap();
+    disk.fail_after(0);
     assert!(matches!(log.sync(), Err(Error::Io { action: "sync", .. })));
     disk.heal();
     assert!(matches!(log.sync(), Err(Error::Stopped)));

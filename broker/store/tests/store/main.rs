@@ -58,8 +58,7 @@ impl Harness {
     fn checkpoint(&mut self, state: &[u8]) -> Result<()> {
         let checkpoint = self.store.checkpoint(state.to_vec())?;
         self.sync()?;
-        checkpoint.save(self.store.last_index())?;
-        self.store.checkpoint_saved();
+        self.store.checkpoint_saved(checkpoint.save(self.writer.durable_index())?);
         Ok(())
     }
 }

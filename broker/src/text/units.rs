@@ -60,12 +60,23 @@ pub fn parse_time(text: &str) -> Result<SystemTime, String> {
     text.parse::<Timestamp>().ok().and_then(|time| time.try_into().ok()).ok_or_else(example)
 }
 
-pub fn parse_start(text: &str) -> Result<Start, String> {
+pub fn parse_past(text: &str) -> Result<SystemTime, String> {
     let ago = || SystemTime::now().checked_sub(text.parse::<Lapse>().ok()?.0);
+    let expected =
+        || format!("{text:?} is neither a duration ago such as 2h, nor a time such as 2030-01-31T09:00:00Z");
+    parse_time(text).ok().or_else(ago).ok_or_else(expected)
+}
+
+/// Never zero, which stands for no time.
+pub fn micros_since_1970(time: SystemTime) -> u64 {
+    reentry_engine::Time::from(time).0.max(1)
+}
+
+pub fn parse_start(text: &str) -> Result<Start, String> {
     match text {
         "oldest" => Ok(Start::Oldest),
         "newest" => Ok(Start::Newest),
-        _ => (parse_time(text).ok().or_else(ago).map(Start::Time)).ok_or(
+        _ => parse_past(text).ok().map(Start::Time).ok_or(
             "expected oldest, newest, a duration ago such as 2h, or a time such as 2030-01-31T09:00:00Z"
                 .into(),
         ),
@@ -84,4 +95,9 @@ pub fn show_micros(micros: u64) -> String {
 /// RFC 3339 in UTC, with `digits` decimals.
 pub fn show_time(time: SystemTime, digits: usize) -> String {
     format!("{:.digits$}", Timestamp::try_from(time).unwrap_or(Timestamp::MAX))
+}
+
+/// The same, to the millisecond, of microseconds since 1970.
+pub fn show_moment(micros: u64) -> String {
+    show_time(reentry_engine::Time(micros).into(), 3)
 }

@@ -2,17 +2,19 @@
 
 use std::io::Read;
 
-use bytes::Bytes;
-use flate2::read::{GzEncoder, MultiGzDecoder, ZlibDecoder};
-use reentry_engine::{Codec, Message};
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+
+use crate::{Codec, Message};
 
 /// A body that would grow past this stays compressed. It leaves room for the rest of a classic frame.
 const MAX_DECOMPRESSED: u64 = 15 << 20;
 
-/// Decompresses the body. One that is not what its producer said, or is too large, stays as it came.
-pub(crate) fn decompress(message: &mut Message) {
-    if let Some(plain) = decompressed(&message.body, message.codec()) {
-        (message.body, message.codec) = (plain.into(), Codec::Identity.into());
+impl Message {
+    /// Decompresses the body. One that is not what its producer said, or is too large, stays as it came.
+    pub fn decompress(&mut self) {
+        if let Some(plain) = decompressed(&self.body, self.codec()) {
+            (self.body, self.codec) = (plain.into(), Codec::Identity.into());
+        }
     }
 }
 
@@ -27,12 +29,4 @@ fn decompressed(body: &[u8], codec: Codec) -> Option<Vec<u8>> {
     let mut plain = Vec::new();
     let size = decoder.take(MAX_DECOMPRESSED + 1).read_to_end(&mut plain).ok()?;
     (1..=MAX_DECOMPRESSED).contains(&(size as u64)).then_some(plain)
-}
-
-pub(crate) fn gzip(body: &[u8]) -> Bytes {
-    let mut compressed = Vec::new();
-    GzEncoder::new(body, flate2::Compression::fast())
-        .read_to_end(&mut compressed)
-        .expect("memory does not fail");
-    compressed.into()
 }

@@ -1,0 +1,313 @@
+//! A queue's consumers: whose turn it is, and what their answers mean.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use amq_protocol::types::FieldTable;
+
+use super::Host;
+use super::arguments::Arguments;
+use super::death::Reason;
+use crate::alarms::Alarm;
+use crate::error::require;
+use crate::record::{Event, Failed, Item, Items};
+use crate::{
+    Budget, Departure, Engine, Failure, Filter, Handle, Interest, MemberId, Mode, Received, Refusal, Result,
+    Retry, Start, SubscriptionId, Time, TopicId, Want,
+};
+
+/// How long a message waits for the consumer whose turn it is, whose socket may be full.
+const TURN: Duration = Duration::from_millis(20);
+/// The room that a consumer without a prefetch limit is taken to have.
+const UNLIMITED_ROOM: u32 = 4096;
+const QUORUM_DELIVERY_LIMIT: i64 = 20;
+
+/// What `basic.consume` says.
+pub struct ConsumerTerms<'a> {
+    /// How many unacked messages it may hold; zero for any number.
+    pub prefetch: u16,
+    /// Whether it must be the only one.
+    pub exclusive: bool,
+    /// Its arguments.
+    pub arguments: &'a FieldTable,
+}
+
+/// What a consumer says of a delivery.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    /// It is done.
+    Ack,
+    /// `basic.nack`.
+    Nack {
+        /// Whether it is to come again.
+        requeue: bool,
+    },
+    /// `basic.reject`.
+    Reject {
+        /// Whether it is to come again.
+        requeue: bool,
+    },
+    /// It is handed back unjudged, as by `basic.recover`.
+    HandBack,
+}
+
+#[derive(Default)]
+pub(crate) struct Consumers {
+    /// Each with its prefetch limit, oldest first.
+    prefetch: BTreeMap<MemberId, u32>,
+    is_exclusive: bool,
+    /// Those that found nothing, in the order in which they did.
+    line: VecDeque<MemberId>,
+    turn_ends: Option<Time>,
+    pub last_used: Option<Time>,
+}
+
+impl Consumers {
+    pub fn is_empty(&self) -> bool {
+        self.prefetch.is_empty()
+    }
+
+    pub fn remove(&mut self, member: MemberId) {
+        if self.prefetch.remove(&member).is_some() {
+            self.line.retain(|&other| other != member);
+            (self.is_exclusive, self.last_used) = (false, None);
+        }
+    }
+}
+
+impl Engine {
+    /// Notes a use of the queue, against `x-expires`, and gives its number of consumers.
+    pub(super) fn touch_queue(&mut self, id: u32, now: Time) -> usize {
+        self.amqp_queue_mut(id).map_or(0, |queue| {
+            queue.consumers.last_used = Some(now);
+            queue.consumers.prefetch.len()
+        })
+    }
+
+    /// Whether a queue has opted in to the delay levels, by argument or by its group's settings.
+    pub(super) fn backs_off(&self, id: u32) -> bool {
+        let settings = &self.group_of(id).settings;
+        let has_own_rules = !settings.backoff.is_empty() || settings.max_reconsume_times.is_some();
+        settings
+            .amqp_retry
+            .unwrap_or(has_own_rules || self.amqp_queue(id).is_some_and(|it| it.set.rules.retry))
+    }
+
+    /// The consumers that may be given messages, each with how many more it may hold.
+    fn rooms(&self, id: u32) -> impl Iterator<Item = (MemberId, u32)> {
+        self.amqp_queue(id).into_iter().flat_map(|queue| {
+            let active = if queue.set.rules.single_active_consumer { 1 } else { usize::MAX };
+            queue.consumers.prefetch.iter().take(active).map(|(&member, &prefetch)| match prefetch {
+                0 => (member, UNLIMITED_ROOM),
+                _ => (member, prefetch.saturating_sub(self.members[&member].held)),
+            })
+        })
+    }
+
+    pub(super) fn room_of_consumers(&self, id: u32) -> u64 {
+        self.rooms(id).map(|(_, room)| u64::from(room)).sum()
+    }
+
+    /// Joins a queue's group as `name`: as a consumer, or without `terms` only to get messages.
+    pub fn attach(
+        &mut self,
+        host: &Host,
+        queue: &str,
+        name: &str,
+        terms: Option<ConsumerTerms>,
+        now: Time,
+    ) -> Result<MemberId> {
+        let (found, subject) = (self.queue_named(host, queue)?, host.describe("queue", queue));
+        let (id, consumers) = (found.set.subscription, &found.consumers);
+        if let Some(terms) = &terms {
+            let is_taken = consumers.is_exclusive || terms.exclusive && !consumers.is_empty();
+            require!(!is_taken, Reserved, "{subject} in exclusive use");
+            Arguments::new(terms.arguments, format!("a consumer of {subject}"))?;
+        }
+        self.enforce_limits(id, now)?;
+        let member = self.join(&host.full_name(queue), name, Mode::Lease, None, now)?;
+        self.subscribe(member, TopicId(self.subscriptions[id].topic), Filter::all(), Start::Oldest, now)?;
+        if let (Some(terms), Some(queue)) = (terms, self.amqp_queue_mut(id)) {
+            queue.consumers.prefetch.insert(member, terms.prefetch.into());
+            queue.consumers.is_exclusive = terms.exclusive;
+        }
+        Ok(member)
+    }
+
+    fn queue_of(&self, member: MemberId) -> Result<u32> {
+        let id = self.member(member)?.subscriptions.first().filter(|&&id| self.amqp_queue(id).is_some());
+        id.copied().ok_or_else(|| Refusal::NotAMember.because("the consumer has been cancelled"))
+    }
+
+    /// `basic.get`. Also gives how many messages are left.
+    pub fn get(&mut self, member: MemberId, now: Time) -> Result<(Received, u64)> {
+        let (id, want) = (
+            self.queue_of(member)?,
+            Want { budget: Budget { messages: 1, ..Budget::default() }, ..Want::default() },
+        );
+        self.touch_queue(id, now);
+        Ok((self.receive(member, SubscriptionId(id), &want, now)?, self.ready(id)))
+    }
+
+    /// Leases a consumer its share of the ready messages. If it gets none, it is to wait for the
+    /// interests that come with them.
+    pub fn deliver(
+        &mut self,
+        member: MemberId,
+        mut budget: Budget,
+        now: Time,
+    ) -> Result<(Received, Vec<Interest>)> {
+        let id = self.queue_of(member)?;
+        let mut interests = vec![Interest::Member(member), Interest::Subscription(SubscriptionId(id))];
+        let room = self.rooms(id).find(|&(other, _)| other == member).map_or(0, |(_, room)| room as usize);
+        self.members.entry(member).and_modify(|member| member.awaits_room = room == 0);
+        if room == 0 {
+            return Ok((Received::default(), interests));
+        }
+        interests.push(Interest::Topic(TopicId(self.subscriptions[id].topic)));
+        let Some(share) = self.share_of(member, id, now) else { return Ok((Received::default(), interests)) };
+        budget.messages = budget.messages.min(room).min(share);
+        let received = self.receive(member, SubscriptionId(id), &Want { budget, ..Want::default() }, now)?;
+        let consumers = &mut self.amqp_queue_mut(id).expect("receiving deletes no queue").consumers;
+        let (was_in_line, has_rivals) = (consumers.line.contains(&member), consumers.prefetch.len() > 1);
+        if !received.deliveries.is_empty() || consumers.turn_ends.is_some() {
+            // Others may be waiting for this turn to pass.
+            let is_awaited = consumers.turn_ends.take().is_some() || has_rivals;
+            consumers.line.retain(|&other| other != member || received.deliveries.is_empty());
+            if is_awaited && !received.deliveries.is_empty() {
+                self.wake(id);
+            }
+        }
+        if let Some(queue) =
+            self.amqp_queue_mut(id).filter(|_| received.deliveries.is_empty() && !was_in_line)
+        {
+            queue.consumers.line.push_back(member);
+        }
+        Ok((received, interests))
+    }
+
+    /// Consumers that wait take turns, and share what has arrived. None if it is another's turn.
+    fn share_of(&mut self, member: MemberId, id: u32, now: Time) -> Option<usize> {
+        let subscription = &self.subscriptions[id];
+        let queues = self.topics[subscription.topic].queues.iter().zip(&subscription.cursors);
+        let unread: u64 = queues.map(|(queue, &cursor)| queue.visible.saturating_sub(cursor)).sum();
+        let consumers = &mut self.amqp_queue_mut(id)?.consumers;
+        while unread > 0 && consumers.line.front().is_some_and(|&first| first != member) {
+            let ends = *consumers.turn_ends.get_or_insert(now + TURN);
+            if now < ends && ends <= now + TURN {
+                self.alarms.arm(Alarm::Schedule(id), ends);
+                return None;
+            }
+            // All who are ahead were woken with the first.
+            consumers.line.pop_front();
+        }
+        Some(if unread == 0 { usize::MAX } else { (unread as usize).div_ceil(consumers.line.len().max(1)) })
+    }
+
+    /// Settles deliveries. One whose lease is over, as when its queue has been deleted, is passed by.
+    pub fn answer(
+        &mut self,
+        handles: impl IntoIterator<Item = Handle>,
+        answer: Answer,
+        now: Time,
+    ) -> Result<()> {
+        let live = handles.into_iter().filter_map(|handle| self.leased_item(handle, now));
+        let items: Vec<_> = live.collect();
+        if answer == Answer::Ack {
+            return Items::gather(items)
+                .into_iter()
+                .try_for_each(|items| self.record(now, Event::Acked(items)));
+        }
+        let mut released = Vec::new();
+        for item in items {
+            if !self.answer_with_more_than_release(item, answer, now)? {
+                released.push(item);
+            }
+        }
+        self.release_items(released, None, false, now)
+    }
+
+    fn answer_with_more_than_release(&mut self, item: Item, answer: Answer, now: Time) -> Result<bool> {
+        let Some(queue) = self.amqp_queue(item.subscription).filter(|_| self.lease(item).is_some()) else {
+            return Ok(true);
+        };
+        let rules = &queue.set.rules;
+        let limit = rules
+            .quorum
+            .then(|| rules.delivery_limit.unwrap_or(QUORUM_DELIVERY_LIMIT))
+            .filter(|&limit| limit >= 0);
+        let is_counted = rules.quorum;
+        let reason = match answer {
+            Answer::Nack { .. } => "the consumer nacked it",
+            Answer::Reject { .. } => "the consumer rejected it",
+            _ => "the consumer gave it back",
+        };
+        match (answer, self.backs_off(item.subscription)) {
+            (Answer::HandBack, true) => return Ok(false),
+            (_, true) => {
+                let retry = if answer == (Answer::Reject { requeue: false }) {
+                    Retry::DeadLetter
+                } else {
+                    Retry::Backoff
+                };
+                self.fail_leased(
+                    item,
+                    &Failure { reason: reason.into(), retry, ..Failure::default() },
+                    false,
+                    now,
+                )?;
+            }
+            (Answer::Nack { requeue: false } | Answer::Reject { requeue: false }, _) => {
+                self.dead_letter(item, Reason::Rejected, now)?
+            }
+            _ if !is_counted => return Ok(false),
+            _ => match self.failures_and_holder(item)? {
+                (failures, _) if limit.is_some_and(|limit| i64::from(failures) >= limit) => {
+                    self.dead_letter(item, Reason::DeliveryLimit, now)?;
+                }
+                (failures, consumer) => {
+                    let (failures, due) = (failures.saturating_add(1), Some(self.due_at_once(item, now)?.0));
+                    let failed =
+                        Failed { item, failures, consumer, reason: reason.into(), due, ..Failed::default() };
+                    self.record(now, Event::Failed(failed))?;
+                }
+            },
+        }
+        Ok(true)
+    }
+
+    /// Ends a consumer's deliveries. It stays a member until it is [detached](Engine::detach), so
+    /// that it can settle what it holds. An auto-delete queue goes with its last consumer.
+    pub fn cancel(&mut self, member: MemberId, now: Time) -> Result<()> {
+        let Ok(id) = self.queue_of(member) else { return Ok(()) };
+        let was_consumer =
+            self.amqp_queue(id).is_some_and(|queue| queue.consumers.prefetch.contains_key(&member));
+        self.unsubscribe(member, SubscriptionId(id));
+        let is_spent =
+            self.amqp_queue(id).is_some_and(|queue| queue.set.auto_delete && queue.consumers.is_empty());
+        if was_consumer && is_spent { self.drop_queue(id, now) } else { Ok(()) }
+    }
+
+    /// Whether `member` is still in its group, as it is not once its queue has been deleted.
+    pub fn is_member(&self, member: MemberId) -> bool {
+        self.members.contains_key(&member)
+    }
+
+    /// Whether `member` has unacked messages.
+    pub fn holds_any(&self, member: MemberId) -> bool {
+        self.members.get(&member).is_some_and(|member| member.held > 0)
+    }
+
+    /// Cancels a consumer, and takes back what it holds.
+    pub fn detach(&mut self, member: MemberId, departure: Departure, now: Time) -> Result<()> {
+        self.cancel(member, now)?;
+        let held = self.held_by(member);
+        if held.first().is_none_or(|item| !self.backs_off(item.subscription)) {
+            for item in held {
+                self.answer_with_more_than_release(item, Answer::HandBack, now)?;
+            }
+            return self.leave(member, Departure::Clean, now);
+        }
+        self.leave(member, departure, now)
+    }
+}

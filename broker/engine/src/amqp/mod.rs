@@ -1,0 +1,64 @@
+//! AMQP 0-9-1's model, on topics and groups.
+//!
+//! A queue is the subscription of a group to a topic, both with the queue's name, so it owes its
+//! messages with no consumer attached and other protocols can feed and read it. Routing is here
+//! and not in the listener because a message that expires is routed with no client there.
+
+mod arguments;
+mod consume;
+mod content;
+mod death;
+mod exchanges;
+mod limits;
+mod queues;
+pub(crate) mod records;
+mod routing;
+
+use std::borrow::Cow;
+
+pub use arguments::{Named, names_in_arguments};
+pub(crate) use consume::Consumers;
+pub use consume::{Answer, ConsumerTerms};
+pub(crate) use content::parse_table;
+pub use content::{Field, MAX_BODY, Properties, Publication};
+pub use exchanges::{BindTo, ExchangeDeclaration};
+pub(crate) use limits::Scale;
+pub use queues::{QueueCounts, QueueDeclaration, QueueReport};
+pub use records::Envelope;
+pub use routing::Routed;
+
+/// The virtual host whose queues have their plain names as topics and groups.
+pub const DEFAULT_HOST: &str = "/";
+
+/// A connection, as far as the engine knows it.
+#[derive(Clone, Debug)]
+pub struct Host {
+    name: String,
+    connection: u64,
+}
+
+fn escaped(name: &str) -> Cow<'_, str> {
+    if name.contains(['%', '/']) { name.replace('%', "%25").replace('/', "%2F").into() } else { name.into() }
+}
+
+fn full_name<'a>(host: &str, name: &'a str) -> Cow<'a, str> {
+    if host == DEFAULT_HOST { escaped(name) } else { format!("{}/{}", escaped(host), escaped(name)).into() }
+}
+
+impl Host {
+    /// What a queue or exchange is called outside its virtual host: `host/name`, or in the default
+    /// host just `name`. A slash or percent sign in either is written as in a URL.
+    pub fn full_name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        full_name(&self.name, name)
+    }
+
+    /// How RabbitMQ's errors name a thing, which some programs search them for.
+    pub fn describe(&self, kind: &str, name: &str) -> String {
+        format!("{kind} '{}' in vhost '{}'", name.escape_debug(), self.name)
+    }
+
+    /// The virtual host's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}

@@ -1,0 +1,115 @@
+//! The life of one message, from its history and the state of each group that reads its topic.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::record::{Event, Item};
+use crate::{Action, Address, Attempt, Engine, Filter, Found, Result, Time, unless_fatal};
+
+/// How many of the things that befell it in one group are shown.
+const MOST_STEPS: usize = 1024;
+
+/// What has become of a message in one group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    /// The group.
+    pub group: Arc<str>,
+    /// What has happened, oldest first.
+    pub steps: Vec<(Time, Happening)>,
+    /// Where that has left it.
+    pub standing: Standing,
+}
+
+/// Something that befell a message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Happening {
+    /// A delivery failed, and it was to come again at this time or, without one, was dead.
+    Failed(Attempt, Option<Time>),
+    /// An operator's job acted on it.
+    Worked(Action),
+    /// It was acked after it had failed.
+    Acked,
+}
+
+/// Where a message stands with a group.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// It waits for its first delivery.
+    Unread,
+    /// This consumer holds it.
+    InFlight(String),
+    /// It comes again at this time.
+    Waiting(Time),
+    /// It is among the dead letters.
+    Dead,
+    /// It was dead, and has been purged.
+    Purged,
+    /// The group's filter does not want it.
+    Unwanted,
+    /// The group is past it.
+    Done,
+}
+
+impl Engine {
+    /// The life of a message that a search has found, in each group that has to do with it.
+    pub fn trace(&mut self, found: &Found) -> Result<Vec<Trace>> {
+        let address = found.address;
+        let mut ids = BTreeSet::from_iter(self.live_topic(address.topic)?.subscriptions.iter().copied());
+        let mut from = 1;
+        while let Some((id, _)) = self.ledger().history_from(address, from, u64::MAX)? {
+            ids.insert(id);
+            from = id + 1;
+        }
+        let trace = |id| {
+            let (item, steps) = (address.owed_to(id), self.steps(address, id)?);
+            Ok(Trace { group: self.group_of(id).name.clone(), standing: self.standing(item, found)?, steps })
+        };
+        ids.into_iter().map(trace).collect()
+    }
+
+    fn steps(&mut self, address: Address, subscription: u32) -> Result<Vec<(Time, Happening)>> {
+        let (mut steps, mut until) = (Vec::new(), Some(u64::MAX));
+        while let Some(latest) = until.filter(|_| steps.len() < MOST_STEPS)
+            && let Some(number) = self.ledger().history(address, subscription, latest)?
+        {
+            steps.extend(unless_fatal(self.read_history(number))?.ok().map(|(time, event)| match event {
+                Event::Failed(failed) => {
+                    let attempt = Attempt { time, consumer: failed.consumer, reason: failed.reason };
+                    (time, Happening::Failed(attempt, failed.due.map(Time)))
+                }
+                Event::Worked(worked) => (time, Happening::Worked(worked.action())),
+                _ => (time, Happening::Acked),
+            }));
+            until = number.checked_sub(1);
+        }
+        steps.reverse();
+        Ok(steps)
+    }
+
+    fn standing(&mut self, item: Item, found: &Found) -> Result<Standing> {
+        if let Some(lease) = self.lease(item).filter(|lease| !lease.acked) {
+            return Ok(Standing::InFlight(lease.terms.consumer.clone()));
+        }
+        if let Some(debt) = self.ledger().debt(item)? {
+            return Ok(if debt.is_retry() || debt.was_delivered {
+                Standing::Waiting(debt.due)
+            } else {
+                Standing::Unread
+            });
+        }
+        if let Some((_, death)) = self.death_of(item)? {
+            let is_there =
+                death.shown_at.map_or(Ok(true), |letter| self.slot_at(letter).map(|it| it.is_some()))?;
+            return Ok(if is_there { Standing::Dead } else { Standing::Purged });
+        }
+        let mut filters =
+            self.subscriptions[item.subscription].filters.iter().cloned().flat_map(Filter::parse);
+        Ok(match filters.any(|filter| filter.matches(&found.message)) {
+            false => Standing::Unwanted,
+            true if self.is_unread(item)? && !self.subscriptions[item.subscription].is_deleted => {
+                Standing::Unread
+            }
+            true => Standing::Done,
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Says what holds the space, for the error that a send gets when there is none.
+
+use bytesize::ByteSize;
+
+use crate::{DEAD_LETTER_PREFIX, Engine, Result, Role};
+
+const HOLDERS_NAMED: usize = 3;
+
+impl Engine {
+    /// Worked out once a second at most, however many sends are refused.
+    pub(super) fn holders_of_space(&mut self) -> Result<String> {
+        if let Some(known) = &self.sweeper.holders {
+            return Ok(known.clone());
+        }
+        let mut holders = Vec::new();
+        for (id, topic) in self.topics.iter().filter(|(_, topic)| !topic.is_deleted && topic.bytes() > 0) {
+            let name = &topic.name;
+            holders.extend(match (topic.role, name.strip_prefix(DEAD_LETTER_PREFIX)) {
+                (_, Some(group)) => Some((topic.bytes(), format!("the dead letters of the group {group}"))),
+                (Role::Waiting | Role::Undecided, _) => {
+                    Some((topic.bytes(), format!("what waits in {name}")))
+                }
+                (Role::Plain, _) if topic.subscriptions.is_empty() => {
+                    Some((topic.bytes(), format!("the topic {name}, which no group reads")))
+                }
+                _ => None,
+            });
+            for &subscription in topic.subscriptions.iter().filter(|_| topic.role != Role::Retries) {
+                let (group, bytes) = (&self.group_of(subscription).name, self.unread_bytes(subscription));
+                holders.push((
+                    bytes,
+                    format!("what the group {group} has yet to consume of {}", self.topics[id].name),
+                ));
+            }
+        }
+        holders.sort_unstable_by(|a, b| b.cmp(a));
+        let named = holders.iter().take(HOLDERS_NAMED).filter(|(bytes, _)| *bytes > 0);
+        let named: Vec<_> = named.map(|(bytes, what)| format!("{what} ({})", ByteSize(*bytes))).collect();
+        let room = self.store.room();
+        let limit = if room.is_capped { "the log has reached max_disk" } else { "the disk is full" };
+        let held =
+            if named.is_empty() { String::new() } else { format!(", most of it for {}", named.join("; ")) };
+        let text =
+            format!("{limit}: the broker has {}{held}. Sends resume once there is room", ByteSize(room.used));
+        tracing::warn!("refusing sends, as {text}");
+        Ok(self.sweeper.holders.insert(text).clone())
+    }
+
+    /// About how many bytes a subscription has yet to reach.
+    pub(crate) fn unread_bytes(&self, id: u32) -> u64 {
+        let subscription = &self.subscriptions[id];
+        let queues = self.topics[subscription.topic].queues.iter().zip(&subscription.cursors);
+        queues
+            .map(|(queue, cursor)| queue.bytes / queue.count.max(1) * (queue.end - cursor).min(queue.count))
+            .sum()
+    }
+}

@@ -1,0 +1,147 @@
+//! What the cases with a real client cannot see, or would have to wait for.
+
+use amq_protocol::types::{AMQPValue, FieldTable};
+use reentry_engine::amqp::{Answer, BindTo, ConsumerTerms, Host, Properties, Publication, QueueDeclaration};
+
+use crate::*;
+
+pub fn name(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
+}
+
+impl Broker {
+    pub fn declare(
+        &mut self,
+        host: &Host,
+        name: &str,
+        arguments: &[(&str, AMQPValue)],
+        exclusive: bool,
+    ) -> String {
+        let mut table = FieldTable::default();
+        arguments.iter().for_each(|(name, value)| _ = table.insert((*name).into(), value.clone()));
+        let wanted =
+            QueueDeclaration { name, durable: true, exclusive, auto_delete: false, arguments: &table };
+        self.engine.declare_queue(host, &wanted, self.now).unwrap().name
+    }
+
+    pub fn publish(&mut self, host: &Host, exchange: &str, key: &str, size: usize) {
+        let publication =
+            Publication::new(exchange.into(), key.into(), Properties::default(), vec![1; size].into());
+        self.engine.publish(host, publication.unwrap(), self.now).unwrap();
+        self.wait(INSTANT);
+    }
+
+    pub fn get(&mut self, host: &Host, queue: &str) -> Option<Delivery> {
+        let member = self.engine.attach(host, queue, "worker", None, self.now).unwrap();
+        self.engine.get(member, self.now).unwrap().0.deliveries.pop()
+    }
+
+    pub fn answer(&mut self, delivery: Option<Delivery>, answer: Answer) {
+        self.engine.answer([delivery.unwrap().handle], answer, self.now).unwrap();
+        self.wait(INSTANT);
+    }
+}
+
+fn with_host() -> (Broker, Host) {
+    let mut broker = Broker::new();
+    let host = broker.engine.open_host("/", broker.now).unwrap();
+    (broker, host)
+}
+
+#[test]
+fn a_body_is_written_once_through_fan_out_and_a_retry_loop() {
+    let (mut broker, host) = with_host();
+    let to = |queue| [("x-dead-letter-exchange", name("")), ("x-dead-letter-routing-key", name(queue))];
+    broker.declare(
+        &host,
+        "wait",
+        &[to("work").to_vec(), vec![("x-message-ttl", 1000.into())]].concat(),
+        false,
+    );
+    for (queue, arguments) in [("work", &to("wait")[..]), ("a", &[]), ("b", &[])] {
+        broker.declare(&host, queue, arguments, false);
+        broker
+            .engine
+            .bind(&host, "amq.fanout", "", BindTo::Queue(queue), &FieldTable::default(), broker.now)
+            .unwrap();
+    }
+    broker.publish(&host, "amq.fanout", "", 600_000);
+    for _ in 0..5 {
+        let delivery = broker.get(&host, "work");
+        broker.answer(delivery, Answer::Reject { requeue: false });
+        broker.wait(SECOND - 2 * INSTANT);
+        assert!(broker.get(&host, "work").is_none());
+        broker.restart();
+        broker.wait(INSTANT);
+    }
+    assert!(
+        ["work", "a", "b"]
+            .iter()
+            .all(|queue| broker.get(&host, queue).unwrap().found.message.body.len() == 600_000)
+    );
+    assert!(broker.engine.store().room().used < 800_000);
+}
+
+#[test]
+fn an_opted_in_queue_walks_all_sixteen_retries() {
+    let (mut broker, host) = with_host();
+    broker.declare(&host, "q", &[("x-reentry-retry", true.into())], false);
+    broker.publish(&host, "", "q", 1);
+    for wait in config().default_backoff().iter().chain(&[HOUR]) {
+        let delivery = broker.get(&host, "q");
+        broker.answer(delivery, Answer::Nack { requeue: true });
+        broker.wait(*wait - 2 * INSTANT);
+        assert!(broker.get(&host, "q").is_none());
+        broker.wait(INSTANT);
+    }
+    assert_eq!(broker.dead_letters("q")[0].origin.as_ref().unwrap().attempts.len(), 17);
+}
+
+#[test]
+fn a_rejected_message_is_kept_for_the_retention_period_and_a_queue_keeps_its_own_for_ever() {
+    let (mut broker, host) = with_host();
+    broker.declare(&host, "q", &[], false);
+    (0..2).for_each(|_| broker.publish(&host, "", "q", 1));
+    let delivery = broker.get(&host, "q");
+    broker.answer(delivery, Answer::Reject { requeue: false });
+    for (wait, letters) in [(71 * HOUR, 1), (100 * HOUR, 0)] {
+        broker.wait(wait);
+        broker.sweep();
+        assert_eq!(broker.dead_letters("q").len(), letters);
+    }
+    assert_eq!(broker.engine.count_queue(&host, "q", broker.now).unwrap().messages, 1);
+}
+
+#[test]
+fn a_consumer_that_does_not_come_for_its_turn_is_passed_over() {
+    let (mut broker, host) = with_host();
+    broker.declare(&host, "q", &[], false);
+    let [_stuck, eager] = [(); 2].map(|()| {
+        let terms = ConsumerTerms { prefetch: 0, exclusive: false, arguments: &FieldTable::default() };
+        let member = broker.engine.attach(&host, "q", "worker", Some(terms), broker.now).unwrap();
+        broker.engine.deliver(member, Budget::default(), broker.now).unwrap();
+        member
+    });
+    broker.publish(&host, "", "q", 1);
+    let (received, interests) = broker.engine.deliver(eager, Budget::default(), broker.now).unwrap();
+    broker.engine.take_woken();
+    broker.wait(Duration::from_millis(20));
+    assert!(
+        received.deliveries.is_empty() && broker.engine.take_woken().iter().any(|it| interests.contains(it))
+    );
+    assert_eq!(broker.engine.deliver(eager, Budget::default(), broker.now).unwrap().0.deliveries.len(), 1);
+}
+
+#[test]
+fn names_in_different_virtual_hosts_never_meet() {
+    let mut broker = Broker::new();
+    let names = [("/", "a/b"), ("a", "b"), ("/", "a%2Fb"), ("/", "%DLQ%g"), ("a/b", "c"), ("a", "b/c")].map(
+        |(host, queue)| {
+            let host = broker.engine.open_host(host, broker.now).unwrap();
+            broker.declare(&host, queue, &[], false);
+            host.full_name(queue).into_owned()
+        },
+    );
+    assert_eq!(names, ["a%2Fb", "a/b", "a%252Fb", "%25DLQ%25g", "a%2Fb/c", "a/b%2Fc"]);
+    assert_eq!(broker.engine.group_names().len(), 6);
+}

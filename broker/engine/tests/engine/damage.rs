@@ -1,0 +1,155 @@
+//! Checking, copying and salvaging a data directory.
+
+use std::collections::BTreeSet;
+
+use reentry_store::{Finding, Survey};
+
+use crate::*;
+
+fn contents(disk: &MemoryDisk, name: &str) -> Vec<u8> {
+    let file = disk.open(name).unwrap();
+    file.map().unwrap().slice(0..file.data_end().unwrap().min(file.size().unwrap()) as usize).to_vec()
+}
+
+fn spoil(disk: &MemoryDisk, name: &str, needle: &str) -> usize {
+    let position =
+        contents(disk, name).windows(needle.len()).rposition(|it| it == needle.as_bytes()).unwrap();
+    disk.open(name).unwrap().write_at(b"?", position as u64).unwrap();
+    position
+}
+
+fn survey(disk: &MemoryDisk) -> Survey {
+    Survey::open(Arc::new(disk.clone())).unwrap()
+}
+
+fn damage(disk: &MemoryDisk) -> Vec<String> {
+    let mut found = Vec::new();
+    let scanned = survey(disk).scan(0, |finding| {
+        found.extend(if let Finding::Damage(damage) = finding { Some(damage.to_string()) } else { None });
+        Ok::<_, ()>(())
+    });
+    scanned.map(|()| found).unwrap()
+}
+
+fn salvage(broker: &Broker) -> (Losses, Broker) {
+    let target = MemoryDisk::default();
+    let losses =
+        Engine::salvage(survey(&broker.disk), Arc::new(target.clone()), config(), broker.now).unwrap();
+    assert_eq!(damage(&target), [""; 0]);
+    (losses, Broker::open(target, broker.engine.config().clone(), broker.now))
+}
+
+const FIRST: &str = "0000000001.log";
+
+#[test]
+fn a_sound_log_has_no_damage_whatever_a_power_cut_has_torn_and_salvages_to_the_same() {
+    let mut broker = formats::story();
+    broker.crash(0);
+    assert_eq!(salvage(&broker).1.describe_contents(), broker.describe_contents());
+    let route = broker.engine.route("t", None, broker.now).unwrap();
+    for n in 0..3 {
+        broker.engine.send(route, Outgoing::new(sized(n, 1500)), broker.now).unwrap();
+        broker.writer.write(broker.engine.take_batch()).unwrap();
+    }
+    (0..100).for_each(|seed| assert_eq!(damage(&broker.disk.after_power_cut(seed)), [""; 0], "{seed}"));
+}
+
+#[test]
+fn a_salvage_keeps_all_but_the_damaged_message_and_names_that() {
+    for has_checkpoint in [false, true] {
+        let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+        broker.consumer("g", "t");
+        broker.send_all("t", &["first", "spoilt", "third"]);
+        has_checkpoint.then(|| broker.checkpoint());
+        spoil(&broker.disk, FIRST, "spoilt");
+        let before = contents(&broker.disk, FIRST);
+        assert!(matches!(&damage(&broker.disk)[..], [only] if only.contains(FIRST)));
+
+        let (losses, mut salvaged) = salvage(&broker);
+        assert_eq!(losses.lost, ["offset 1 of queue 0 of the topic t"]);
+        let consumer = salvaged.consumer("g", "t");
+        assert_eq!(salvaged.drain(consumer), ["id-first", "id-third"]);
+        assert!(contents(&broker.disk, FIRST) == before);
+    }
+}
+
+#[test]
+fn the_messages_of_a_topic_whose_name_is_lost_are_kept_under_another() {
+    let mut broker = Broker::new();
+    broker.send_all("nameless", &["a", "b"]);
+    spoil(&broker.disk, FIRST, "nameless");
+    let (losses, mut salvaged) = salvage(&broker);
+    assert!(losses.lost[0].contains("salvaged-16") && salvaged.read("salvaged-16").len() == 2);
+}
+
+#[test]
+fn a_lost_snapshot_is_written_again_from_the_checkpoint_and_refused_without_one() {
+    let mut broker = formats::story();
+    broker.restart();
+    let whole = broker.describe();
+    broker.disk.remove("snapshot.log").unwrap();
+    let bare = broker.disk.after_power_cut(0);
+    bare.remove_if_there("snapshot.log").and(bare.remove("index")).unwrap();
+    let error = Engine::open(Arc::new(bare), config(), broker.now).err().unwrap();
+    assert!(error.to_string().contains("no snapshot stands for it"), "{error}");
+    broker.disk.sync().unwrap();
+    broker.crash(0);
+    broker.sweep();
+    broker.restart();
+    assert_eq!(broker.describe(), whole);
+}
+
+#[test]
+fn a_copy_opens_with_all_that_was_written() {
+    let mut broker = formats::story();
+    let copy = MemoryDisk::default();
+    survey(&broker.disk).copy_to(&copy).unwrap();
+    broker.crash(0);
+    assert_eq!(Broker::open(copy, broker.engine.config().clone(), broker.now).describe(), broker.describe());
+}
+
+/// Whatever is damaged, a salvage gives a log that opens and works, and a body that is still intact
+/// in the old files and was owed is delivered.
+#[test]
+fn random_damage_is_always_noticed_and_salvaged() {
+    let mut told = formats::story();
+    let owing = told.consumer("owing", "many");
+    (0..30).for_each(|n| _ = told.send("many", text(&format!("<body {n}>"))));
+    told.receive(owing.at_most(10));
+    told.receive(owing.at_most(10));
+    told.crash(0);
+    told.engine.vouch();
+    told.flush();
+    for seed in 0..300 {
+        let (mut random, disk) = (fastrand::Rng::with_seed(seed), told.disk.after_power_cut(0));
+        ["index", "checkpoint"]
+            .into_iter()
+            .filter(|_| seed % 3 > 0)
+            .for_each(|name| disk.remove(name).unwrap());
+        let logs: Vec<_> = disk.list().unwrap().into_iter().filter(|name| name.ends_with(".log")).collect();
+        let (name, size) = (random.choice(&logs).unwrap(), random.choice([1, 1, 30, 512]).unwrap());
+        let mut bytes = contents(&disk, name);
+        let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+        // The last entry has none after it to vouch for it.
+        let at = used[random.usize(..used.len() - 16)];
+        let spoilt = at..(at + size).min(used[used.len() - 16]);
+        bytes[spoilt].iter_mut().for_each(|byte| *byte = if seed % 2 == 0 { 0 } else { !*byte });
+        disk.open(name).unwrap().write_at(&bytes, 0).unwrap();
+        assert!(!damage(&disk).is_empty(), "seed {seed}: {name} at {at}");
+
+        let target = MemoryDisk::default();
+        let losses = Engine::salvage(survey(&disk), Arc::new(target.clone()), config(), told.now).unwrap();
+        let mut salvaged = Broker::open(target, told.engine.config().clone(), told.now);
+        let mut ids = BTreeSet::new();
+        for topic in
+            salvaged.engine.topic_names().iter().filter(|it| ***it == *"many" || it.starts_with("salvaged"))
+        {
+            let consumer = salvaged.consumer("owing", topic);
+            ids.extend(salvaged.drain(consumer).into_iter().filter(|id| id.contains("<body")));
+        }
+        assert!(ids.len() >= 29 - size / 40, "seed {seed}: {} are left; {losses:?}", ids.len());
+        salvaged.wait(1000 * HOUR);
+        salvaged.sweep();
+        salvaged.restart();
+    }
+}

@@ -1,0 +1,130 @@
+use crate::*;
+
+fn ids(messages: &[Found]) -> Vec<&str> {
+    messages.iter().map(|found| &*found.message.id).collect()
+}
+
+impl Broker {
+    pub fn run_job(&mut self, group: &str, action: Action, selection: Selection) -> Job {
+        let id = self.engine.start_job(group, action, selection, 0, self.now).unwrap().id;
+        self.wait(INSTANT);
+        self.engine.job(id).unwrap()
+    }
+}
+
+#[test]
+fn each_filter_selects_and_reasons_are_counted() {
+    let mut broker = Broker::new();
+    let first = Message { tag: "red".into(), keys: vec!["k".into()], ..text("apple") };
+    broker.kill("g", "t", [(first, "stack\ntimeout\n"), (text("pear"), "refused")]);
+    let between = broker.now.0;
+    broker.kill("g", "u", [(text("grape"), "timeout")]);
+    let none = Selection::default;
+    let cases = [
+        (Selection { topic: "u".into(), ..none() }, "id-grape"),
+        (Selection { tag: "red".into(), ..none() }, "id-apple"),
+        (Selection { key: "k".into(), ..none() }, "id-apple"),
+        (Selection { ids: vec!["id-pear".into(), "id-grape".into()], ..none() }, "id-pear id-grape"),
+        (Selection { since: between, ..none() }, "id-grape"),
+        (Selection { until: between, ..none() }, "id-apple id-pear"),
+        (Selection { reason: "time".into(), ..none() }, "id-apple id-grape"),
+        (Selection { body: "ap".into(), topic: "t".into(), ..none() }, "id-apple"),
+    ];
+    for (selection, expected) in cases {
+        let page =
+            broker.engine.list_failed("g", Failing::Dead, &selection, [0; 2], Budget::default()).unwrap();
+        assert_eq!(ids(&page.messages).join(" "), expected, "{selection:?}");
+    }
+    let mut reasons = Reasons::new();
+    broker.engine.count_reasons("g", Failing::Dead, &none(), [0; 2], &mut reasons).unwrap();
+    assert_eq!(reasons, [("refused".into(), 1), ("timeout".into(), 2)].into());
+}
+
+#[test]
+fn a_redriven_message_returns_to_its_own_group_with_a_fresh_count_and_its_past() {
+    let mut broker = Broker::new();
+    let other = broker.consumer("other", "t");
+    broker.kill("g", "t", [(text("m"), "no card")]);
+    broker.drain(other);
+    assert_eq!(broker.run_job("g", Action::Redrive, Selection::default()).progress.done, 1);
+    assert!(broker.receive(other).is_empty() && broker.dead_letters("g").is_empty());
+    broker.restart();
+
+    let consumer = broker.consumer("g", "t");
+    let delivery = broker.receive_one(consumer);
+    assert_eq!((&*delivery.found.message.id, delivery.reconsume_times), ("id-m", 0));
+    broker.ack(consumer, &delivery).unwrap();
+    let traces = broker.engine.trace(&delivery.found).unwrap();
+    let steps: Vec<_> = traces[1].steps.iter().map(|step| &step.1).collect();
+    assert!(matches!(
+        steps[..],
+        [Happening::Failed(_, None), Happening::Worked(Action::Redrive), Happening::Acked]
+    ));
+    assert_eq!((&traces[0].standing, &traces[1].standing), (&Standing::Done, &Standing::Done));
+}
+
+#[test]
+fn a_job_keeps_to_its_rate_goes_on_after_a_crash_and_can_be_cancelled() {
+    let mut broker = Broker::new();
+    broker.kill("g", "t", (0..100).map(|n| (sized(n, 1), "")));
+    let id = broker.engine.start_job("g", Action::Redrive, Selection::default(), 10, broker.now).unwrap().id;
+    (0..30).for_each(|_| broker.wait(SECOND / 10));
+    assert_eq!(broker.engine.job(id).unwrap().progress.done, 30);
+    broker.crash(1);
+    (0..30).for_each(|_| broker.wait(SECOND / 10));
+    let job = broker.engine.cancel_job(id, broker.now).unwrap();
+    broker.wait(HOUR);
+    let consumer = broker.consumer("g", "t");
+    assert_eq!(
+        (job.progress.done, broker.drain(consumer).len(), broker.dead_letters("g").len()),
+        (60, 60, 40)
+    );
+}
+
+#[test]
+fn a_job_leaves_what_dies_after_its_start_and_what_has_no_group_to_return_to() {
+    let mut broker = Broker::new();
+    broker.kill("g", "gone", [(text("orphan"), "")]);
+    broker.engine.delete_topic("gone", broker.now).unwrap();
+    broker.kill("g", "t", [(text("a"), ""), (text("b"), "")]);
+    let id = broker.engine.start_job("g", Action::Redrive, Selection::default(), 1, broker.now).unwrap().id;
+    let consumer = broker.consumer("g", "t");
+    for _ in 0..9 {
+        broker.wait(SECOND);
+        broker.receive(consumer).iter().for_each(|it| _ = broker.fail_with(consumer, it, Retry::DeadLetter));
+    }
+    let job = broker.engine.job(id).unwrap();
+    assert_eq!((job.ended_at.is_some(), job.progress.done, job.progress.left), (true, 2, 1));
+    broker.run_job("g", Action::Purge, Selection { topic: "t".into(), ..Selection::default() });
+    assert_eq!(ids(&broker.dead_letters("g")), ["id-orphan"]);
+}
+
+#[test]
+fn a_waiting_retry_can_be_hurried_or_cancelled() {
+    let mut broker = Broker::new();
+    let consumer = broker.consumer("g", "t");
+    broker.send_all("t", &["hurried", "cancelled", "left"]);
+    broker.receive(consumer).iter().for_each(|delivery| _ = broker.fail(consumer, delivery));
+    for (action, body) in [(Action::RetryNow, "hurried"), (Action::CancelRetry, "cancelled")] {
+        broker.run_job("g", action, Selection { body: body.into(), ..Selection::default() });
+    }
+    let hurried = broker.receive_one(consumer);
+    assert_eq!((body(&hurried.found), hurried.reconsume_times), ("hurried", 1));
+    broker.wait(HOUR);
+    assert_eq!(bodies(&broker.receive(consumer)), ["left"]);
+}
+
+#[test]
+fn a_paused_group_gets_nothing_and_is_woken_when_it_is_resumed() {
+    let mut broker = Broker::new();
+    let consumer = broker.consumer("g", "t");
+    broker.set_group("g", GroupChange { paused: Some(true), ..GroupChange::default() });
+    broker.send("t", text("m"));
+    assert!(
+        broker.receive(consumer).is_empty()
+            && broker.engine.allowance(consumer.subscription, Budget::default()).is_spent()
+    );
+    broker.engine.take_woken();
+    broker.set_group("g", GroupChange { paused: Some(false), ..GroupChange::default() });
+    assert!(broker.was_woken(consumer) && broker.receive(consumer).len() == 1);
+}

@@ -1,0 +1,165 @@
+"""What Reentry does and RabbitMQ does not. These do not run with --reference."""
+
+import ssl
+import subprocess
+import time
+
+import pika
+import pytest
+from drivers import Driver
+from harness import bodies, channel_error, deaths
+
+
+def test_a_queue_is_a_topic_that_other_protocols_feed_and_read(broker, server):
+    queue = broker.queue("q")
+    (sent,) = server.cli("send", queue, "from afar", "--tag", "t", "--key", "k", "--property", "a=b")
+    m = broker.get(queue, auto_ack=True)
+    assert (m.body, m.method.routing_key, m.props.message_id) == (b"from afar", queue, sent["id"])
+    assert m.props.headers == {"a": "b", "TAGS": "t", "KEYS": "k"}
+
+    headers = {"text": "x", "number": 7, "table": {}}
+    broker.publish("", queue, b"from here", message_id="m-1", correlation_id="c-1", headers=headers)
+    _, seen = server.cli("consume", queue, "--group", "audit", "--count", 2)
+    assert (seen["id"], seen["keys"], seen["tag"]) == ("m-1", ["c-1"], queue)
+    assert seen["properties"] == {"text": "x", "number": "7"}
+    # Another group has a copy of its own, and the queue's own group shares with its consumers.
+    assert broker.ready(queue) == 1
+    assert [m["body"] for m in server.cli("consume", queue, "--group", queue, "--count", 1)] == ["from here"]
+    assert broker.ready(queue) == 0
+
+
+@pytest.mark.patience(60)
+@pytest.mark.parametrize("client", ["python", "java5"])
+def test_stock_rocketmq_clients_feed_and_read_a_queue(broker, server, tmp_path, client):
+    queue, driver = broker.queue("q"), Driver(client, server, tmp_path / "home")
+    try:
+        broker.publish("", queue, b"from amqp")
+        driver.producer(queue).send(queue, "from rocketmq")
+        assert bodies(broker.drain(queue, 2)) == [b"from amqp", b"from rocketmq"]
+        assert sorted(m["body"] for m in driver.push("readers", queue).pushed(2)) == ["from amqp", "from rocketmq"]
+    finally:
+        driver.kill()
+
+
+def test_a_queue_reads_a_topic_as_a_group(broker, server):
+    topic = server.topic()
+    for body in "abc":
+        server.cli("send", topic, body)
+    queues = [broker.queue(name, {"x-reentry-topic": topic}) for name in ("billing", "shipping")]
+    assert server.cli("group", "show", queues[0])[0]["lag"] == 3
+    for queue in queues:
+        assert bodies(broker.drain(queue, 3)) == [b"a", b"b", b"c"]
+    with channel_error(403, "ACCESS_REFUSED"):
+        broker.conn.channel().queue_bind(queues[0], "amq.fanout")
+    broker.ch.queue_delete(queues[0])
+    shown = server.cli("topic", "show", topic)[0]
+    assert (shown["messages"], shown["groups"]) == (3, queues[1:])
+
+
+@pytest.mark.patience(150)
+def test_by_argument_a_nack_backs_off_by_the_delay_levels(broker):
+    queue = broker.queue("q", {"x-reentry-retry": True})
+    broker.publish("", queue, b"m")
+    seen = broker.consume(queue, handler=lambda m: broker.ch.basic_nack(m.method.delivery_tag))
+    while len(seen) < 3:
+        broker.pump()
+    assert 10 <= seen[1].at - seen[0].at < 12 and 30 <= seen[2].at - seen[1].at < 32
+    assert [(m.method.redelivered, (m.props.headers or {}).get("x-delivery-count")) for m in seen] == [
+        (False, None),
+        (True, 1),
+        (True, 2),
+    ]
+
+
+@pytest.mark.parametrize("requeue", [True, False])
+def test_by_group_set_a_nack_backs_off_and_ends_among_the_dead_letters(broker, server, requeue):
+    queue = broker.queue("queue@work")
+    server.cli("group", "set", queue, "--backoff", "200ms 400ms", "--max-reconsume-times", 2)
+    broker.publish("", queue, b"m")
+    seen = broker.consume(
+        queue, handler=lambda m: broker.ch.basic_nack(m.method.delivery_tag, requeue=requeue)
+    )
+    broker.until(lambda: len(seen) == 3)
+    assert seen[1].at - seen[0].at >= 0.2 and seen[2].at - seen[1].at >= 0.4
+    broker.until(lambda: server.cli("dlq", "list", queue))
+    (letter,) = server.cli("dlq", "list", queue)
+    assert (letter["body"], len(letter["attempts"]), len(seen)) == ("m", 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({}, "the queue has no dead-letter exchange"),
+        ({"x-dead-letter-exchange": "typo"}, "'typo' does not exist"),
+    ],
+)
+def test_a_rejected_message_with_nowhere_to_go_can_be_redriven(broker, server, arguments, reason):
+    exchange = broker.exchange("x", "direct")
+    queue = broker.queue("queue@work", arguments, (exchange, "k"))
+    broker.publish(exchange, "k", b"m", headers={"n": 1}, content_type="text/plain")
+    broker.ch.basic_reject(broker.get(queue).method.delivery_tag, requeue=False)
+    assert broker.drain(queue, 0) == []
+    (letter,) = server.cli("dlq", "list", queue)
+    assert letter["body"] == "m" and reason in letter["attempts"][0]["reason"]
+    assert server.cli("dlq", "redrive", queue, "--all")[0]["done"] == 1
+    (m,) = broker.drain(queue, 1)
+    assert (m.method.exchange, m.props.headers, m.props.content_type) == (exchange, {"n": 1}, "text/plain")
+
+
+def test_a_short_ttl_behind_a_long_one_fires_on_time(broker):
+    dead, arguments = broker.dead_letter_queue()
+    queue = broker.queue("q", arguments)
+    broker.publish("", queue, b"long", expiration="600000")
+    start = time.monotonic()
+    broker.publish("", queue, b"short", expiration="100")
+    broker.publish("", queue, b"endless")
+    m = broker.get(dead)
+    assert (m.body, deaths(m)) == (b"short", [(queue, "expired", 1)]) and m.at - start >= 0.1
+    assert broker.ready(queue) == 2 and bodies(broker.drain(queue, 2)) == [b"long", b"endless"]
+
+
+@pytest.mark.parametrize("name", ["x-max-priority", "x-consumer-timeout", "x-max-age"])
+def test_an_argument_that_is_not_implemented_is_refused_by_name(broker, name):
+    with channel_error(406, f"PRECONDITION_FAILED - invalid arg '{name}'"):
+        broker.conn.channel().queue_declare("q", durable=True, arguments={name: 5})
+
+
+def test_tls_on_the_same_port(broker, server):
+    context = ssl.create_default_context(cafile=server.data / "self-signed.crt")
+    parameters = pika.URLParameters(broker.url)
+    parameters.ssl_options = pika.SSLOptions(context, "localhost")
+    queue = broker.queue("q")
+    with pika.BlockingConnection(parameters) as secure:
+        secure.channel().basic_publish("", queue, b"m")
+    assert bodies(broker.drain(queue, 1)) == [b"m"]
+
+
+@pytest.mark.patience(90)
+def test_a_full_disk_blocks_publishers_until_consumers_make_room(broker, server, restart):
+    server.serve += ["--max-disk", "32MiB"]
+    restart()
+    queue, news, sent = broker.queue("q"), [], 0
+    publisher = broker.connect()
+    publisher.add_on_connection_blocked_callback(lambda _c, frame: news.append(frame.method.reason))
+    publisher.add_on_connection_unblocked_callback(lambda _c, _frame: news.append("unblocked"))
+    ch = publisher.channel()
+    while not news:
+        ch.basic_publish("", queue, bytes(100_000))
+        sent += 1
+        broker.idle(0.01)
+    assert "max_disk" in news[0] and queue in news[0]
+    refused = subprocess.run(
+        [server.serve[0], "send", "t", "--server", server.grpc], input=bytes(200_000), capture_output=True
+    )
+    assert refused.returncode == 1 and b"max_disk" in refused.stderr
+
+    seen = broker.consume(queue, handler=lambda m: broker.ch.basic_ack(m.method.delivery_tag))
+    broker.until(lambda: len(seen) == sent and news[-1] == "unblocked")
+
+
+def test_a_stopping_broker_says_so(broker, server, restart):
+    with broker.wire() as wire:
+        server.process.terminate()
+        assert wire.method().reply_code == 320
+    assert server.process.wait() == 0
+    restart()

@@ -1,0 +1,243 @@
+//! Who may do what: one model for every listener.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use reentry_engine::{DEAD_LETTER_PREFIX, Handle, RETRY_PREFIX, Refusal, Result, quoted};
+use ring::hmac;
+use serde::Deserialize;
+
+use crate::runtime::Runtime;
+
+/// One user's secret and rights. In a pattern, `*` stands for any run of characters.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct User {
+    /// RocketMQ's secret key, and the password for AMQP and HTTP.
+    pub secret: String,
+    /// The topics, AMQP queues and exchanges that it may send to.
+    pub publish: Vec<String>,
+    /// Those that it may read.
+    pub consume: Vec<String>,
+    /// The groups that it may consume in.
+    pub groups: Vec<String>,
+    /// The topics and groups that it may do anything with. `*` also shows it the broker as a whole.
+    pub admin: Vec<String>,
+    /// The AMQP virtual hosts that it may open, if not just `/`.
+    pub vhosts: Option<Vec<String>>,
+}
+
+impl std::fmt::Debug for User {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("User").finish_non_exhaustive()
+    }
+}
+
+/// What an operation takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need<'a> {
+    Publish(&'a str),
+    Consume(&'a str),
+    /// Either of the two.
+    Use(&'a str),
+    Group(&'a str),
+    /// The right to consume the topic that a receipt handle is for.
+    Handle(Handle),
+    /// The right to consume all topics that a group reads, whose messages its failures show.
+    FailuresOf(&'a str),
+    Admin(&'a str),
+    AdminOfAll,
+}
+
+struct Account {
+    name: String,
+    user: User,
+    key: hmac::Key,
+}
+
+/// The users. With none, everyone may do everything.
+pub(crate) struct Users {
+    by_name: BTreeMap<String, Arc<Account>>,
+    /// Checked in place of an unknown user's, so that time does not tell which names exist.
+    nobody: hmac::Key,
+}
+
+/// A caller who has been let in.
+#[derive(Clone)]
+pub(crate) struct Principal(Option<Arc<Account>>);
+
+fn key(secret: &[u8]) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret)
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
+}
+
+fn any_matches(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern, name))
+}
+
+impl Users {
+    pub fn new(users: &BTreeMap<String, User>) -> Self {
+        let account = |(name, user): (&String, &User)| {
+            let account =
+                Account { name: name.clone(), key: key(user.secret.as_bytes()), user: user.clone() };
+            (name.clone(), Arc::new(account))
+        };
+        Self { by_name: users.iter().map(account).collect(), nobody: key(b"") }
+    }
+
+    /// The principal of every caller, if no users are configured.
+    pub fn anyone(&self) -> Option<Principal> {
+        self.by_name.is_empty().then_some(Principal(None))
+    }
+
+    /// Checks an HMAC-SHA1 of `signed` under the user's secret, in constant time.
+    pub fn by_signature(&self, name: &str, signed: &[u8], signature: &[u8]) -> Result<Principal> {
+        let account = self.by_name.get(name);
+        let is_genuine = hmac::verify(account.map_or(&self.nobody, |it| &it.key), signed, signature).is_ok();
+        let refusal = || {
+            Refusal::Unauthenticated.because(match name {
+                "" => "this broker has users, and the caller gave no name and secret",
+                _ => "the user's name or secret is wrong",
+            })
+        };
+        let known = account.filter(|_| is_genuine).map(|account| Principal(Some(account.clone())));
+        self.anyone().or(known).ok_or_else(refusal)
+    }
+
+    pub fn by_password(&self, name: &str, password: &[u8]) -> Result<Principal> {
+        // The length is signed too, as HMAC pads a key with zeros.
+        let signed = self.by_name.get(name).map_or(0, |account| account.user.secret.len()).to_le_bytes();
+        self.by_signature(name, &signed, hmac::sign(&key(password), &password.len().to_le_bytes()).as_ref())
+    }
+
+    /// Checks the `authorization` header of RocketMQ 5's clients and ours, which sign a time.
+    pub fn by_grpc_headers(&self, headers: &tonic::metadata::MetadataMap) -> Result<Principal> {
+        if let Some(anyone) = self.anyone() {
+            return Ok(anyone);
+        }
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let part = |name| header("authorization").split([' ', ',']).find_map(|part| part.strip_prefix(name));
+        // Go's client writes more after a slash.
+        let name =
+            part("Credential=").and_then(|credential| credential.split('/').next()).unwrap_or_default();
+        let signature = part("Signature=").and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
+        self.by_signature(name, header("x-mq-date-time").as_bytes(), &signature)
+    }
+}
+
+impl Principal {
+    /// Whether it may do everything, so that a need is not worth working out.
+    pub fn is_anyone(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn may_open(&self, virtual_host: &str) -> bool {
+        self.0.as_ref().is_none_or(|account| match &account.user.vhosts {
+            Some(hosts) => hosts.iter().any(|host| host == virtual_host),
+            None => virtual_host == reentry_engine::amqp::DEFAULT_HOST,
+        })
+    }
+
+    /// It asks the engine for some needs, so it is not to be called from within a call of the engine.
+    pub fn require(&self, runtime: &Runtime, needs: &[Need]) -> Result<()> {
+        let Some(account) = &self.0 else { return Ok(()) };
+        for &need in needs {
+            if !account.meets(runtime, need)? {
+                let lack = match need {
+                    Need::Publish(name) => format!("publish to {}", quoted(name)),
+                    Need::Consume(name) => format!("consume from {}", quoted(name)),
+                    Need::Use(name) => format!("publish to or consume from {}", quoted(name)),
+                    Need::Group(name) => format!("consume in the group {}", quoted(name)),
+                    Need::Handle(_) => "consume the topic of that receipt handle".into(),
+                    Need::FailuresOf(name) => {
+                        format!("see the failed messages of the group {}", quoted(name))
+                    }
+                    Need::Admin(name) => format!("administer {}", quoted(name)),
+                    Need::AdminOfAll => "administer the whole broker".into(),
+                };
+                return Err(Refusal::Forbidden.because(format!("the user {} may not {lack}", account.name)));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn may(&self, runtime: &Runtime, need: Need) -> bool {
+        self.require(runtime, &[need]).is_ok()
+    }
+}
+
+impl Account {
+    fn meets(&self, runtime: &Runtime, need: Need) -> Result<bool> {
+        let User { publish, consume, groups, admin, .. } = &self.user;
+        let granted = |patterns, name| any_matches(patterns, name) || any_matches(admin, name);
+        let owner = |name: &'_ str| {
+            name.strip_prefix(RETRY_PREFIX).or(name.strip_prefix(DEAD_LETTER_PREFIX)).map(String::from)
+        };
+        Ok(match need {
+            // A classic consumer sends to its group's own topics when a message fails.
+            Need::Publish(name) => {
+                granted(publish, name)
+                    || owner(name)
+                        .is_some_and(|group| any_matches(groups, &group) || any_matches(admin, &group))
+            }
+            Need::Consume(name) => match owner(name).filter(|_| !granted(consume, name)) {
+                Some(group) => self.meets(runtime, Need::FailuresOf(&group))?,
+                None => granted(consume, name),
+            },
+            Need::Use(name) => {
+                self.meets(runtime, Need::Publish(name))? || self.meets(runtime, Need::Consume(name))?
+            }
+            Need::Group(name) => granted(groups, name),
+            Need::Handle(handle) => match runtime.run(|engine, _| Ok(engine.topic_of_handle(handle)))? {
+                Some(topic) => self.meets(runtime, Need::Consume(&topic))?,
+                // The engine refuses it with the better error.
+                None => true,
+            },
+            Need::FailuresOf(group) => {
+                let topics = runtime.run(|engine, _| Ok(engine.topics_of_group(group)))?;
+                granted(groups, group)
+                    && topics.iter().all(|topic| any_matches(consume, topic) || any_matches(admin, topic))
+            }
+            Need::Admin(name) => {
+                any_matches(admin, name) || owner(name).is_some_and(|group| any_matches(admin, &group))
+            }
+            Need::AdminOfAll => admin.iter().any(|pattern| pattern == "*"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_run_and_nothing_else_is_special() {
+        let cases = [
+            ("*", "", true),
+            ("a*", "ab", true),
+            ("a*", "ba", false),
+            ("a", "ab", false),
+            ("*b", "ab", true),
+        ];
+        let more =
+            [("a*a", "a", false), ("a*b*c", "a-b-b-c", true), ("a*b*c", "a-c", false), ("a.c", "abc", false)];
+        for (pattern, name, expected) in cases.into_iter().chain(more) {
+            assert_eq!(matches(pattern, name), expected, "{pattern} {name}");
+        }
+    }
+
+    #[test]
+    fn only_the_very_secret_lets_a_user_in() {
+        let users = Users::new(&[("ann".into(), User { secret: "s3cret".into(), ..User::default() })].into());
+        assert!(users.by_password("ann", b"s3cret").is_ok());
+        for (name, password) in [("ann", "s3cret\0"), ("ann", "s3cre"), ("ann", ""), ("bob", ""), ("", "")] {
+            assert!(users.by_password(name, password.as_bytes()).is_err(), "{name} {password:?}");
+        }
+    }
+}

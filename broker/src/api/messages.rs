@@ -1,0 +1,112 @@
+//! Messages as `reentry.v1` has them, and finding one with its life.
+
+use reentry_engine::{Budget, Found, Happening, Message, Result, Search, Standing, Start, Time, Trace};
+use reentry_proto::v1::{self, step, trace};
+
+use super::Operator;
+use crate::access::Need;
+
+const MOST_FOUND: Budget = Budget { messages: 100, bytes: 8 << 20 };
+
+pub(crate) fn start(start: Option<v1::Start>) -> Start {
+    match start.and_then(|start| start.from) {
+        None => Start::Oldest,
+        Some(v1::start::From::Newest(_)) => Start::Newest,
+        Some(v1::start::From::Time(time)) => Start::Time(Time(time)),
+    }
+}
+
+pub(crate) fn stored(mut found: Found) -> v1::Stored {
+    found.message.decompress();
+    let Message { id, body, tag, keys, properties, message_group, .. } = found.message;
+    let origin = found.origin.map(|origin| v1::Origin {
+        topic: origin.topic.to_string(),
+        group: origin.group.as_deref().unwrap_or_default().into(),
+        failures: origin.failures,
+        due: origin.due.map(|due| due.0),
+        attempts: (origin.attempts.into_iter())
+            .map(|attempt| v1::Attempt {
+                time: attempt.time.0,
+                consumer: attempt.consumer,
+                reason: attempt.reason,
+            })
+            .collect(),
+    });
+    v1::Stored {
+        id,
+        topic: found.topic.to_string(),
+        queue: found.address.queue,
+        offset: found.address.offset,
+        stored_at: found.stored_at.0,
+        content: Some(v1::Content { body, tag, keys, properties, message_group }),
+        origin,
+        ..Default::default()
+    }
+}
+
+fn trace(Trace { group, steps, standing }: Trace) -> v1::Trace {
+    let steps = steps.into_iter().map(|(Time(time), happening)| match happening {
+        Happening::Failed(attempt, due) => {
+            let kind = if due.is_some() { step::Kind::Failed } else { step::Kind::Died }.into();
+            v1::Step {
+                time,
+                kind,
+                consumer: attempt.consumer,
+                reason: attempt.reason,
+                due: due.map(|due| due.0),
+                action: 0,
+            }
+        }
+        Happening::Worked(action) => v1::Step {
+            time,
+            kind: step::Kind::Job.into(),
+            action: super::failed::wire_action(action),
+            ..Default::default()
+        },
+        Happening::Acked => v1::Step { time, kind: step::Kind::Acked.into(), ..Default::default() },
+    });
+    let (state, consumer, due) = match standing {
+        Standing::Unread => (trace::State::Unread, None, None),
+        Standing::InFlight(consumer) => (trace::State::InFlight, Some(consumer), None),
+        Standing::Waiting(due) => (trace::State::Waiting, None, Some(due.0)),
+        Standing::Dead => (trace::State::Dead, None, None),
+        Standing::Purged => (trace::State::Purged, None, None),
+        Standing::Unwanted => (trace::State::FilteredOut, None, None),
+        Standing::Done => (trace::State::Consumed, None, None),
+    };
+    v1::Trace { group: group.to_string(), steps: steps.collect(), state: state.into(), consumer, due }
+}
+
+impl Operator {
+    /// The messages that have an id or key, newest first, in the topics that the caller may read.
+    pub async fn find(&self, v1::FindRequest { key, topic }: v1::FindRequest) -> Result<v1::Lives> {
+        if !topic.is_empty() {
+            self.require(&[Need::Consume(&topic)])?;
+        }
+        let (mut search, mut budget, mut lives) = (Search::new(&key), MOST_FOUND, Vec::new());
+        while !search.is_over() && !budget.is_spent() {
+            let found = self.runtime.run(|engine, _| {
+                let Some(found) = engine.search(&mut search)? else { return Ok(None) };
+                Ok(Some((
+                    engine.topic_for_rights(found.address)?.unwrap_or_default(),
+                    engine.trace(&found)?,
+                    found,
+                )))
+            })?;
+            if let Some((sent_to, traces, found)) = found
+                && (topic.is_empty() || *sent_to == *topic)
+                && self.may(Need::Consume(&sent_to))
+            {
+                budget.spend(&found);
+                let groups = traces
+                    .into_iter()
+                    .filter(|trace| self.may(Need::Group(&trace.group)))
+                    .map(trace)
+                    .collect();
+                lives.push(v1::Life { message: Some(stored(found)), groups });
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        self.call(&[], |_, _| Ok(v1::Lives { lives, more: !search.is_over() })).await
+    }
+}

@@ -1,0 +1,214 @@
+//! The settings of `reentry serve`: flags, then variables, then the file.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use reentry::{Flush, Settings, TlsFiles, User};
+use serde::Deserialize;
+
+use super::cannot_read;
+use reentry::text::units::{Lapse, Lapses};
+
+#[derive(Args)]
+pub struct Options {
+    /// A TOML file whose keys are these flags' names, such as data_dir
+    #[arg(long, env = "REENTRY_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    given: Given,
+}
+
+#[derive(Clone, Copy, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum FlushMode {
+    Sync,
+    Async,
+}
+
+/// A port's number, or none for `off`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Port(Option<u16>);
+
+impl FromStr for Port {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = (text != "off").then(|| text.parse()).transpose();
+        number.map(Self).map_err(|_| format!("{text:?} is neither a port nor off"))
+    }
+}
+
+impl TryFrom<toml::Value> for Port {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value
+            .as_integer()
+            .map_or(value.as_str().unwrap_or(value.type_str()).into(), |number| number.to_string())
+            .parse()
+    }
+}
+
+#[derive(Args, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Given {
+    /// Where the log is kept [default: reentry-data]
+    #[arg(long, env = "REENTRY_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, env = "REENTRY_BIND", value_name = "IP")]
+    bind: Option<IpAddr>,
+    /// Listen beyond this machine with no users, though anyone there can get in
+    #[arg(long, env = "REENTRY_ALLOW_ANONYMOUS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    allow_anonymous: Option<bool>,
+    /// The port for gRPC. For any port, 0 takes a free one, and off is none [default: 8081]
+    #[arg(long, env = "REENTRY_GRPC_PORT", value_name = "PORT")]
+    grpc_port: Option<Port>,
+    /// The name server's port, for classic clients [default: 9876]
+    #[arg(long, env = "REENTRY_NAMESRV_PORT", value_name = "PORT")]
+    namesrv_port: Option<Port>,
+    /// The broker's port for classic clients; the VIP port is two below [default: 10911]
+    #[arg(long, env = "REENTRY_CLASSIC_PORT", value_name = "PORT")]
+    classic_port: Option<Port>,
+    /// The port for AMQP 0-9-1 [default: 5672]
+    #[arg(long, env = "REENTRY_AMQP_PORT", value_name = "PORT")]
+    amqp_port: Option<Port>,
+    /// The AMQP virtual hosts, with commas between [default: /]
+    #[arg(long, env = "REENTRY_AMQP_VHOSTS", value_name = "NAMES", value_delimiter = ',')]
+    amqp_vhosts: Option<Vec<String>>,
+    /// Where classic clients are told that the broker is [default: where they reached it]
+    #[arg(long, env = "REENTRY_ADVERTISE", value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
+    /// Acknowledge once on disk, or at once and sync within 500 ms [default: sync]
+    #[arg(long, env = "REENTRY_FLUSH")]
+    flush: Option<FlushMode>,
+    /// The delays of levels 1, 2, ...; retries start at level 3 [default: "1s 5s 10s 30s 1m 2m ... 2h"]
+    #[arg(long, env = "REENTRY_DELAY_LEVELS", value_name = "TIMES")]
+    delay_levels: Option<Lapses>,
+    /// How often a message comes back before it is a dead letter [default: 16]
+    #[arg(long, env = "REENTRY_MAX_RECONSUME_TIMES", value_name = "N")]
+    max_reconsume_times: Option<u32>,
+    /// How far ahead a message may be timed [default: 366d]
+    #[arg(long, env = "REENTRY_MAX_DELAY", value_name = "TIME")]
+    max_delay: Option<Lapse>,
+    /// Make a topic on first use [default: true]
+    #[arg(long, env = "REENTRY_AUTO_CREATE_TOPICS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    auto_create_topics: Option<bool>,
+    /// How many queues a new topic has [default: 8]
+    #[arg(long, env = "REENTRY_DEFAULT_QUEUES", value_name = "N")]
+    default_queues: Option<u32>,
+    /// The size of each file of the log [default: 128MiB]
+    #[arg(long, env = "REENTRY_SEGMENT_SIZE", value_name = "SIZE")]
+    segment_size: Option<ByteSize>,
+    /// The age at which a message goes, unless it is still owed, waiting or dead [default: 72h]
+    #[arg(long, env = "REENTRY_RETENTION", value_name = "TIME")]
+    retention: Option<Lapse>,
+    /// The most space that the data directory takes [default: what the disk has]
+    #[arg(long, env = "REENTRY_MAX_DISK", value_name = "SIZE")]
+    max_disk: Option<ByteSize>,
+    /// The most connections, on all ports together [default: 65536]
+    #[arg(long, env = "REENTRY_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<usize>,
+    /// The most long polls that wait at once [default: 262144]
+    #[arg(long, env = "REENTRY_MAX_WAITING_POLLS", value_name = "N")]
+    max_waiting_polls: Option<usize>,
+    /// The most topics, with AMQP queues and lite topics [default: 1000000]
+    #[arg(long, env = "REENTRY_MAX_TOPICS", value_name = "N")]
+    max_topics: Option<usize>,
+    /// The most groups, with AMQP queues [default: 200000]
+    #[arg(long, env = "REENTRY_MAX_GROUPS", value_name = "N")]
+    max_groups: Option<usize>,
+    /// How long a new connection has for TLS and its greeting [default: 10s]
+    #[arg(long, env = "REENTRY_HANDSHAKE_TIME", value_name = "TIME")]
+    handshake_time: Option<Lapse>,
+    /// In the file only, as they have secrets.
+    #[arg(skip)]
+    #[serde(default)]
+    users: BTreeMap<String, User>,
+    /// The certificate chain for TLS, in PEM [default: a self-signed one]
+    #[arg(long, env = "REENTRY_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, env = "REENTRY_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+}
+
+/// The parser's own error quotes the line and the value, which may be a secret.
+fn parse(text: &str) -> Result<Given> {
+    toml::from_str(text).map_err(|error| {
+        let before = &text[..error.span().map_or(0, |span| span.start)];
+        let (number, line) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+        let key = line.split_once('=').map_or(String::new(), |(key, _)| format!(", at {}", key.trim()));
+        let is_of_value =
+            error.message().starts_with("invalid") && (before.contains("users") || line.contains("secret"));
+        let problem = if is_of_value {
+            error.message().rsplit(", ").next().unwrap_or_default()
+        } else {
+            error.message()
+        };
+        anyhow!("line {number}{key}: {problem}")
+    })
+}
+
+impl Options {
+    pub fn settings(self) -> Result<Settings> {
+        let path = self.config.unwrap_or_default();
+        let text =
+            if path.as_os_str().is_empty() { Ok(String::new()) } else { std::fs::read_to_string(&path) };
+        let file =
+            parse(&text.with_context(|| cannot_read(&path))?).with_context(|| path.display().to_string())?;
+        let (given, mut settings) = (self.given, Settings::default());
+        macro_rules! set {
+            ($target:expr, $name:ident $(, $convert:expr)?) => {
+                if let Some(value) = given.$name.or(file.$name)$(.map($convert))? {
+                    $target = value;
+                }
+            };
+        }
+        set!(settings.data_dir, data_dir);
+        set!(settings.bind, bind);
+        set!(settings.allow_anonymous, allow_anonymous);
+        set!(settings.grpc_port, grpc_port, |port| port.0);
+        set!(settings.namesrv_port, namesrv_port, |port| port.0);
+        set!(settings.classic_port, classic_port, |port| port.0);
+        set!(settings.amqp_port, amqp_port, |port| port.0);
+        if settings.grpc_port.or(settings.classic_port).or(settings.amqp_port).is_none() {
+            bail!("grpc_port, classic_port and amqp_port are all off, so no client could connect");
+        }
+        set!(settings.amqp_vhosts, amqp_vhosts);
+        set!(settings.max_connections, max_connections);
+        set!(settings.max_waiting_polls, max_waiting_polls);
+        set!(settings.handshake_time, handshake_time, |time| time.0);
+        settings.users = file.users;
+        let advertise = given.advertise.or(file.advertise).map(|text| text.parse()).transpose();
+        settings.advertise = advertise.map_err(|problem| anyhow!("advertise: {problem}"))?;
+        let engine = &mut settings.engine;
+        set!(engine.flush, flush, |mode| if matches!(mode, FlushMode::Sync) {
+            Flush::Sync
+        } else {
+            Flush::Async
+        });
+        set!(engine.delay_levels, delay_levels, |levels| levels.0);
+        set!(engine.max_reconsume_times, max_reconsume_times);
+        set!(engine.max_delay, max_delay, |delay| delay.0);
+        set!(engine.auto_create_topics, auto_create_topics);
+        set!(engine.default_queues, default_queues);
+        set!(engine.retention, retention, |age| age.0);
+        set!(engine.max_topics, max_topics);
+        set!(engine.max_groups, max_groups);
+        set!(engine.store.max_bytes, max_disk, |size| Some(size.as_u64()));
+        set!(engine.store.segment_size, segment_size, |size| size.as_u64().try_into().unwrap_or(usize::MAX));
+        settings.tls = match (given.tls_cert.or(file.tls_cert), given.tls_key.or(file.tls_key)) {
+            (Some(certificate), Some(key)) => Some(TlsFiles { certificate, key }),
+            (None, None) => None,
+            _ => bail!("tls_cert and tls_key go together"),
+        };
+        Ok(settings)
+    }
+}

@@ -1,0 +1,105 @@
+//! An accepted connection, in cleartext or TLS.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+/// HTTP/2's preface, after which its own pings take over. Every protocol's client begins with as much.
+const GREETING_BYTES: usize = 24;
+
+pub(crate) struct Connection {
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// How many bytes of the greeting are missing, and when they are overdue.
+    greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    pub(super) async fn open(
+        socket: TcpStream,
+        tls: TlsAcceptor,
+        place: OwnedSemaphorePermit,
+        patience: Duration,
+    ) -> io::Result<Self> {
+        let (deadline, local, remote) =
+            (Instant::now() + patience, socket.local_addr()?, socket.peer_addr()?);
+        socket.set_nodelay(true)?;
+        let mut first = [0];
+        timeout_at(deadline, socket.peek(&mut first)).await??;
+        let stream = match first {
+            [TLS_HANDSHAKE_RECORD] => Either::Right(timeout_at(deadline, tls.accept(socket)).await??.into()),
+            _ => Either::Left(socket),
+        };
+        let remote = (remote.ip().to_canonical(), remote.port()).into();
+        let greeting = Some((GREETING_BYTES, Box::pin(sleep_until(deadline))));
+        Ok(Self { stream, local, remote, greeting, _place: place })
+    }
+}
+
+impl tonic::transport::server::Connected for Connection {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        if let Some((missing, overdue)) = &mut self.greeting {
+            *missing = missing.saturating_sub(buffer.filled().len() - before);
+            if *missing == 0 {
+                self.greeting = None;
+            } else if read.is_pending() && overdue.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.stream {
+            Either::Left(plain) => Pin::new(plain).poll_write_vectored(context, parts),
+            Either::Right(secure) => Pin::new(secure).poll_write_vectored(context, parts),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

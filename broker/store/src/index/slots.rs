@@ -1,0 +1,242 @@
+//! The index of every queue: from an offset to a record, and from a segment back to the slots that
+//! point into it. Offsets may have gaps, and several slots may point at one record.
+//!
+//! Most records have one slot, made as they are appended. The way back to those is a row for each
+//! queue and segment. Only a record that is shared or has moved gets a row for each of its slots.
+
+use super::{Index, Table};
+use crate::{Location, Result};
+
+const SLOTS: Table<2, 3> = Table(0);
+/// (segment, queue) to the first and last offset that were appended there.
+pub(super) const SPANS: Table<2, 2> = Table(2);
+/// (record, queue, offset).
+const LISTED: Table<3, 0> = Table(3);
+/// Segment to its [`Usage`], as of the last checkpoint.
+pub(super) const USAGE: Table<1, 3> = Table(4);
+const IS_LISTED: u64 = 1 << 63;
+
+/// A queue and an offset in it.
+pub type Place = [u64; 2];
+
+/// One place in a queue. Slots of different queues sort by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    /// When it was added, in microseconds since 1970; below 2^52.
+    pub time: u64,
+    /// The record that it stands for.
+    pub record: Location,
+    /// Its number in the queue.
+    pub offset: u64,
+    /// [`Slot::HINT_BITS`] bits by which a reader can pass over a record without reading it.
+    pub hint: u16,
+    /// The size of the record.
+    pub size: u32,
+    /// The part of that size which the owner counts; below 2^31.
+    pub weight: u32,
+}
+
+/// What slots keep alive in a segment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// How many of its records have a slot.
+    pub records: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The earliest time of a slot that was made for one of its records.
+    pub oldest: u64,
+}
+
+/// How far a walk through the slots of a segment has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Walk {
+    segment: u32,
+    next_listed: Option<u64>,
+    next: Place,
+}
+
+impl Walk {
+    /// A walk from the start.
+    pub fn through(segment: u32) -> Self {
+        Self { segment, next_listed: Some(u64::from(segment) << 32), next: [0; 2] }
+    }
+}
+
+impl Slot {
+    /// How many bits of a hint are kept.
+    pub const HINT_BITS: u32 = 12;
+    const HINT_MASK: u64 = (1 << Self::HINT_BITS) - 1;
+
+    fn from_row(offset: u64, [record, packed, sizes]: [u64; 3]) -> Self {
+        let (time, hint) = (packed >> Self::HINT_BITS, (packed & Self::HINT_MASK) as u16);
+        let (size, weight) = (sizes as u32, ((sizes & !IS_LISTED) >> 32) as u32);
+        Self { offset, record: Location::from_word(record), time, hint, size, weight }
+    }
+
+    fn row(self) -> [u64; 3] {
+        let packed = self.time << Self::HINT_BITS | u64::from(self.hint) & Self::HINT_MASK;
+        [self.record.to_word(), packed, u64::from(self.weight) << 32 | u64::from(self.size)]
+    }
+}
+
+impl Index {
+    /// Gives the record that was appended last its first slot.
+    pub fn add_slot(&mut self, queue: u64, slot: Slot) -> Result<()> {
+        self.enter_segment(slot.record.segment())?;
+        self.open_spans.entry(queue).or_insert([slot.offset; 2])[1] = slot.offset;
+        self.count_in(slot);
+        self.insert(SLOTS, [queue, slot.offset], slot.row())
+    }
+
+    /// Gives the record at `from` a further slot, made at `time`. There is none if `from` is a gap.
+    pub fn share_slot(&mut self, from: Place, to: Place, time: u64) -> Result<Option<Slot>> {
+        let Some(row) = self.get(SLOTS, from)? else { return Ok(None) };
+        let first = Slot::from_row(from[1], row);
+        if row[2] & IS_LISTED == 0 {
+            self.put_listed(from[0], first)?;
+        }
+        let slot = Slot { offset: to[1], time, ..first };
+        self.put_listed(to[0], slot).map(|()| Some(slot))
+    }
+
+    /// Points all slots of one record at its copy of `size` bytes, which was appended last.
+    pub fn move_slots(&mut self, places: &[Place], record: Location, size: u32) -> Result<()> {
+        let mut is_first = true;
+        for &[queue, offset] in places {
+            if let Some(before) = self.remove_slot(queue, offset)? {
+                let slot = Slot { record, size, ..before };
+                self.put_listed(queue, slot)?;
+                if std::mem::take(&mut is_first) {
+                    self.count_in(slot);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the slot at `offset`, leaving a gap.
+    pub fn remove_slot(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+        let Some(row) = self.remove(SLOTS, [queue, offset])? else { return Ok(None) };
+        let slot = Slot::from_row(offset, row);
+        if row[2] & IS_LISTED != 0 {
+            self.remove(LISTED, [row[0], queue, offset])?;
+            if self.first_from(LISTED, [row[0], 0, 0])?.is_some_and(|(key, _)| key[0] == row[0]) {
+                return Ok(Some(slot));
+            }
+        }
+        let usage = self.usage.get_mut(&slot.record.segment()).expect("a slot counts in its segment");
+        (usage.records, usage.bytes) = (usage.records - 1, usage.bytes - u64::from(slot.size));
+        Ok(Some(slot))
+    }
+
+    fn put_listed(&mut self, queue: u64, slot: Slot) -> Result<()> {
+        let [record, packed, sizes] = slot.row();
+        self.insert(LISTED, [record, queue, slot.offset], [])?;
+        self.insert(SLOTS, [queue, slot.offset], [record, packed, sizes | IS_LISTED])
+    }
+
+    fn count_in(&mut self, slot: Slot) {
+        let empty = Usage { oldest: slot.time, ..Usage::default() };
+        let usage = self.usage.entry(slot.record.segment()).or_insert(empty);
+        (usage.records, usage.bytes) = (usage.records + 1, usage.bytes + u64::from(slot.size));
+        usage.oldest = usage.oldest.min(slot.time);
+    }
+
+    /// The slot at `offset`.
+    pub fn slot(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+        Ok(self.get(SLOTS, [queue, offset])?.map(|value| Slot::from_row(offset, value)))
+    }
+
+    /// The first slot at `offset` or later.
+    pub fn slot_from(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+        let row = self.first_from(SLOTS, [queue, offset])?.filter(|(key, _)| key[0] == queue);
+        Ok(row.map(|(key, value)| Slot::from_row(key[1], value)))
+    }
+
+    /// The lowest offset, up to `end`, from which on the queue was filled at `time` or later.
+    pub fn offset_at(&mut self, queue: u64, time: u64, end: u64) -> Result<u64> {
+        let (mut low, mut high) = (0, end);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.slot_from(queue, middle)? {
+                Some(slot) if slot.time < time => low = slot.offset + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low.min(end))
+    }
+
+    /// The places of a record that was ever shared or moved. Any other has only its first, if that.
+    pub fn listed_places(&mut self, record: Location) -> Result<Vec<Place>> {
+        let (mut places, mut from) = (Vec::new(), [record.to_word(), 0, 0]);
+        while let Some(([word, queue, offset], [])) = self.first_from(LISTED, from)?
+            && word == from[0]
+        {
+            places.push([queue, offset]);
+            from = [word, queue, offset + 1];
+        }
+        Ok(places)
+    }
+
+    /// What slots keep alive in `segment`, if it ever held a record that had one.
+    pub fn usage(&self, segment: u32) -> Option<Usage> {
+        self.usage.get(&segment).copied()
+    }
+
+    /// One step of a walk: all slots of one record, each with its queue; or none, for a step that
+    /// only moved on. A record that is shared while the walk is under way may be missed.
+    pub fn walk(&mut self, walk: &mut Walk) -> Result<Option<Vec<(u64, Slot)>>> {
+        if let Some(from) = walk.next_listed {
+            let record = self.first_from(LISTED, [from, 0, 0])?.map(|(key, _)| Location::from_word(key[0]));
+            let record = record.filter(|record| record.segment() == walk.segment);
+            walk.next_listed = record.map(|record| record.to_word() + 1);
+            let Some(record) = record else { return self.write_spans().map(|()| Some(Vec::new())) };
+            let places = self.listed_places(record)?.into_iter();
+            let slots = places.map(|[queue, offset]| {
+                Ok((queue, self.slot(queue, offset)?.expect("a listed place has a slot")))
+            });
+            return slots.collect::<Result<_>>().map(Some);
+        }
+        let span = self.first_from(SPANS, [walk.segment.into(), walk.next[0]])?;
+        let Some(([_, queue], [first, last])) = span.filter(|(key, _)| key[0] == u64::from(walk.segment))
+        else {
+            return Ok(None);
+        };
+        let row = self.first_from(SLOTS, walk.next.max([queue, first]))?;
+        let Some(([_, offset], row)) = row.filter(|(key, _)| *key <= [queue, last]) else {
+            walk.next = [queue + 1, 0];
+            return Ok(Some(Vec::new()));
+        };
+        walk.next = [queue, offset + 1];
+        Ok(Some(Vec::from_iter((row[2] & IS_LISTED == 0).then(|| (queue, Slot::from_row(offset, row))))))
+    }
+
+    pub(super) fn write_spans(&mut self) -> Result<()> {
+        let mut spans = Vec::from_iter(self.open_spans.drain());
+        spans.sort_unstable();
+        for (queue, [first, last]) in spans {
+            let key = [self.open_segment.into(), queue];
+            let first = self.get(SPANS, key)?.map_or(first, |[earlier, _]| earlier);
+            self.insert(SPANS, key, [first, last])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_usage(&mut self) -> Result<()> {
+        for (segment, Usage { records, bytes, oldest }) in self.usage.clone() {
+            if self.get(USAGE, [segment.into()])? != Some([records, bytes, oldest]) {
+                self.insert(USAGE, [segment.into()], [records, bytes, oldest])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_usage(&mut self) -> Result<()> {
+        let mut from = 0;
+        while let Some(([segment], [records, bytes, oldest])) = self.first_from(USAGE, [from])? {
+            self.usage.insert(segment as u32, Usage { records, bytes, oldest });
+            from = segment + 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads what can be read of a segment, whatever has happened to it.
+
+use bytes::Bytes;
+
+use super::Location;
+use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame};
+use super::segment::Segment;
+
+/// A stretch of a segment.
+pub(crate) enum Piece {
+    /// The intact header of an entry. Its records follow.
+    Entry(EntryHeader),
+    Record(Location, Bytes),
+    /// Bytes that are neither, where the header of an entry should be or among records.
+    Gap {
+        position: usize,
+        size: usize,
+        is_header: bool,
+    },
+}
+
+/// The pieces of a segment up to its trailing zeros, and the position at which the last entry ends.
+pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
+    let bytes = segment.get(0..segment.header.size).unwrap_or_default();
+    let data_end = super::recovery::without_trailing_zeros(&bytes[..segment.data_end]);
+    let header_at = |position: usize| {
+        let header = EntryHeader::decode(&segment.header, position, bytes.get(position..)?)?;
+        (position + header.entry_size() <= segment.header.size).then_some(header)
+    };
+    let (mut pieces, mut position) = (Vec::new(), FIRST_ENTRY);
+    while position < data_end {
+        let payload = position + EntryHeader::SIZE;
+        let (end, next) = match header_at(position) {
+            Some(header) => {
+                pieces.push(Piece::Entry(header));
+                (payload + header.payload_size, position + header.entry_size())
+            }
+            None => {
+                pieces.push(Piece::Gap { position, size: EntryHeader::SIZE, is_header: true });
+                let next = (position..data_end).step_by(ENTRY_ALIGNMENT).find(|&at| header_at(at).is_some());
+                (next.unwrap_or(bytes.len()), next.unwrap_or(data_end))
+            }
+        };
+        let reached = scan_records(segment, &bytes.slice(..end.min(bytes.len())), payload, &mut pieces);
+        if header_at(position).is_some() && reached < end {
+            pieces.push(Piece::Gap { position: reached, size: end - reached, is_header: false });
+        }
+        position = next;
+    }
+    (pieces, position)
+}
+
+/// Gives the position after the last piece, from which on there are only zeros.
+fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &mut Vec<Piece>) -> usize {
+    let record_at = |position: usize| Frame::record_at(bytes.get(position..)?);
+    let data_end = super::recovery::without_trailing_zeros(bytes);
+    while position < data_end {
+        if let Some(record) = record_at(position) {
+            pieces.push(Piece::Record(Location::new(&segment.header, position), bytes.slice_ref(record)));
+            position += Frame::SIZE + record.len();
+            continue;
+        }
+        // The frame's size is tried first, lest bytes within a damaged body pass for a record.
+        let framed = Frame::decode(&bytes[position..]).map(|frame| position + Frame::SIZE + frame.size);
+        let next = framed
+            .filter(|&next| (data_end..=bytes.len()).contains(&next) || record_at(next).is_some())
+            .or_else(|| (position + 1..data_end).find(|&next| record_at(next).is_some()))
+            .unwrap_or(data_end);
+        pieces.push(Piece::Gap { position, size: next - position, is_header: false });
+        position = next;
+    }
+    position
+}

@@ -1,0 +1,121 @@
+//! The snapshot: all tables and the owner's state as of one entry. It stands for the log up to
+//! there, so that segments can go. Unlike a checkpoint it cannot be made again from the log.
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::checkpoint::Contents;
+use crate::disk::{Context, Disk, File, create_atomically};
+use crate::index::{Rows, read_frozen};
+use crate::log::{FORMAT_VERSION, Frame};
+use crate::{Error, Result};
+
+pub(crate) const SNAPSHOT_FILE: &str = "snapshot.log";
+const MAGIC: [u8; 8] = *b"REENTRYS";
+const WRITE_SIZE: usize = 1 << 20;
+
+/// The first part of the file. Rows follow, and then a part with none.
+#[derive(Clone, Message)]
+pub(crate) struct Head {
+    #[prost(uint32, tag = "1")]
+    format: u32,
+    #[prost(fixed64, tag = "2")]
+    pub store_id: u64,
+    #[prost(uint64, tag = "3")]
+    term: u64,
+    #[prost(uint64, tag = "4")]
+    pub applied_index: u64,
+    /// The segment of that entry. Those before it may go.
+    #[prost(uint32, tag = "5")]
+    pub segment: u32,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub state: Bytes,
+}
+
+#[derive(Message)]
+struct Part {
+    #[prost(message, optional, tag = "1")]
+    rows: Option<Rows>,
+    /// From 1, so that a part out of place shows.
+    #[prost(uint64, tag = "2")]
+    number: u64,
+}
+
+fn put(buffer: &mut Vec<u8>, part: &impl Message) {
+    let bytes = part.encode_to_vec();
+    buffer.extend(Frame::encode(&bytes));
+    buffer.extend(bytes);
+}
+
+/// Writes what a checkpoint holds in place of the last snapshot, and gives its size.
+pub(crate) fn save(disk: &dyn Disk, index_file: &dyn File, contents: &Contents) -> Result<u64> {
+    let Contents { store_id, term, applied_index, segment, .. } = *contents;
+    let (mut buffer, mut size, mut number) = (MAGIC.to_vec(), 0, 0);
+    let state = contents.state.clone();
+    put(&mut buffer, &Head { format: FORMAT_VERSION, store_id, term, applied_index, segment, state });
+    create_atomically(disk, SNAPSHOT_FILE, |file| {
+        let mut add = |rows: Option<Rows>| {
+            let is_last = rows.is_none();
+            number += 1;
+            put(&mut buffer, &Part { rows, number });
+            if is_last || buffer.len() >= WRITE_SIZE {
+                file.write_at(&buffer, size).context("write", disk, SNAPSHOT_FILE)?;
+                size += std::mem::take(&mut buffer).len() as u64;
+            }
+            Ok(())
+        };
+        read_frozen(disk, index_file, &contents.index, |rows| add(Some(rows)))?;
+        add(None)
+    })?;
+    Ok(size)
+}
+
+/// A snapshot whose head is intact.
+pub(crate) struct Snapshot {
+    pub head: Head,
+    pub bytes: Bytes,
+    rows_at: usize,
+    path: std::path::PathBuf,
+}
+
+impl Snapshot {
+    pub fn open(disk: &dyn Disk) -> Result<Option<Self>> {
+        let file = match disk.open(SNAPSHOT_FILE) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.context("open", disk, SNAPSHOT_FILE)?,
+        };
+        let size = file.size().context("read", disk, SNAPSHOT_FILE)? as usize;
+        let bytes = file.map().context("map", disk, SNAPSHOT_FILE)?.slice(0..size);
+        let mut snapshot = Self { head: Head::default(), bytes, rows_at: 0, path: disk.path(SNAPSHOT_FILE) };
+        if !snapshot.bytes.starts_with(&MAGIC) {
+            return Err(snapshot.damage(0));
+        }
+        (snapshot.head, snapshot.rows_at) = snapshot.part_at(MAGIC.len())?;
+        match snapshot.head.format {
+            version if version > FORMAT_VERSION => Err(Error::NewerFormat { path: snapshot.path, version }),
+            _ => Ok(Some(snapshot)),
+        }
+    }
+
+    pub fn read_rows(&self, mut take: impl FnMut(Rows) -> Result<()>) -> Result<()> {
+        let (mut position, mut expected) = (self.rows_at, 1);
+        loop {
+            match self.part_at(position)? {
+                (Part { number, .. }, _) if number != expected => return Err(self.damage(position)),
+                (Part { rows: None, .. }, _) => return Ok(()),
+                (Part { rows: Some(rows), .. }, next) => take(rows).map(|()| position = next)?,
+            }
+            expected += 1;
+        }
+    }
+
+    fn part_at<T: Message + Default>(&self, position: usize) -> Result<(T, usize)> {
+        let bytes = Frame::record_at(&self.bytes[position..]).ok_or_else(|| self.damage(position))?;
+        Ok((T::decode(bytes).map_err(|_| self.damage(position))?, position + Frame::SIZE + bytes.len()))
+    }
+
+    fn damage(&self, position: usize) -> Error {
+        let problem = "the snapshot is cut short or fails its checksum".into();
+        Error::LogDamaged { path: self.path.clone(), position: position as u64, problem }
+    }
+}

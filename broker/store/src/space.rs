@@ -1,0 +1,157 @@
+//! How much room the store has, and giving back that of segments which nothing points into.
+
+use std::sync::Arc;
+
+use crate::disk::{Context, Disk};
+use crate::log::Segment;
+use crate::{Result, Store};
+
+/// The most that can wait for the writer, which must find space whatever happens to the disk.
+pub const MAX_UNWRITTEN: usize = 32 << 20;
+/// Room for acks and checkpoints, however small the log.
+const LEAST_RESERVE: u64 = 4 << 20;
+
+/// How much of the index consumers may change, and so copy, between two checkpoints.
+const PAGES_REWRITTEN: u64 = 64 << 20;
+
+/// The space that the store takes and has, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Room {
+    /// What the log, the snapshot and the index take.
+    pub used: u64,
+    /// What is kept back so that the store can clean up.
+    pub reserve: u64,
+    /// What may still be appended without touching that.
+    pub left: u64,
+    /// Whether `max_bytes` is what limits that, and not the file system.
+    pub is_capped: bool,
+}
+
+/// A segment as the owner sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SegmentReport {
+    /// Its number.
+    pub number: u32,
+    /// The bytes written to it.
+    pub bytes: u64,
+    /// Whether records are still appended to it.
+    pub is_head: bool,
+    /// Whether the snapshot stands for it, so that it may go.
+    pub is_covered: bool,
+}
+
+/// Files that the store has let go of, which any thread may remove.
+pub struct Removal {
+    disk: Arc<dyn Disk>,
+    /// Unmapping is what frees the space, and takes as long as removing.
+    segments: Vec<Segment>,
+    after_index: u64,
+}
+
+impl Removal {
+    /// Removes them.
+    ///
+    /// # Panics
+    /// Unless `durable_index` shows that the records which emptied them are on disk.
+    pub fn run(self, durable_index: u64) -> Result<()> {
+        assert!(self.after_index <= durable_index, "a segment outlives what points into it");
+        for name in self.segments.into_iter().map(|segment| Segment::name(segment.header.number)) {
+            self.disk.remove_if_there(&name).context("remove", &*self.disk, &name)?;
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    /// The room as of the last [`Store::measure`], less what has been appended since.
+    pub fn room(&self) -> Room {
+        let (log, tables) = (self.log.bytes(), self.index.bytes() + self.state_bytes);
+        let used = log + tables + self.snapshot_bytes;
+        // One segment to carry records into, what is on its way to the disk, and the next
+        // checkpoint and snapshot, which are written beside the last ones.
+        let segment = self.options.segment_size as u64;
+        let reserve = (segment + segment.min(MAX_UNWRITTEN as u64)).min(log)
+            + tables.min(PAGES_REWRITTEN)
+            + self.snapshot_cost();
+        let reserve = reserve + LEAST_RESERVE.min(2 * segment);
+        let capacity = if self.disk.was_drawn_on() { 0 } else { self.capacity };
+        let is_capped = self.options.max_bytes.is_some_and(|most| most <= capacity);
+        let most = self.options.max_bytes.unwrap_or(u64::MAX).min(capacity);
+        Room { used, reserve, left: most.saturating_sub(used + reserve), is_capped }
+    }
+
+    /// Asks the file system how much is free, and adjusts the reserve.
+    pub fn measure(&mut self) -> Result<()> {
+        let Room { used, reserve, .. } = self.room();
+        let allowed = self.options.max_bytes.map_or(u64::MAX, |most| most.saturating_sub(used));
+        let measured =
+            self.disk.resize(reserve.min(allowed)).and_then(|held| Ok(held + self.disk.space()?.free));
+        let written = used - self.log.unwritten_bytes() as u64;
+        self.capacity = written + measured.context("set space aside in", &self.disk, "")?;
+        Ok(())
+    }
+
+    /// The size of new segments, which is less than was asked for where there is little space.
+    pub fn segment_size(&self) -> usize {
+        self.options.segment_size
+    }
+
+    /// The first segment whose number is `number` or higher.
+    pub fn segment_from(&self, number: u32) -> Option<SegmentReport> {
+        let (number, bytes) = self.log.segment_from(number)?;
+        let (is_head, is_covered) = (number == self.log.head_number(), number < self.first_uncovered);
+        Some(SegmentReport { number, bytes, is_head, is_covered })
+    }
+
+    /// Ends the segment that is appended to, so that it can go.
+    pub fn roll(&mut self) {
+        self.log.roll();
+    }
+
+    /// Has the next checkpoint, which is then due, bring a snapshot.
+    pub fn want_snapshot(&mut self) {
+        self.wants_snapshot = true;
+    }
+
+    /// About how many bytes writing a snapshot takes.
+    pub fn snapshot_cost(&self) -> u64 {
+        self.index.bytes() / 3 + self.state_bytes
+    }
+
+    /// Whether a checkpoint or snapshot is wanted or being saved.
+    pub fn awaits_checkpoint(&self) -> bool {
+        self.wants_snapshot || self.saving.is_some()
+    }
+
+    /// Lets go of a segment, for [`Store::take_removal`], and gives its bytes.
+    ///
+    /// # Panics
+    /// Unless the snapshot covers it and no slot points into it.
+    pub fn retire(&mut self, number: u32) -> u64 {
+        let is_empty = self.index.usage(number).is_none_or(|usage| usage.records == 0);
+        assert!(is_empty && number < self.first_uncovered, "segment {number} is still needed");
+        let (bytes, segment) = self.log.retire(number);
+        // The file system has the space back only once the file is gone.
+        self.capacity = self.capacity.saturating_sub(bytes);
+        self.retired.extend(segment);
+        bytes
+    }
+
+    /// Whether [`Store::take_removal`] would give anything.
+    pub fn has_removal(&self) -> bool {
+        !self.retired.is_empty()
+    }
+
+    /// Takes the retired segments. They may be removed once the next batch is durable.
+    pub fn take_removal(&mut self) -> Option<Removal> {
+        let (disk, after_index) = (Arc::new(self.disk.clone()), self.log.last_index());
+        self.has_removal().then(|| Removal { disk, segments: std::mem::take(&mut self.retired), after_index })
+    }
+
+    /// Drops up to `rows` of what the index has of segments that are gone. Gives whether there is more.
+    pub fn tidy(&mut self, rows: usize) -> Result<bool> {
+        let gone = self.index.segments().find(|&(number, _)| !self.log.has_segment(number));
+        let Some((number, _)) = gone else { return Ok(false) };
+        self.index.forget_segment(number, rows).map(|()| true)
+    }
+}
