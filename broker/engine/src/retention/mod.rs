@@ -155,7 +155,7 @@ impl Engine {
             }
             let is_enough = round.is_early && room.left + freeing.unwrap_or(0) >= 2 * low_mark(room);
             let Some(segment) = self.store.segment_from(round.next_segment).filter(|_| !is_enough) else {
-                if round.is_early && freeing.is_some() {
+                if round.is_early && is_short && freeing.is_some() {
                     self.sweeper.round = Some(round);
                     return Ok(false);
                 }

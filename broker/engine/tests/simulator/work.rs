@@ -67,12 +67,12 @@ impl Run {
             620..680 => self.machine.write()?,
             680..760 => self.machine.commit()?,
             760..830 => self.machine.set_clock(now + Duration::from_millis(self.random.u64(..12_000))),
-            830..834 => self.machine.set_clock(Time(now.0 - self.random.u64(..60_000_000))),
+            830..834 => self.set_clock_back(),
             834..838 => self.machine.set_clock(now + Duration::from_secs(self.random.u64(..600))),
             838..888 => self.machine.sweep(self.random.usize(1..40))?,
             888..938 => self.machine.do_chores(self.random.u8(..8) == 0)?,
             938..958 => self.end_held()?,
-            958..973 => self.start_job(group)?,
+            958..973 => self.start_job()?,
             973..976 => self.delete(group)?,
             976..979 => self.add_topic()?,
             979..985 => self.sabotage(),
@@ -81,6 +81,13 @@ impl Run {
         }
         self.space_was_short |= self.machine.engine.is_short_of_space();
         self.tick()
+    }
+
+    fn set_clock_back(&mut self) {
+        let now = Time(self.machine.now.0 - self.random.u64(..60_000_000));
+        // A message that takes another place now is as old there as the clock says.
+        self.model.messages.iter_mut().for_each(|sent| sent.at = sent.at.min(now));
+        self.machine.set_clock(now);
     }
 
     fn sabotage(&mut self) {
@@ -263,10 +270,15 @@ impl Run {
         Ok(())
     }
 
-    fn start_job(&mut self, group: usize) -> Result<()> {
+    fn start_job(&mut self) -> Result<()> {
+        let Some((group, _)) =
+            self.random.choice(self.model.keys_where(|_, claim| claim.state == State::Dead))
+        else {
+            return Ok(());
+        };
         let (engine, name) = (&mut self.machine.engine, &self.model.groups[group].name);
         let dead = self.model.keys_where(|key, claim| key.0 == group && claim.state == State::Dead);
-        if dead.is_empty() || engine.jobs().iter().any(|job| job.group == *name && job.ended_at.is_none()) {
+        if engine.jobs().iter().any(|job| job.group == *name && job.ended_at.is_none()) {
             return Ok(());
         }
         let action = if self.random.u8(..4) > 0 { Action::Redrive } else { Action::Purge };
@@ -294,11 +306,8 @@ impl Run {
         let (name, topic) = (name.clone(), topic.clone());
         let is_hit =
             |it: &&mut Group| it.deleted_in.is_none() && (it.name == name || with_topic && it.topic == topic);
-        // Until the call returns, it is not known whether it is in the log.
-        self.model.groups.iter_mut().filter(is_hit).for_each(|it| it.deleted_in = Some(u64::MAX));
         if with_topic { engine.delete_topic(&topic, now) } else { engine.delete_group(&name, now) }?;
-        let entries = self.model.groups.iter_mut().flat_map(|it| &mut it.deleted_in);
-        entries.filter(|entry| **entry == u64::MAX).for_each(|entry| *entry = engine.last_entry());
+        self.model.groups.iter_mut().filter(is_hit).for_each(|it| it.deleted_in = Some(engine.last_entry()));
         self.held.retain(|held| self.model.groups[held.key.0].deleted_in.is_none());
         Ok(())
     }
@@ -306,12 +315,9 @@ impl Run {
     /// Lets the engine do what is due, and has the model do the same.
     fn tick(&mut self) -> Result<()> {
         let now = self.machine.now;
-        let ticked = (|| {
-            while self.machine.engine.next_deadline().is_some_and(|deadline| deadline <= now) {
-                self.machine.engine.tick(now)?;
-            }
-            Ok(())
-        })();
+        while self.machine.engine.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.machine.engine.tick(now)?;
+        }
         for held in
             Vec::from_iter(self.held.extract_if(.., |held| held.until.is_some_and(|until| until <= now)))
         {
@@ -333,9 +339,7 @@ impl Run {
         }
         for key in self.model.keys_where(|_, claim| claim.job.is_some()) {
             let (id, action) = self.model.claim(key).job.unwrap();
-            // If the engine has failed, any of them may have been taken.
-            let letters = if ticked.is_ok() { self.dead_letters(key.0) } else { Ok(Default::default()) };
-            if letters.as_ref().is_ok_and(|letters| letters.contains(&key)) {
+            if self.dead_letters(key.0)?.contains(&key) {
                 assert!(self.machine.engine.job(id)?.ended_at.is_none(), "job {id} left {key:?}");
                 continue;
             }
@@ -345,7 +349,7 @@ impl Run {
             });
             self.machine.count(if action == Action::Redrive { "redriven" } else { "purged" });
         }
-        ticked
+        Ok(())
     }
 
     fn drain(&mut self) -> Result<()> {
@@ -390,7 +394,7 @@ impl Run {
         for _ in 0..12 {
             self.machine.set_clock(self.machine.latest + RETENTION);
             self.tick()?;
-            (0..3).try_for_each(|_| self.machine.sweep(1000).and_then(|()| self.machine.do_chores(false)))?;
+            (0..8).try_for_each(|_| self.machine.sweep(1000).and_then(|()| self.machine.do_chores(false)))?;
             self.machine.commit()?;
         }
         let engine = &mut self.machine.engine;
