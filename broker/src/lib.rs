@@ -21,6 +21,7 @@ mod api;
 #[doc(hidden)]
 pub mod classic;
 mod grpc;
+mod http;
 mod net;
 mod runtime;
 mod server;

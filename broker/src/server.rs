@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::net::{Gate, Port};
 use crate::runtime::{Running, Runtime};
-use crate::{Settings, amqp, classic, grpc};
+use crate::{Settings, amqp, classic, grpc, http};
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -70,6 +70,8 @@ pub struct Addresses {
     pub classic: Option<SocketAddr>,
     /// For AMQP clients.
     pub amqp: Option<SocketAddr>,
+    /// For the JSON API, metrics and the console.
+    pub http: Option<SocketAddr>,
 }
 
 /// A running broker. Dropping it stops it without waiting, which loses nothing acknowledged.
@@ -92,12 +94,14 @@ impl Broker {
         let namesrv = bind("the name server", settings.classic_port.and(settings.namesrv_port))?;
         let vip = bind("the VIP channel", settings.classic_port.and_then(|port| port.checked_sub(2)))?;
         let amqp = bind("AMQP", settings.amqp_port)?;
+        let http = bind("HTTP", settings.http_port)?;
         let address = |port: &Option<Port>| port.as_ref().map(Port::address);
         let addresses = Addresses {
             grpc: address(&grpc),
             namesrv: address(&namesrv),
             classic: address(&classic),
             amqp: address(&amqp),
+            http: address(&http),
         };
 
         let open = move || {
@@ -110,6 +114,7 @@ impl Broker {
         let mut listeners = JoinSet::new();
         grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), runtime.clone())));
         amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), runtime.clone())));
+        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), runtime.clone())));
         let others = namesrv.into_iter().chain(vip).collect();
         classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, runtime.clone())));
         Ok(Self { addresses, runtime, running, listeners })

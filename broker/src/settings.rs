@@ -33,6 +33,10 @@ pub struct Settings {
     pub amqp_port: Option<u16>,
     /// The AMQP virtual hosts, beside those that users name.
     pub amqp_vhosts: Vec<String>,
+    /// The port for the JSON API, metrics and the console.
+    pub http_port: Option<u16>,
+    /// The names by which that may be reached, beside `localhost` and any address.
+    pub http_hosts: Vec<String>,
     /// The most connections, on all ports together.
     pub max_connections: usize,
     /// The most long polls that wait at once.
@@ -92,6 +96,8 @@ impl Default for Settings {
             classic_port: Some(10911),
             amqp_port: Some(5672),
             amqp_vhosts: vec![reentry_engine::amqp::DEFAULT_HOST.into()],
+            http_port: Some(8082),
+            http_hosts: Vec::new(),
             users: BTreeMap::new(),
             max_connections: 65_536,
             max_waiting_polls: 262_144,
@@ -112,6 +118,7 @@ impl Settings {
             namesrv_port: Some(0),
             classic_port: Some(0),
             amqp_port: Some(0),
+            http_port: Some(0),
             ..Self::default()
         }
     }

@@ -139,7 +139,7 @@ impl Admin {
     /// Has a group begin anew in `topic`, or in all that it reads. Retries of earlier messages stay.
     pub async fn reset_group(&self, name: &str, topic: Option<&str>, start: Start) -> Result<Group> {
         let (name, topic) = (name.into(), topic.unwrap_or_default().into());
-        call!(self, reset_group, v1::ResetGroupRequest { name, topic, start: Some(start.into_wire()) })
+        call!(self, reset_group, v1::ResetGroupRequest { name, topic, start: Some(start.into()) })
     }
 
     /// Deletes a group, with its positions and waiting retries. Its dead letters stay.

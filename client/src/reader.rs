@@ -17,7 +17,7 @@ impl Reader {
     pub(crate) async fn start(client: Client, subscription: v1::Subscription, start: Start) -> Result<Self> {
         let request = v1::ReadRequest {
             subscription: Some(subscription),
-            start: Some(start.into_wire()),
+            start: Some(start.into()),
             ..Default::default()
         };
         let mut reader = Self { client, request, first: Vec::new() };

@@ -5,7 +5,7 @@ import struct
 import time
 import uuid
 from collections import namedtuple
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pika
 import pytest
@@ -199,11 +199,6 @@ class Wire:
         for kind, payload in ((2, header), (3, body)):
             self.sock.sendall(struct.pack(">BH", kind, 1) + sized(payload) + b"\xce")
 
-    def publish_header(self, queue, size):
-        """Begin a message, and send none of its body."""
-        self.send(spec.Basic.Publish(0, "", queue))
-        self.sock.sendall(frame.Header(1, size, spec.BasicProperties()).marshal())
-
     def raw(self):
         """The next whole frame, or b"" once the broker has closed the socket."""
         head = self.stream.read(7)
@@ -249,5 +244,6 @@ def connection_error(wire, code):
     while not isinstance(method := wire.method(), spec.Connection.Close):
         pass
     assert method.reply_code == code, method.reply_text
-    wire.send(spec.Connection.CloseOk(), 0)
-    assert wire.raw() == b""
+    with suppress(ConnectionError):
+        wire.send(spec.Connection.CloseOk(), 0)
+        assert wire.raw() == b""

@@ -36,7 +36,10 @@ def test_stock_rocketmq_clients_feed_and_read_a_queue(broker, server, tmp_path, 
         broker.publish("", queue, b"from amqp")
         driver.producer(queue).send(queue, "from rocketmq")
         assert bodies(broker.drain(queue, 2)) == [b"from amqp", b"from rocketmq"]
-        assert sorted(m["body"] for m in driver.push("readers", queue).pushed(2)) == ["from amqp", "from rocketmq"]
+        assert sorted(m["body"] for m in driver.push("readers", queue).pushed(2)) == [
+            "from amqp",
+            "from rocketmq",
+        ]
     finally:
         driver.kill()
 
@@ -157,9 +160,11 @@ def test_a_full_disk_blocks_publishers_until_consumers_make_room(broker, server,
     broker.until(lambda: len(seen) == sent and news[-1] == "unblocked")
 
 
-def test_a_stopping_broker_says_so(broker, server, restart):
+def test_a_stopping_broker_says_so_and_drops_what_is_not_durable(broker, server, restart):
+    exchange, queue = broker.exchange("x", "fanout"), broker.ch.queue_declare("q").method.queue
     with broker.wire() as wire:
         server.process.terminate()
         assert wire.method().reply_code == 320
     assert server.process.wait() == 0
     restart()
+    assert not broker.exists(queue) and not broker.exists(exchange=exchange)

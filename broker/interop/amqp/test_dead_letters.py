@@ -156,18 +156,18 @@ def test_per_message_expiration(broker):
 
 
 def test_dead_letter_routing_key_and_the_default_exchange(broker):
-    dead = broker.queue("dead")
+    dead, copied = broker.queue("dead"), broker.queue("copied")
     queue = broker.queue("q", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead})
-    broker.publish("", queue, b"m", headers={"CC": ["elsewhere"]})
+    broker.publish("", queue, b"m", headers={"CC": [copied]})
     broker.ch.basic_reject(broker.get(queue).method.delivery_tag, requeue=False)
     m = broker.get(dead)
     assert (m.method.exchange, m.method.routing_key, m.method.redelivered) == ("", dead, False)
-    assert m.props.headers["x-death"][0]["routing-keys"] == [queue, "elsewhere"]
+    assert m.props.headers["x-death"][0]["routing-keys"] == [queue, copied]
     assert (m.props.headers["x-last-death-queue"], m.props.headers["x-last-death-reason"]) == (
         queue,
         "rejected",
     )
-    assert "CC" not in m.props.headers
+    assert bodies(broker.drain(copied, 1)) == [b"m"]
 
 
 def test_a_copy_that_would_circle_without_a_rejection_is_dropped_but_not_its_siblings(broker):

@@ -7,7 +7,7 @@ import time
 from decimal import Decimal
 
 import pytest
-from harness import WAIT, bodies, connection_error, field, sized
+from harness import WAIT, bodies, channel_error, connection_error, field, sized
 from pika import frame, spec
 
 
@@ -124,9 +124,8 @@ def test_the_largest_body_is_16_mib(broker):
     queue, body = broker.queue("q"), bytes(16 << 20)
     broker.publish("", queue, body)
     assert broker.get(queue, auto_ack=True).body == body
-    with broker.wire() as wire:
-        wire.publish_header(queue, len(body) + 1)
-        assert wire.expect(spec.Channel.Close).reply_code == 406
+    with channel_error(406, "PRECONDITION_FAILED - message size"):
+        broker.publish("", queue, body + b"!")
 
 
 def nested(depth):
@@ -146,7 +145,7 @@ def differs(why, *values):
 
 NO_DEPTH_LIMIT, ITS_OWN_CODE = (
     "RabbitMQ has no limit on depth",
-    "RabbitMQ crashes the channel, or passes it on",
+    "RabbitMQ passes it on, closes with 541 or drops the socket",
 )
 
 

@@ -26,6 +26,9 @@ pub struct Options {
     /// Make every delay a twentieth as long
     #[arg(long)]
     fast: bool,
+    /// Keep the broker and its console running at the end, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -44,6 +47,8 @@ pub async fn run(options: Options) -> Result<()> {
         broker.grpc_address(),
         directory.path().display()
     ))?;
+    let console = broker.addresses().http.context("HTTP is on by default")?;
+    print(format_args!("Its console is at http://{console}/ for as long as the demo lasts."))?;
     let client = Client::connect(&broker.grpc_address().to_string()).await?;
     let story = async {
         send(&client).await?;
@@ -51,6 +56,10 @@ pub async fn run(options: Options) -> Result<()> {
         show_dead_letter(&client).await
     };
     let told = interrupted.run_until_cancelled(story).await;
+    if options.stay && matches!(told, Some(Ok(()))) {
+        print(format_args!("\nLook at it in http://{console}/, and press Ctrl-C to end."))?;
+        interrupted.cancelled().await;
+    }
     broker.shutdown().await?;
     told.context("interrupted")?
 }

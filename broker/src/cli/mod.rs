@@ -19,7 +19,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use reentry_client::{Client, Credentials, DEFAULT_ADDRESS, Tls};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -62,6 +62,8 @@ enum Command {
     Check(storage::Check),
     /// Copy the log of a broker, which may be running
     Backup(storage::Backup),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// For a command that destroys data.
@@ -182,6 +184,11 @@ pub async fn run() -> Result<()> {
         }
         Command::Job(remote) => {
             remote.run(async |sub, client, format| sub.command.run(client.admin(), format).await).await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "reentry", &mut script);
+            Ok(io::stdout().write_all(&script)?)
         }
         Command::Check(check) => check.run(),
         Command::Backup(backup) => backup.run(),

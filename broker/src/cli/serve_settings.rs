@@ -82,6 +82,12 @@ struct Given {
     /// The AMQP virtual hosts, with commas between [default: /]
     #[arg(long, env = "REENTRY_AMQP_VHOSTS", value_name = "NAMES", value_delimiter = ',')]
     amqp_vhosts: Option<Vec<String>>,
+    /// The port for the console, metrics and the JSON API [default: 8082]
+    #[arg(long, env = "REENTRY_HTTP_PORT", value_name = "PORT")]
+    http_port: Option<Port>,
+    /// Names by which that may be reached, beside localhost and addresses, with commas between
+    #[arg(long, env = "REENTRY_HTTP_HOSTS", value_name = "NAMES", value_delimiter = ',')]
+    http_hosts: Option<Vec<String>>,
     /// Where classic clients are told that the broker is [default: where they reached it]
     #[arg(long, env = "REENTRY_ADVERTISE", value_name = "HOST[:PORT]")]
     advertise: Option<String>,
@@ -156,8 +162,22 @@ fn parse(text: &str) -> Result<Given> {
     })
 }
 
+/// Only a warning, as others set such names too: Kubernetes does for a service called reentry.
+fn warn_of_unknown_variables() {
+    let command = Options::augment_args(clap::Command::new("serve"));
+    let of_clients = ["REENTRY_SERVER", "REENTRY_TLS", "REENTRY_TLS_CA", "REENTRY_USER", "REENTRY_SECRET"];
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let is_known =
+            command.get_arguments().any(|flag| flag.get_env().is_some_and(|known| known == &*name));
+        if name.starts_with("REENTRY_") && !is_known && !of_clients.contains(&&*name) {
+            tracing::warn!("the variable {name} is no setting, and has no effect");
+        }
+    }
+}
+
 impl Options {
     pub fn settings(self) -> Result<Settings> {
+        warn_of_unknown_variables();
         let path = self.config.unwrap_or_default();
         let text =
             if path.as_os_str().is_empty() { Ok(String::new()) } else { std::fs::read_to_string(&path) };
@@ -178,9 +198,17 @@ impl Options {
         set!(settings.namesrv_port, namesrv_port, |port| port.0);
         set!(settings.classic_port, classic_port, |port| port.0);
         set!(settings.amqp_port, amqp_port, |port| port.0);
-        if settings.grpc_port.or(settings.classic_port).or(settings.amqp_port).is_none() {
-            bail!("grpc_port, classic_port and amqp_port are all off, so no client could connect");
+        set!(settings.http_port, http_port, |port| port.0);
+        if settings
+            .grpc_port
+            .or(settings.classic_port)
+            .or(settings.amqp_port)
+            .or(settings.http_port)
+            .is_none()
+        {
+            bail!("the ports are all off, so no client could connect");
         }
+        set!(settings.http_hosts, http_hosts);
         set!(settings.amqp_vhosts, amqp_vhosts);
         set!(settings.max_connections, max_connections);
         set!(settings.max_waiting_polls, max_waiting_polls);

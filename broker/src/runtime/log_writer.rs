@@ -103,8 +103,10 @@ impl LogWriter {
 
     fn write(&mut self, batch: Batch, sync: bool) -> Result<()> {
         self.writer.write(batch)?;
-        if sync {
+        if sync && !self.writer.is_synced() {
+            let began = Instant::now();
             self.writer.sync()?;
+            self.runtime.0.sync_times.observe(began.elapsed().as_secs_f64());
         }
         self.last_write = Instant::now();
         self.sync_by =

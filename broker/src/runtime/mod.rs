@@ -18,6 +18,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use reentry_engine::{Engine, Error, Result, Time};
 use reentry_store::disk::Disk;
 use tokio::sync::{Notify, oneshot};
@@ -47,6 +48,7 @@ struct Shared {
     deadline_moved: Notify,
     space_is_short: Notify,
     users: Users,
+    sync_times: Histogram,
     max_waiting_polls: usize,
     stopping: CancellationToken,
     failure: Mutex<Option<crate::Error>>,
@@ -113,6 +115,7 @@ impl Runtime {
             doorbell,
             deadline_moved: Notify::new(),
             space_is_short: Notify::new(),
+            sync_times: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),
             users: Users::new(&settings.users),
             max_waiting_polls: settings.max_waiting_polls,
             stopping: CancellationToken::new(),
@@ -151,6 +154,11 @@ impl Runtime {
 
     pub fn users(&self) -> &Users {
         &self.0.users
+    }
+
+    /// In seconds.
+    pub fn sync_times(&self) -> Histogram {
+        self.0.sync_times.clone()
     }
 
     pub fn begin_stopping(&self) {

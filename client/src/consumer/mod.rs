@@ -57,12 +57,12 @@ pub enum Start {
     Time(SystemTime),
 }
 
-impl Start {
-    pub(crate) fn into_wire(self) -> v1::Start {
-        let from = match self {
-            Self::Oldest => None,
-            Self::Newest => Some(v1::start::From::Newest(v1::Empty {})),
-            Self::Time(time) => Some(v1::start::From::Time(time_to_wire(time))),
+impl From<Start> for v1::Start {
+    fn from(start: Start) -> Self {
+        let from = match start {
+            Start::Oldest => None,
+            Start::Newest => Some(v1::start::From::Newest(v1::Empty {})),
+            Start::Time(time) => Some(v1::start::From::Time(time_to_wire(time))),
         };
         v1::Start { from }
     }
@@ -99,7 +99,7 @@ impl ConsumerBuilder {
 
     /// Where the group begins in a topic that it has not read before. The default is the oldest message.
     pub fn start(mut self, start: Start) -> Self {
-        self.membership.start = Some(start.into_wire());
+        self.membership.start = Some(start.into());
         self
     }
 

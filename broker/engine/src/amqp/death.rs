@@ -40,7 +40,7 @@ fn deaths(headers: &Headers) -> impl Iterator<Item = &FieldTable> {
         .filter_map(AMQPValue::as_field_table)
 }
 
-/// The envelope of the copy. A count that a client has republished goes on, so that its loop ends.
+/// The envelope of the copy, and the headers to route it by. A count that a client has republished goes on, so that its loop ends.
 fn after_death(before: Envelope, queue: &QueueSet, reason: Reason, now: Time) -> Result<(Envelope, Headers)> {
     let mut properties = Properties::parse(before.properties)?;
     let mut headers = properties.headers()?;
@@ -77,6 +77,8 @@ fn after_death(before: Envelope, queue: &QueueSet, reason: Reason, now: Time) ->
         headers.entry(format!("x-first-death-{what}").into()).or_insert(text(value));
         headers.insert(format!("x-last-death-{what}").into(), text(value));
     }
+    properties.set(Field::Expiration, None);
+    properties.set_headers(&headers)?;
     let (routing_key, hidden_keys) = match &queue.rules.dead_letter_key {
         Some(key) => {
             headers.remove("CC");
@@ -84,8 +86,6 @@ fn after_death(before: Envelope, queue: &QueueSet, reason: Reason, now: Time) ->
         }
         None => (before.routing_key, before.hidden_keys),
     };
-    properties.set(Field::Expiration, None);
-    properties.set_headers(&headers)?;
     let exchange = queue.rules.dead_letter_exchange.clone().unwrap_or_default();
     Ok((Envelope { exchange, routing_key, properties: properties.encode(), hidden_keys }, headers))
 }
