@@ -47,6 +47,8 @@ pub(crate) enum Need<'a> {
     FailuresOf(&'a str),
     Admin(&'a str),
     AdminOfAll,
+    /// Any right to a topic at all.
+    Anything,
 }
 
 struct Account {
@@ -159,6 +161,7 @@ impl Principal {
                         format!("see the failed messages of the group {}", quoted(name))
                     }
                     Need::Admin(name) => format!("administer {}", quoted(name)),
+                    Need::Anything => "use any topic".into(),
                     Need::AdminOfAll => "administer the whole broker".into(),
                 };
                 return Err(Refusal::Forbidden.because(format!("the user {} may not {lack}", account.name)));
@@ -200,13 +203,14 @@ impl Account {
                 None => true,
             },
             Need::FailuresOf(group) => {
-                let topics = runtime.run(|engine, _| Ok(engine.topics_of_group(group)))?;
+                let topics = runtime.run(|engine, _| Ok(engine.topics_of_failures(group)))?;
                 granted(groups, group)
                     && topics.iter().all(|topic| any_matches(consume, topic) || any_matches(admin, topic))
             }
             Need::Admin(name) => {
                 any_matches(admin, name) || owner(name).is_some_and(|group| any_matches(admin, &group))
             }
+            Need::Anything => [publish, consume, admin].iter().any(|patterns| !patterns.is_empty()),
             Need::AdminOfAll => admin.iter().any(|pattern| pattern == "*"),
         })
     }

@@ -62,6 +62,8 @@ pub struct Engine {
     pub(crate) topics: ById<Topic>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, u32>,
     pub(crate) deleted_topics: BTreeSet<Arc<str>>,
+    /// By their group's name, the deleted subscriptions that dead letters may still have come from.
+    pub(crate) past_subscriptions: BTreeSet<(Arc<str>, u32)>,
     /// Those that are deleted or have a limit of age or size.
     pub(crate) shrinking_topics: BTreeSet<u32>,
     pub(crate) queues_by_serial: BTreeMap<u32, (u32, u32)>,
@@ -142,6 +144,7 @@ impl Engine {
             topics: ById::default(),
             topic_ids: BTreeMap::new(),
             deleted_topics: BTreeSet::new(),
+            past_subscriptions: BTreeSet::new(),
             shrinking_topics: BTreeSet::new(),
             queues_by_serial: BTreeMap::new(),
             next_serial: 0,

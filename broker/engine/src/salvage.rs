@@ -28,8 +28,27 @@ pub struct Losses {
 impl Engine {
     /// Writes all that can be had of `survey` to the empty `target`.
     pub fn salvage(mut survey: Survey, target: Arc<dyn Disk>, config: Config, now: Time) -> Result<Losses> {
-        let Salvage { store, mut writer, state, applied_index } =
-            survey.salvage(target, config.store.clone())?;
+        let start = survey.salvage(target, config.store.clone(), true)?;
+        let (mut engine, mut writer, losses) = Self::replay_what_is_left(&mut survey, start, config)?;
+        // A lost start may have issued handles, which must not pass for this run's.
+        engine.run.epoch += losses.damage.len() as u32;
+        engine.begin_run(now)?;
+        engine.leave_old_segments(&mut writer, now).map(|()| losses)
+    }
+
+    /// Finds what is damaged, and what a broker that had only the log and its snapshot would lack.
+    /// It builds an index for that on the empty `scratch`.
+    pub fn examine(mut survey: Survey, scratch: Arc<dyn Disk>, config: Config) -> Result<Losses> {
+        let start = survey.salvage(scratch, config.store.clone(), false)?;
+        Ok(Self::replay_what_is_left(&mut survey, start, config)?.2)
+    }
+
+    fn replay_what_is_left(
+        survey: &mut Survey,
+        start: Salvage,
+        config: Config,
+    ) -> Result<(Self, Writer, Losses)> {
+        let Salvage { store, writer, state, applied_index } = start;
         let random = fastrand::Rng::with_seed(config.store.seed);
         let (mut engine, mut losses) = (Self::new(config, store, state, random), Losses::default());
         for (id, name) in [(SCHEDULE_ID, SCHEDULE_TOPIC), (HALF_ID, HALF_TOPIC), (HISTORY_ID, HISTORY_TOPIC)]
@@ -54,22 +73,20 @@ impl Engine {
             }
             Ok(())
         })?;
-        // A lost start may have issued handles, which must not pass for this run's.
-        engine.run.epoch += losses.damage.len() as u32;
-        engine.begin_run(now)?;
-        engine.leave_old_segments(&mut writer, &mut losses, now)?;
+        engine.find_lost(&mut losses)?;
         let topics = engine.topics.iter().filter(|&(id, topic)| id >= FIRST_FREE_ID && !topic.is_deleted);
         losses.messages = topics.map(|(_, topic)| topic.messages()).sum();
-        Ok(losses)
+        Ok((engine, writer, losses))
     }
 
-    fn leave_old_segments(&mut self, writer: &mut Writer, losses: &mut Losses, now: Time) -> Result<()> {
-        let (mut old, mut from) = (Vec::new(), 0);
-        while let Some(segment) = self.store.segment_from(from).filter(|segment| !segment.is_head) {
-            old.push(segment.number);
-            from = segment.number + 1;
-        }
-        for &number in &old {
+    fn old_segments(&self) -> Vec<u32> {
+        let after =
+            |number: u32| self.store.segment_from(number).filter(|it| !it.is_head).map(|it| it.number);
+        std::iter::successors(after(0), |number| after(number + 1)).collect()
+    }
+
+    fn find_lost(&mut self, losses: &mut Losses) -> Result<()> {
+        for number in self.old_segments() {
             let mut walk = Walk::through(number);
             while let Some(slots) = self.store.index().walk(&mut walk)? {
                 let is_lost = slots.first().is_some_and(|(_, slot)| self.read_original(slot.record).is_err());
@@ -77,6 +94,12 @@ impl Engine {
                     self.note_lost(Address::from_key([queue, slot.offset]), 1, losses);
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn leave_old_segments(&mut self, writer: &mut Writer, now: Time) -> Result<()> {
+        for number in self.old_segments() {
             let mut walk = Walk::through(number);
             while self.carry_some(&mut walk, true, now)? {
                 writer.write(self.take_batch())?;

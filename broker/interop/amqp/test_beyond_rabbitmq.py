@@ -1,8 +1,10 @@
 """What Reentry does and RabbitMQ does not. These do not run with --reference."""
 
+import re
 import ssl
 import subprocess
 import time
+from pathlib import Path
 
 import pika
 import pytest
@@ -168,3 +170,71 @@ def test_a_stopping_broker_says_so_and_drops_what_is_not_durable(broker, server,
     assert server.process.wait() == 0
     restart()
     assert not broker.exists(queue) and not broker.exists(exchange=exchange)
+
+
+def test_celerys_library_can_raise_the_prefetch_of_a_running_consumer(broker):
+    parameters, queue = pika.URLParameters(broker.url), broker.queue("q")
+    parameters.client_properties = {"product": "py-amqp"}
+    broker.connections.append(worker := pika.BlockingConnection(parameters))
+    (ch := worker.channel()).basic_qos(prefetch_count=1)
+    seen = broker.consume(queue, ch)
+    for count in (1, 2):
+        broker.publish("", queue, b"m")
+        ch.basic_qos(prefetch_count=count)
+        broker.until(lambda count=count: len(seen) == count)
+
+
+def test_a_consumer_that_its_channel_holds_back_spares_no_message_a_length_limit(broker):
+    queue, ch = broker.queue("q", {"x-max-length": 5}), broker.conn.channel()
+    ch.basic_qos(prefetch_count=1, global_qos=True)
+    seen = broker.consume(queue, ch)
+    for _ in range(50):
+        broker.publish("", queue, b"m")
+    broker.until(lambda: len(seen) == 1 and broker.ready(queue) == 5)
+
+
+def test_answers_that_are_not_read_take_bounded_memory(broker, server):
+    queue = broker.queue("q")
+    broker.publish("", queue, bytes(1 << 20))
+    with broker.wire() as wire:
+        pairs = [(pika.spec.Basic.Get(0, queue), pika.spec.Basic.Reject(tag)) for tag in range(1, 401)]
+        wire.sock.sendall(b"".join(pika.frame.Method(1, it).marshal() for pair in pairs for it in pair))
+        for _ in pairs:
+            wire.expect(pika.spec.Basic.GetOk)
+            wire.content()
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 250_000
+
+
+def test_extra_routing_keys_are_limited(broker):
+    (ch := broker.conn.channel()).confirm_delivery()
+    with channel_error(406, "PRECONDITION_FAILED - the header CC may have"):
+        ch.basic_publish("amq.topic", "k", b"", pika.BasicProperties(headers={"CC": ["." * 256]}))
+
+
+def test_a_queue_that_dead_letters_into_the_topic_that_it_reads_comes_to_rest(broker):
+    source = broker.queue("a")
+    back = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": source}
+    broker.queue("b", {"x-reentry-topic": source, "x-message-ttl": 0, **back})
+    broker.publish("", source, b"m")
+    broker.idle()
+    assert broker.ready(source) == 1
+
+
+def test_a_consumer_of_another_protocol_counts_as_one(broker, server):
+    queue = broker.queue("q")
+    command = [server.serve[0], "consume", queue, "--group", queue, "--count", "1", "--server", server.grpc]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL):
+        try:
+            broker.until(lambda: broker.ch.queue_declare(queue, passive=True).method.consumer_count == 1)
+        finally:
+            broker.publish("", queue, b"m")
+
+
+def test_a_backoff_does_not_start_a_ttl_anew(broker, server):
+    dead, arguments = broker.dead_letter_queue()
+    queue = broker.queue("q", {**arguments, "x-message-ttl": 2000})
+    server.cli("group", "set", queue, "--backoff", "1h")
+    broker.publish("", queue, b"m")
+    broker.ch.basic_nack(broker.get(queue).method.delivery_tag)
+    assert deaths(broker.get(dead)) == [(queue, "expired", 1)]

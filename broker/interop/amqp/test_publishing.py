@@ -216,3 +216,15 @@ def test_a_publish_that_closes_its_channel_loses_none_before_it(broker):
             ch.basic_publish("", queue, b"after")
             ch.queue_declare(queue, passive=True)
         assert bodies(broker.drain(queue, 1)) == [b"before"]
+
+
+def test_a_transaction_that_names_a_missing_exchange_has_no_effect(broker):
+    source, target, ch = broker.queue("in"), broker.queue("out"), broker.conn.channel()
+    broker.publish("", source, b"m")
+    ch.tx_select()
+    ch.basic_ack(broker.get(source, ch).method.delivery_tag)
+    ch.basic_publish("", target, b"m")
+    with channel_error(404, "NOT_FOUND"):
+        ch.basic_publish("missing", "k", b"m")
+        ch.tx_commit()
+    assert bodies(broker.drain(source, 1)) == [b"m"] and broker.ready(target) == 0

@@ -9,6 +9,7 @@ use bytes::BytesMut;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, SelectAll};
 use reentry_engine::Departure;
+use reentry_engine::amqp::MADE_PREFIX;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -48,6 +49,8 @@ pub(super) struct Session {
     pub is_blocked: bool,
     /// The bytes of messages that are not whole yet, or wait for their transaction's commit.
     pub held_bytes: usize,
+    /// Whether frames that have been read wait for the client to read our answers.
+    is_choked: bool,
     /// A frame that waits for the steps before it.
     next_frame: Option<(u16, Payload)>,
 }
@@ -92,6 +95,7 @@ pub(super) async fn serve(mut socket: Connection, shared: Arc<Shared>) {
         steps,
         is_blocked: false,
         held_bytes: 0,
+        is_choked: false,
         next_frame: None,
     };
     let mut writing = tokio::spawn(writing);
@@ -129,10 +133,14 @@ impl Session {
         &self.shared.runtime
     }
 
-    /// Checks a right to a queue or exchange. Nobody can guess a name that the broker has made.
+    /// Checks a right to a queue or exchange. A queue that the broker has named is its maker's, and
+    /// takes replies from any user who has been told its name.
     pub fn require(&self, need: impl for<'a> Fn(&'a str) -> Need<'a>, name: &str) -> Outcome {
-        if self.terms.principal.is_anyone() || name.starts_with("amq.gen-") {
+        let is_reply = name.starts_with(MADE_PREFIX) && matches!(need(name), Need::Publish(_));
+        if self.terms.principal.is_anyone() {
             return Ok(());
+        } else if is_reply || self.terms.host.has_made(name) {
+            return Ok(self.terms.principal.require(self.runtime(), &[Need::Anything])?);
         }
         Ok(self.terms.principal.require(self.runtime(), &[need(&self.terms.host.full_name(name))])?)
     }
@@ -150,6 +158,9 @@ impl Session {
                 return Ok(End::Lost);
             }
             let backlog = self.outbox.backlog();
+            if self.is_choked && !self.is_blocked && backlog < BACKLOG_FOR_READING {
+                continue;
+            }
             let may_read = !self.is_blocked && backlog < BACKLOG_FOR_READING;
             let may_deliver = backlog < BACKLOG_FOR_DELIVERIES && !self.outbox.is_broken();
             if self.is_blocked {
@@ -185,6 +196,10 @@ impl Session {
             return Ok(false);
         }
         let handled = loop {
+            self.is_choked = self.outbox.backlog() >= BACKLOG_FOR_READING;
+            if self.is_choked {
+                break Ok(false);
+            }
             let frame = match self
                 .next_frame
                 .take()

@@ -45,8 +45,9 @@ async fn next_batch(
 ) -> Option<Vec<Delivery>> {
     room.wait_for(|room| no_ack || *room != Some(0)).await.ok()?;
     let polled = runtime.poll(None, |engine, now| {
-        let messages =
-            room.borrow().filter(|_| !no_ack).map_or(BATCH.messages, |room| room.min(BATCH.messages));
+        let room = room.borrow().filter(|_| !no_ack);
+        engine.note_channel_room(member, room)?;
+        let messages = room.map_or(BATCH.messages, |room| room.min(BATCH.messages));
         if messages == 0 {
             return Ok(Polled::Ready(Vec::new()));
         }
@@ -66,7 +67,7 @@ impl Session {
         use basic::AMQPMethod::*;
         Ok(match method {
             Qos(basic::Qos { prefetch_count, global }) => {
-                let channel = self.channel(number);
+                let (global, channel) = (global || self.terms.means_global_qos, self.channel(number));
                 *if global { &mut channel.global_prefetch } else { &mut channel.prefetch } = prefetch_count;
                 channel.update_room();
                 Some(QosOk(basic::QosOk {}))
@@ -309,6 +310,7 @@ impl Session {
         let mut deliveries: Vec<_> = unacked.extract_if(tags, |_, _| true).collect();
         let is_gathering = self.channel(number).transaction.is_none();
         match self.steps.back_mut() {
+            _ if deliveries.is_empty() => {}
             Some((of, Step::Answer(earlier, same))) if is_gathering && (*of, *same) == (number, answer) => {
                 earlier.append(&mut deliveries)
             }

@@ -43,6 +43,8 @@ pub(super) struct Terms {
     pub heartbeat: Option<Duration>,
     pub hears_of_cancels: bool,
     pub hears_of_blocks: bool,
+    /// Celery raises its prefetch limit as it runs, and says `global` only to a broker named RabbitMQ.
+    pub means_global_qos: bool,
 }
 
 fn text<'a>(table: &'a FieldTable, name: &str) -> Option<&'a [u8]> {
@@ -171,13 +173,14 @@ async fn negotiate(
     let capabilities = about.inner().get("capabilities").and_then(AMQPValue::as_field_table);
     let can = |name| capabilities.and_then(|all| all.inner().get(name)?.as_bool()).unwrap_or_default();
     Ok(Ok(Terms {
-        host: shared.runtime.run(|engine, now| engine.open_host(virtual_host, now))?,
+        host: shared.runtime.run(|engine, now| engine.open_host(virtual_host, now))?.of_user(&user),
         name: text(about, "connection_name")
             .map_or(socket.remote.to_string(), |name| String::from_utf8_lossy(name).into()),
         channel_max: if tuned.channel_max == 0 { CHANNEL_MAX } else { tuned.channel_max.min(CHANNEL_MAX) },
         heartbeat: (tuned.heartbeat > 0).then(|| Duration::from_secs(tuned.heartbeat.into())),
         hears_of_cancels: can("consumer_cancel_notify"),
         hears_of_blocks: can("connection.blocked"),
+        means_global_qos: text(about, "product") == Some(b"py-amqp"),
         principal,
         user,
         frame_max,

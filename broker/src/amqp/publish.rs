@@ -17,6 +17,8 @@ pub(super) const PUBLISH: (u16, u16) = (60, 40);
 const MAX_HELD_BYTES: usize = 256 << 20;
 /// What a message takes in memory beside its body and properties.
 const MESSAGE_OVERHEAD: usize = 512;
+/// How much larger than on the wire headers can be once parsed, as they are in a transaction.
+const MOST_SWELL: usize = 32;
 const STEPS_PER_CALL: usize = 1024;
 const NO_ROUTE: u16 = 312;
 
@@ -64,7 +66,8 @@ impl Session {
             return Err(PRECONDITION_FAILED
                 .because(format!("message size {size} is larger than the max size {MAX_BODY}")));
         }
-        let bytes = size as usize + properties.len() + MESSAGE_OVERHEAD;
+        let swell = if channel.transaction.is_some() { MOST_SWELL } else { 1 };
+        let bytes = size as usize + properties.len() * swell + MESSAGE_OVERHEAD;
         if held + bytes > MAX_HELD_BYTES {
             return Err(PRECONDITION_FAILED
                 .because("the connection has over 256 MiB of unfinished messages and transactions"));
@@ -133,6 +136,11 @@ impl Session {
             "" => (publication.routing_keys().filter(|key| !is_reply(key)))
                 .try_for_each(|key| self.require(|name| Need::Publish(name), key))?,
             exchange => self.require(|name| Need::Publish(name), exchange)?,
+        }
+        // At the commit it would be too late: the steps before it would have taken effect.
+        if self.channel(number).transaction.is_some() {
+            let exchange = &publication.envelope().exchange;
+            self.runtime().run(|engine, _| engine.check_publishing(&self.terms.host, exchange))?;
         }
         Ok(publication)
     }

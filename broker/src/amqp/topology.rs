@@ -53,8 +53,9 @@ impl Session {
 
     /// Programs declare what they use, so that takes no more than using it, and all that it leads to.
     fn require_declaring(&self, name: &str, arguments: &FieldTable) -> Outcome {
-        if !name.is_empty() {
-            self.require(|name| Need::Use(name), name)?;
+        match name {
+            "" => self.terms.principal.require(self.runtime(), &[Need::Anything])?,
+            _ => self.require(|name| Need::Use(name), name)?,
         }
         names_in_arguments(arguments).try_for_each(|named| match named {
             Named::Exchange("", key) => {
@@ -68,9 +69,25 @@ impl Session {
         })
     }
 
+    /// Whoever makes a queue decides what becomes of all that others send to it, or have sent to
+    /// the topic of its name.
+    fn require_making(&self, name: &str, may_vanish: bool, passes_on: bool) -> Outcome {
+        let (exists, is_taken) = self.call(|engine, host, _| {
+            Ok((engine.topic_of_queue(host, name).is_some(), engine.is_name_taken(host, name)))
+        })?;
+        match (is_taken, may_vanish) {
+            _ if exists => Ok(()),
+            (true, true) => self.require(|name| Need::Admin(name), name),
+            _ if is_taken || may_vanish || passes_on => self.require(|name| Need::Consume(name), name),
+            _ => Ok(()),
+        }
+    }
+
     fn set_binding(&self, Binding { source, key, to, arguments }: Binding, is_bound: bool) -> Outcome {
         self.require(|name| Need::Consume(name), source)?;
+        let may_feed = is_bound && self.require(|name| Need::Publish(name), source).is_ok();
         match to {
+            BindTo::Queue(queue) if may_feed => self.require(|name| Need::Publish(name), queue)?,
             BindTo::Queue(queue) => self.require(|name| Need::Use(name), queue)?,
             BindTo::Exchange(exchange) => self.require(|name| Need::Publish(name), exchange)?,
         }
@@ -181,12 +198,9 @@ impl Session {
             return Ok(QueueCounts { name: name.into(), messages: 0, consumers: 1 });
         }
         self.require_declaring(name, arguments)?;
-        // A queue that comes and goes takes its topic with it, which may hold what others sent.
-        if !passive
-            && !name.is_empty()
-            && (exclusive || auto_delete || !durable || arguments.contains_key("x-expires"))
-        {
-            self.require(|name| Need::Consume(name), name)?;
+        if !passive && !name.is_empty() && !self.terms.principal.is_anyone() {
+            let may_vanish = exclusive || auto_delete || !durable || arguments.contains_key("x-expires");
+            self.require_making(name, may_vanish, arguments.contains_key("x-dead-letter-exchange"))?;
         }
         let wanted = QueueDeclaration { name, durable, exclusive, auto_delete, arguments };
         self.call(|engine, host, now| {

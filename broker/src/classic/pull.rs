@@ -169,10 +169,11 @@ impl Session {
 
         let session = self.clone();
         let pull = async move {
-            let look = |engine: &mut Engine| {
+            let look = |engine: &mut Engine, now| {
+                let budget = subscription.map_or(budget, |it| engine.allowance(it, budget, now));
                 session.look(engine, &reading, (topic, subscription), offset, &filter, budget)
             };
-            let ready = session.runtime().poll(Some(until), |engine, _| match look(engine)? {
+            let ready = session.runtime().poll(Some(until), |engine, now| match look(engine, now)? {
                 (NOTHING_NEW, ..) => Ok(Polled::Wait(
                     [Interest::Topic(topic)]
                         .into_iter()
@@ -183,7 +184,7 @@ impl Session {
             });
             let (code, pulled, records) = match ready.await? {
                 Some(ready) => ready,
-                None => session.runtime().run(|engine, _| look(engine))?,
+                None => session.runtime().run(look)?,
             };
             let response =
                 Command::new(code).with("nextBeginOffset", pulled.next).with("suggestWhichBrokerId", 0);
@@ -202,7 +203,6 @@ impl Session {
         filter: &Filter,
         budget: Budget,
     ) -> Result<Pull> {
-        let budget = subscription.map_or(budget, |subscription| engine.allowance(subscription, budget));
         let mut pulled = engine.pull(topic, reading.queue, offset.max(0) as u64, filter, budget)?;
         let reset = subscription.and_then(|_| self.shared.clients.lock().resets.remove(&reading.key()));
         // What retention has taken was not owed, so a pull from before it just goes on from there.

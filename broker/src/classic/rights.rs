@@ -58,9 +58,8 @@ impl Session {
         })?;
         let (by_id, group, topic) = (by_id.as_deref(), field("consumerGroup"), field("topic"));
         let needs: Vec<Need> = match request.code {
-            ROUTE | CLUSTER_INFO | UNREGISTER | CHECK_CLIENT_CONFIG | SEND_REPLY | SEND_REPLY_V2 => {
-                Vec::new()
-            }
+            UNREGISTER => (!group.is_empty()).then_some(Need::Group(group)).into_iter().collect(),
+            ROUTE | CLUSTER_INFO | CHECK_CLIENT_CONFIG | SEND_REPLY | SEND_REPLY_V2 => Vec::new(),
             SEND | SEND_V2 | SEND_BATCH => {
                 let send = super::send::Send::parse(request)?;
                 // Such a send can fail a message of the topic that it names.

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use reentry_engine::{Config, Engine};
+use reentry_engine::{Config, Engine, Losses};
+use reentry_store::Survey;
 use reentry_store::disk::{Disk, OsDisk};
-use reentry_store::{Finding, Survey};
 
 use super::output::{print, printable};
 
@@ -48,31 +48,29 @@ fn empty_directory(path: &Path) -> Result<OsDisk> {
     Ok(disk)
 }
 
-/// Prints each damaged place, and gives their number and that of the intact records.
-fn scan(path: &Path) -> Result<(u64, u64)> {
-    let (mut damaged, mut intact) = (0, 0);
-    survey(path)?.scan(0, |finding| {
-        *if matches!(finding, Finding::Damage(_)) { &mut damaged } else { &mut intact } += 1;
-        if let Finding::Damage(damage) = finding { print(damage) } else { Ok(()) }
-    })?;
-    Ok((damaged, intact))
+fn print_losses(losses: &Losses) -> Result<()> {
+    losses.damage.iter().try_for_each(print)?;
+    Ok(losses.lost.iter().try_for_each(|lost| print(format_args!("lost: {}", printable(lost))))?)
+}
+
+/// Prints what is wrong, if anything is; otherwise gives the number of messages.
+fn examine(path: &Path) -> Result<Option<u64>> {
+    let scratch = tempfile::tempdir().context("cannot make a temporary directory for an index")?;
+    let losses = Engine::examine(survey(path)?, Arc::new(OsDisk::lock(scratch.path())?), Config::default())?;
+    print_losses(&losses)?;
+    Ok((losses.damage.is_empty() && losses.lost.is_empty()).then_some(losses.messages))
 }
 
 impl Check {
     pub fn run(self) -> Result<()> {
         let source = &self.source.data_dir;
         let Some(target) = self.salvage else {
-            let (damaged, intact) = scan(source)?;
-            ensure!(
-                damaged == 0,
-                "damaged places: {damaged}; intact records: {intact}. Restore a backup, or add --salvage NEW_DIR"
-            );
-            return Ok(print(format_args!("no damage in {intact} records"))?);
+            let advice = "the directory is damaged. Restore a backup, or add --salvage NEW_DIR";
+            return Ok(print(format_args!("no damage in {} messages", examine(source)?.context(advice)?))?);
         };
         let (survey, disk) = (survey(source)?, Arc::new(empty_directory(&target)?));
         let losses = Engine::salvage(survey, disk, Config::default(), SystemTime::now().into())?;
-        losses.damage.iter().try_for_each(print)?;
-        losses.lost.iter().try_for_each(|lost| print(format_args!("lost: {}", printable(lost))))?;
+        print_losses(&losses)?;
         if losses.orphans > 0 {
             print(format_args!("left out: {} records that spoke of what was lost", losses.orphans))?;
         }
@@ -84,8 +82,8 @@ impl Backup {
     pub fn run(self) -> Result<()> {
         let (survey, target) = (survey(&self.source.data_dir)?, &self.target);
         let bytes = survey.copy_to(&empty_directory(target)?).context("the backup is not whole")?;
-        let (damaged, intact) = scan(target)?;
-        ensure!(damaged == 0, "the backup has damage; run `reentry check` on the data directory");
-        Ok(print(format_args!("{intact} records ({}) are in {}", ByteSize(bytes), target.display()))?)
+        let messages =
+            examine(target)?.context("the backup is not whole; run `reentry check` on its source")?;
+        Ok(print(format_args!("{messages} messages ({}) are in {}", ByteSize(bytes), target.display()))?)
     }
 }

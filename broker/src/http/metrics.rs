@@ -55,6 +55,7 @@ pub(super) async fn scrape(caller: Caller) -> Result<impl IntoResponse, Fault> {
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body))
 }
 
+type Figure<Of, Value = u64> = fn(&Of) -> Value;
 type Sample<'a> = (Vec<(&'static str, std::borrow::Cow<'a, str>)>, f64);
 
 fn family<'a>(
@@ -123,7 +124,7 @@ impl Reading {
             ("waiting", "Retries and timed messages that wait, by delay level"),
             waiting,
         )?;
-        let figures: [(_, _, fn(&Topic) -> u64); 3] = [
+        let figures: [(_, _, Figure<Topic>); 3] = [
             (MetricType::Counter, ("topic_stored", "Messages that a topic has been given"), |it| {
                 it.queues.iter().map(|queue| queue.end).sum()
             }),
@@ -142,7 +143,7 @@ impl Reading {
     }
 
     fn encode_groups(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let figures: [(_, fn(&Group) -> u64); 4] = [
+        let figures: [(_, Figure<Group>); 4] = [
             (("dead_letters", "Dead letters that a group has"), |it| it.dead_letters),
             (("group_members", "Live consumers"), |it| it.members.len() as u64),
             (("group_paused", "1 if the group is paused"), |it| it.paused.into()),
@@ -156,7 +157,7 @@ impl Reading {
                 self.groups.iter().map(|group| (vec![("group", (&group.name).into())], figure(group) as f64));
             family(encoder, MetricType::Gauge, named, samples)?;
         }
-        let figures: [(_, fn(&Progress) -> f64); 6] = [
+        let figures: [(_, Figure<Progress, f64>); 6] = [
             (("lag", "Messages that wait for their first delivery"), |it| it.lag as f64),
             (("lag_age_seconds", "The age of the oldest of them"), |it| seconds(it.lag_age)),
             (("lag_bytes", "About what they take in the log"), |it| it.lag_bytes as f64),

@@ -157,7 +157,7 @@ impl Store {
     /// Whether enough has been appended for a new checkpoint, or a snapshot is wanted, and none is under way.
     pub fn checkpoint_is_due(&self) -> bool {
         let most = self.options.checkpoint_bytes;
-        self.saving.is_none() && (self.wants_snapshot || self.replay_cost >= most || self.index.is_bloated())
+        self.saving.is_none() && (self.wants_snapshot || self.replay_cost >= most || self.is_bloated())
     }
 
     /// Takes a checkpoint of the index and the caller's `state`, which both reflect every record

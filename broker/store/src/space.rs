@@ -10,7 +10,8 @@ use crate::{Result, Store};
 pub const MAX_UNWRITTEN: usize = 32 << 20;
 /// Room for acks and checkpoints, however small the log.
 const LEAST_RESERVE: u64 = 4 << 20;
-
+/// Less than this in pages that nothing needs is not worth a checkpoint.
+const LEAST_BLOAT: u64 = 1 << 20;
 /// How much of the index consumers may change, and so copy, between two checkpoints.
 const PAGES_REWRITTEN: u64 = 64 << 20;
 
@@ -115,7 +116,18 @@ impl Store {
 
     /// About how many bytes writing a snapshot takes.
     pub fn snapshot_cost(&self) -> u64 {
-        self.index.bytes() / 3 + self.state_bytes
+        (self.index.bytes() - self.index.unneeded_bytes()) / 3 + self.state_bytes
+    }
+
+    /// The size of the snapshot that the next one replaces.
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.snapshot_bytes
+    }
+
+    /// Whether a checkpoint is worth taking for the pages that it gives back.
+    pub(crate) fn is_bloated(&self) -> bool {
+        let unneeded = self.index.unneeded_bytes();
+        unneeded > LEAST_BLOAT && unneeded > self.room().left.min(self.index.bytes() / 4 * 3)
     }
 
     /// Whether a checkpoint or snapshot is wanted or being saved.

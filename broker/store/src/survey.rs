@@ -162,11 +162,12 @@ impl Survey {
     }
 
     /// Copies the log to an empty `target`, as far as it is written, and gives the bytes copied.
-    /// The index is left out, as the first start there builds it.
+    /// The index is left out, as the first start there builds it. A log with damage is refused.
     pub fn copy_to(mut self, target: &dyn Disk) -> Result<u64> {
-        if let Some(fault) = self.faults.pop() {
-            return Err(fault);
-        }
+        self.scan(
+            u64::MAX,
+            |finding| if let Finding::Damage(damage) = finding { Err(damage) } else { Ok(()) },
+        )?;
         let segments = self.segments.values().map(|segment| {
             (Segment::name(segment.header.number), segment.intact_start(), segment.header.size)
         });
@@ -185,15 +186,17 @@ impl Survey {
         Ok(copied)
     }
 
-    /// Begins a new store on an empty `target`, from the latest state that is intact.
-    pub fn salvage(&self, target: Arc<dyn Disk>, options: Options) -> Result<Salvage> {
+    /// Begins a new store on an empty `target`, from the snapshot. If it `may_use_index`, which a
+    /// running broker changes, it begins from the checkpoint instead where that is intact.
+    pub fn salvage(&self, target: Arc<dyn Disk>, options: Options, may_use_index: bool) -> Result<Salvage> {
         let reserved = Reserved::new(target);
         let target: Arc<dyn Disk> = Arc::new(reserved.clone());
         let options = crate::open::fitted(&*target, options)?;
         let mut index = Builder::new(Index::create(&target, options.seed, options.index_cache_bytes)?);
         let checkpoint =
             self.checkpoint.as_ref().zip(self.disk.open(INDEX_FILE).ok()).filter(|(saved, file)| {
-                saved.applied_index >= self.base().applied_index
+                may_use_index
+                    && saved.applied_index >= self.base().applied_index
                     && read_frozen(&*self.disk, &**file, &saved.index, |_| Ok(())).is_ok()
             });
         let (state, applied_index) = match (checkpoint, &self.snapshot) {

@@ -1,6 +1,6 @@
 //! A queue's consumers: whose turn it is, and what their answers mean.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use amq_protocol::types::FieldTable;
@@ -55,6 +55,10 @@ pub enum Answer {
 pub(crate) struct Consumers {
     /// Each with its prefetch limit, oldest first.
     prefetch: BTreeMap<MemberId, u32>,
+    /// The members that only get messages, and so are no consumers.
+    getters: BTreeSet<MemberId>,
+    /// How many each may hold for now, where its channel has a limit too.
+    ceilings: BTreeMap<MemberId, u32>,
     is_exclusive: bool,
     /// Those that found nothing, in the order in which they did.
     line: VecDeque<MemberId>,
@@ -63,25 +67,28 @@ pub(crate) struct Consumers {
 }
 
 impl Consumers {
-    pub fn is_empty(&self) -> bool {
-        self.prefetch.is_empty()
-    }
-
     pub fn remove(&mut self, member: MemberId) {
+        if !self.getters.remove(&member) {
+            self.last_used = None;
+        }
         if self.prefetch.remove(&member).is_some() {
             self.line.retain(|&other| other != member);
-            (self.is_exclusive, self.last_used) = (false, None);
+            self.ceilings.remove(&member);
+            self.is_exclusive = false;
         }
     }
 }
 
 impl Engine {
-    /// Notes a use of the queue, against `x-expires`, and gives its number of consumers.
-    pub(super) fn touch_queue(&mut self, id: u32, now: Time) -> usize {
-        self.amqp_queue_mut(id).map_or(0, |queue| {
-            queue.consumers.last_used = Some(now);
-            queue.consumers.prefetch.len()
-        })
+    /// Those of the queue's group that speak another protocol count too.
+    pub(super) fn count_consumers(&self, id: u32) -> usize {
+        self.amqp_queue(id)
+            .map_or(0, |queue| self.subscriptions[id].members.len() - queue.consumers.getters.len())
+    }
+
+    /// Notes a use of the queue, against `x-expires`.
+    pub(super) fn touch_queue(&mut self, id: u32, now: Time) {
+        self.amqp_queue_mut(id).into_iter().for_each(|queue| queue.consumers.last_used = Some(now));
     }
 
     /// Whether a queue has opted in to the delay levels, by argument or by its group's settings.
@@ -105,7 +112,27 @@ impl Engine {
     }
 
     pub(super) fn room_of_consumers(&self, id: u32) -> u64 {
-        self.rooms(id).map(|(_, room)| u64::from(room)).sum()
+        let Some(queue) = self.amqp_queue(id).filter(|_| !self.group_of(id).settings.paused) else {
+            return 0;
+        };
+        let below_ceiling = |member| {
+            queue.consumers.ceilings.get(&member).map(|it| it.saturating_sub(self.members[&member].held))
+        };
+        self.rooms(id)
+            .map(|(member, room)| u64::from(below_ceiling(member).map_or(room, |it| it.min(room))))
+            .sum()
+    }
+
+    /// Learns how many more messages the channel of a consumer takes, if that has a limit.
+    pub fn note_channel_room(&mut self, member: MemberId, room: Option<usize>) -> Result<()> {
+        let (id, held) = (self.queue_of(member)?, self.members[&member].held);
+        if let Some(ceilings) = self.amqp_queue_mut(id).map(|queue| &mut queue.consumers.ceilings) {
+            _ = match room {
+                Some(room) => ceilings.insert(member, held + room as u32),
+                None => ceilings.remove(&member),
+            };
+        }
+        Ok(())
     }
 
     /// Joins a queue's group as `name`: as a consumer, or without `terms` only to get messages.
@@ -120,16 +147,20 @@ impl Engine {
         let (found, subject) = (self.queue_named(host, queue)?, host.describe("queue", queue));
         let (id, consumers) = (found.set.subscription, &found.consumers);
         if let Some(terms) = &terms {
-            let is_taken = consumers.is_exclusive || terms.exclusive && !consumers.is_empty();
+            let is_taken = consumers.is_exclusive || terms.exclusive && self.count_consumers(id) > 0;
             require!(!is_taken, Reserved, "{subject} in exclusive use");
             Arguments::new(terms.arguments, format!("a consumer of {subject}"))?;
         }
         self.enforce_limits(id, now)?;
         let member = self.join(&host.full_name(queue), name, Mode::Lease, None, now)?;
         self.subscribe(member, TopicId(self.subscriptions[id].topic), Filter::all(), Start::Oldest, now)?;
-        if let (Some(terms), Some(queue)) = (terms, self.amqp_queue_mut(id)) {
-            queue.consumers.prefetch.insert(member, terms.prefetch.into());
-            queue.consumers.is_exclusive = terms.exclusive;
+        match (terms, self.amqp_queue_mut(id)) {
+            (Some(terms), Some(queue)) => {
+                queue.consumers.prefetch.insert(member, terms.prefetch.into());
+                queue.consumers.is_exclusive = terms.exclusive;
+            }
+            (None, Some(queue)) => _ = queue.consumers.getters.insert(member),
+            (_, None) => {}
         }
         Ok(member)
     }
@@ -269,6 +300,7 @@ impl Engine {
                     let (failures, due) = (failures.saturating_add(1), Some(self.due_at_once(item, now)?.0));
                     let failed =
                         Failed { item, failures, consumer, reason: reason.into(), due, ..Failed::default() };
+                    self.strain(item.subscription, now);
                     self.record(now, Event::Failed(failed))?;
                 }
             },
@@ -284,7 +316,7 @@ impl Engine {
             self.amqp_queue(id).is_some_and(|queue| queue.consumers.prefetch.contains_key(&member));
         self.unsubscribe(member, SubscriptionId(id));
         let is_spent =
-            self.amqp_queue(id).is_some_and(|queue| queue.set.auto_delete && queue.consumers.is_empty());
+            self.amqp_queue(id).is_some_and(|queue| queue.set.auto_delete) && self.count_consumers(id) == 0;
         if was_consumer && is_spent { self.drop_queue(id, now) } else { Ok(()) }
     }
 

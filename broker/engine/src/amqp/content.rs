@@ -17,6 +17,8 @@ use crate::{Found, Message, Refusal, Result};
 pub const MAX_BODY: usize = 16 << 20;
 /// RabbitMQ's limit, ten years.
 pub(super) const MAX_TTL_MILLIS: u64 = 315_360_000_000;
+/// Each key of `CC` and `BCC` is matched while others wait.
+const MAX_EXTRA_KEYS: usize = 1024;
 const FIELDS: usize = 14;
 
 /// The properties that the broker reads or writes, by their place in a content header.
@@ -169,6 +171,9 @@ impl Publication {
         for name in ["CC", "BCC"] {
             let is_list = headers.get(name).is_none_or(|value| value.as_array().is_some());
             require!(is_list, Unmet, "invalid message: the header {name} is not an array");
+            let keys = || keys_in(headers.get(name));
+            let fits = keys().count() <= MAX_EXTRA_KEYS && keys().all(|key| key.len() <= u8::MAX.into());
+            require!(fits, Unmet, "the header {name} may have {MAX_EXTRA_KEYS} routing keys of 255 bytes");
         }
         if let Some(given) = properties.get(Field::Headers).map(<[u8]>::to_vec) {
             // The codec takes the tag `U`, which RabbitMQ refuses, for `s`. Writing the table again shows it.

@@ -123,6 +123,7 @@ impl Engine {
             is_fleeting: true,
             ..Failed::default()
         };
+        self.strain(item.subscription, now);
         self.record(now, Event::Failed(failed))
     }
 
@@ -131,7 +132,12 @@ impl Engine {
         let (envelope, headers) = after_death(Envelope::of(&mut found, &queue.name), queue, reason, now)?;
         let mut to = Vec::new();
         for id in self.queues_for(&queue.virtual_host, &envelope, &headers) {
-            let circles = self.amqp_queue(id).is_some_and(|target| would_circle(&headers, &target.set.name));
+            // Other queues may read the same topic, and pass it on again.
+            let readers = &self.topics[self.subscriptions[id].topic].limited_by;
+            let circles = readers
+                .iter()
+                .chain([&id])
+                .any(|&id| self.amqp_queue(id).is_some_and(|it| would_circle(&headers, &it.set.name)));
             if !circles && self.refusal_by(id, found.message.body.len())?.is_none() {
                 to.push(self.tail_of(id));
             }

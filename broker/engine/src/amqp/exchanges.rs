@@ -2,10 +2,10 @@
 
 use amq_protocol::types::FieldTable;
 
-use super::Host;
 use super::arguments::{ALTERNATE, Arguments, require_equivalent};
 use super::content::encode_table;
 use super::records::{Binding, ExchangeKind, ExchangeSet};
+use super::{Host, MADE_PREFIX};
 use crate::error::require;
 use crate::limits::MAX_BINDINGS;
 use crate::record::Event;
@@ -58,7 +58,8 @@ pub(super) fn require_own_name(kind: &str, name: &str) -> Result<()> {
 impl Engine {
     /// Begins a connection to a virtual host, which gets the standard exchanges if it is new.
     pub fn open_host(&mut self, name: &str, now: Time) -> Result<Host> {
-        let host = Host { name: name.into(), connection: self.unique_number() };
+        let host =
+            Host { name: name.into(), connection: self.unique_number(), own_prefix: MADE_PREFIX.into() };
         for (name, kind) in KINDS.into_iter().chain([("match", ExchangeKind::Headers)]) {
             let name = host.full_name(&format!("amq.{name}")).into_owned();
             if !self.exchanges.contains_key(&name) {

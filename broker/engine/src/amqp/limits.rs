@@ -130,10 +130,14 @@ impl Engine {
             arrivals.advance(self)?;
         }
         let unread = arrivals.peek().map(|(address, slot)| (address.owed_to(id), Time(slot.time), true));
-        let returned = self
-            .ledger()
-            .scheduled_from(id, Due::default())?
-            .map(|due| (Item::from_key(due.key), due.time, false));
+        let mut returned = None;
+        if let Some(due) = self.ledger().scheduled_from(id, Due::default())? {
+            // A backoff does not start its TTL anew, but a redrive does.
+            let item = Item::from_key(due.key);
+            let is_redriven = self.ledger().debt(item)?.is_some_and(|debt| debt.is_redriven);
+            let arrived = self.slot_at(self.address_of(item))?.filter(|_| !is_redriven);
+            returned = Some((item, arrived.map_or(due.time, |slot| due.time.min(Time(slot.time))), false));
+        }
         Ok(returned.into_iter().chain(unread).min_by_key(|&(_, since, _)| since))
     }
 
@@ -195,9 +199,9 @@ impl Engine {
     /// What a queue's alarm is for: its messages' limits, and its own `x-expires`.
     pub(crate) fn tend_queue(&mut self, id: u32, now: Time) -> Result<usize> {
         let is_busy = self.enforce_limits(id, now)?;
-        if let Some(queue) = self.amqp_queue_mut(id)
+        if self.count_consumers(id) == 0
+            && let Some(queue) = self.amqp_queue_mut(id)
             && let Some(expires) = queue.set.rules.expires
-            && queue.consumers.is_empty()
         {
             let deadline = *queue.consumers.last_used.get_or_insert(now) + Duration::from_micros(expires);
             if deadline <= now {

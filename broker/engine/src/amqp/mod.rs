@@ -30,11 +30,16 @@ pub use routing::Routed;
 /// The virtual host whose queues have their plain names as topics and groups.
 pub const DEFAULT_HOST: &str = "/";
 
+/// How the names of queues begin that the broker has made.
+pub const MADE_PREFIX: &str = "amq.gen-";
+
 /// A connection, as far as the engine knows it.
 #[derive(Clone, Debug)]
 pub struct Host {
     name: String,
     connection: u64,
+    /// How the names begin that the broker makes for this connection's user.
+    own_prefix: String,
 }
 
 fn escaped(name: &str) -> Cow<'_, str> {
@@ -46,6 +51,19 @@ fn full_name<'a>(host: &str, name: &'a str) -> Cow<'a, str> {
 }
 
 impl Host {
+    /// Has the names that the broker makes show whose queues they are. No client can declare such a name.
+    pub fn of_user(self, user: &str) -> Self {
+        Self {
+            own_prefix: format!("{MADE_PREFIX}{:016x}", crate::message::stable_hash(user.as_bytes())),
+            ..self
+        }
+    }
+
+    /// Whether the broker has made this name for the connection's user.
+    pub fn has_made(&self, name: &str) -> bool {
+        name.starts_with(&self.own_prefix)
+    }
+
     /// What a queue or exchange is called outside its virtual host: `host/name`, or in the default
     /// host just `name`. A slash or percent sign in either is written as in a URL.
     pub fn full_name<'a>(&self, name: &'a str) -> Cow<'a, str> {

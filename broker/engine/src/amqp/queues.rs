@@ -80,12 +80,18 @@ impl Engine {
         Some(self.topics[self.subscriptions[id].topic].name.clone())
     }
 
+    /// Whether a topic or a group has the name that a queue of this name would take.
+    pub fn is_name_taken(&self, host: &Host, name: &str) -> bool {
+        let name = host.full_name(name);
+        self.topic_ids.contains_key(&*name) || self.group_ids.contains_key(&*name)
+    }
+
     /// A passive declaration.
     pub fn count_queue(&mut self, host: &Host, name: &str, now: Time) -> Result<QueueCounts> {
         let id = self.queue_named(host, name)?.set.subscription;
         self.enforce_limits(id, now)?;
-        let consumers = self.touch_queue(id, now);
-        Ok(QueueCounts { name: name.into(), messages: self.ready(id), consumers })
+        self.touch_queue(id, now);
+        Ok(QueueCounts { name: name.into(), messages: self.ready(id), consumers: self.count_consumers(id) })
     }
 
     /// Makes a queue, or checks that the one of that name is the same.
@@ -97,7 +103,7 @@ impl Engine {
     ) -> Result<QueueCounts> {
         let &QueueDeclaration { name: given, durable, exclusive, auto_delete, arguments } = wanted;
         let name = match given {
-            "" => format!("amq.gen-{:016x}{:x}", self.random.u64(..), self.unique_number()),
+            "" => format!("{}{:016x}{:x}", host.own_prefix, self.random.u64(..), self.unique_number()),
             _ => given.into(),
         };
         let subject = host.describe("queue", &name);

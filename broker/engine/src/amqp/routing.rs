@@ -81,6 +81,18 @@ impl Exchange {
 }
 
 impl Engine {
+    /// Refuses an exchange that is missing or internal.
+    pub fn check_publishing(&self, host: &Host, exchange: &str) -> Result<()> {
+        let is_internal = !exchange.is_empty() && self.exchange(host, exchange)?.set.internal;
+        require!(
+            !is_internal,
+            Reserved,
+            "cannot publish to internal {}",
+            host.describe("exchange", exchange)
+        );
+        Ok(())
+    }
+
     /// The queues that a message is bound for, each once. There are none behind a missing exchange.
     pub(super) fn queues_for(&self, host: &str, envelope: &Envelope, headers: &Headers) -> Vec<u32> {
         let keys: Vec<&str> = envelope.routing_keys(headers).collect();
@@ -123,15 +135,7 @@ impl Engine {
     /// is published while [the disk is full](Engine::check_room), as AMQP has no way to refuse it.
     pub fn publish(&mut self, host: &Host, publication: Publication, now: Time) -> Result<Routed> {
         let envelope = publication.envelope();
-        if !envelope.exchange.is_empty() {
-            let is_internal = self.exchange(host, &envelope.exchange)?.set.internal;
-            require!(
-                !is_internal,
-                Reserved,
-                "cannot publish to internal {}",
-                host.describe("exchange", &envelope.exchange)
-            );
-        }
+        self.check_publishing(host, &envelope.exchange)?;
         let queues = self.queues_for(&host.name, envelope, &publication.headers);
         if queues.is_empty() {
             return Ok(Routed::Nowhere(publication.into()));

@@ -2,7 +2,7 @@
 
 use crate::error::require;
 use crate::record::{Deleted, Event};
-use crate::{Departure, Engine, MemberId, RETRY_PREFIX, Result, Role, Time};
+use crate::{DEAD_LETTER_PREFIX, Departure, Engine, MemberId, RETRY_PREFIX, Result, Role, Time};
 
 impl Engine {
     /// Deletes a topic with all that any group owes of it. Dead letters made of its messages stay.
@@ -13,6 +13,11 @@ impl Engine {
             IllegalTopic,
             "{name} is the broker's own"
         );
+        if let Some(&group) = name.strip_prefix(RETRY_PREFIX).and_then(|group| self.group_ids.get(group)) {
+            let mut subscriptions = self.groups[group].subscriptions.values();
+            let has_retries = subscriptions.any(|&id| self.subscriptions[id].debts > 0);
+            require!(!has_retries, IllegalTopic, "{name} has retries; cancel them, or delete their group");
+        }
         let subscriptions = self.topics[id].subscriptions.iter();
         let readers = subscriptions.flat_map(|&id| self.subscriptions[id].members.keys().copied()).collect();
         self.delete(id, readers, now)
@@ -21,10 +26,22 @@ impl Engine {
     /// Deletes a group with its positions and waiting retries. Its dead letters stay, as a topic.
     pub fn delete_group(&mut self, name: &str, now: Time) -> Result<()> {
         let (id, retries) = (self.find_group(name)?, format!("{RETRY_PREFIX}{name}"));
-        if self.topic_ids.contains_key(&*retries) {
-            self.delete_topic(&retries, now)?;
-        }
-        self.delete(id, self.groups[id].members.iter().copied().collect(), now)
+        self.delete(id, self.groups[id].members.iter().copied().collect(), now)?;
+        if self.topic_ids.contains_key(&*retries) { self.delete_topic(&retries, now) } else { Ok(()) }
+    }
+
+    /// Deletes a dead-letter topic that has no letters, no readers and no group any more.
+    pub(crate) fn delete_if_orphaned(&mut self, id: u32, now: Time) -> Result<()> {
+        let is_orphaned = self.topics.get(id).is_some_and(|topic| {
+            topic
+                .name
+                .strip_prefix(DEAD_LETTER_PREFIX)
+                .is_some_and(|group| !self.group_ids.contains_key(group))
+                && !topic.is_deleted
+                && topic.messages() == 0
+                && topic.subscriptions.is_empty()
+        });
+        if is_orphaned { self.delete(id, Vec::new(), now) } else { Ok(()) }
     }
 
     pub(crate) fn delete(&mut self, id: u32, members: Vec<MemberId>, now: Time) -> Result<()> {

@@ -171,6 +171,14 @@ impl Engine {
         topics.map(|topic| topic.name_for_senders()).collect()
     }
 
+    /// The topics that the failed messages of a group may be from, though either is deleted by now.
+    pub fn topics_of_failures(&self, group: &str) -> Vec<Arc<str>> {
+        let past = self.past_subscriptions.range((group.into(), 0)..=(group.into(), u32::MAX));
+        let past = past.filter_map(|&(_, id)| self.topics.get(self.subscriptions[id].topic));
+        let past = past.filter(|topic| topic.role != Role::Retries).map(|topic| topic.name_for_senders());
+        past.chain(self.topics_of_group(group)).collect()
+    }
+
     /// Describes a group.
     pub fn group_report(&mut self, name: &str, now: Time) -> Result<GroupReport> {
         let id = self.find_group(name)?;

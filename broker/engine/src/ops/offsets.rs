@@ -51,10 +51,13 @@ impl Engine {
     }
 
     /// What a pull by a member of the subscription's group may take: nothing while that is paused.
-    pub fn allowance(&self, subscription: SubscriptionId, budget: Budget) -> Budget {
-        let is_paused =
-            self.live_subscription(subscription).is_ok_and(|it| self.groups[it.group].settings.paused);
-        Budget { messages: if is_paused { 0 } else { budget.messages }, ..budget }
+    pub fn allowance(&mut self, subscription: SubscriptionId, budget: Budget, now: Time) -> Budget {
+        let most = match self.live_subscription(subscription) {
+            Ok(found) if self.groups[found.group].settings.paused => 0,
+            Ok(_) => self.pace(subscription.0, now),
+            Err(_) => usize::MAX,
+        };
+        Budget { messages: budget.messages.min(most), ..budget }
     }
 
     fn live_subscription(&self, id: SubscriptionId) -> Result<&crate::state::groups::Subscription> {

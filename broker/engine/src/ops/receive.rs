@@ -176,9 +176,12 @@ impl Engine {
         }
         require!(self.group_of(id).mode == Mode::Lease, ModeInUse, "the group pulls by offset");
         let (name, empty_handed) = (consumer.name.to_string(), consumer.held == 0);
-        let subscription = &self.subscriptions[id];
+        let (pace, subscription) = (self.pace(id, now), &self.subscriptions[id]);
+        if pace == 0 {
+            return Ok(Received::default());
+        }
         let filter = subscription.members[&member].clone();
-        let room = MAX_IN_FLIGHT.saturating_sub(subscription.leases.len());
+        let room = MAX_IN_FLIGHT.saturating_sub(subscription.leases.len()).min(pace);
         let mut batch = Batch {
             subscription: id,
             budget: Budget { messages: want.budget.messages.min(room), ..want.budget },

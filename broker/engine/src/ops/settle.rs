@@ -13,6 +13,8 @@ use crate::state::topics::SCHEDULE_ID;
 use crate::time::micros;
 use crate::{Address, DEAD_LETTER_PREFIX, Engine, Handle, Hold, Refusal, Result, Time, unless_fatal};
 
+const REASON_ON_FULL_DISK: usize = 120;
+
 /// When a failed message is to come back.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Retry {
@@ -192,7 +194,8 @@ impl Engine {
             let jitter = self.random.u64(..=micros(delay) / 100 * u64::from(jitter_percent));
             now + delay + Duration::from_micros(jitter)
         });
-        let reason = label(&failure.reason).into();
+        let most = if self.strain(item.subscription, now) { REASON_ON_FULL_DISK } else { usize::MAX };
+        let reason = label(&failure.reason[..failure.reason.floor_char_boundary(most)]).into();
         let failed = Failed {
             item,
             failures,

@@ -12,7 +12,7 @@ impl Engine {
         if let Some(known) = &self.sweeper.holders {
             return Ok(known.clone());
         }
-        let mut holders = Vec::new();
+        let mut holders = vec![(self.store.index().bytes(), "the index".into())];
         for (id, topic) in self.topics.iter().filter(|(_, topic)| !topic.is_deleted && topic.bytes() > 0) {
             let name = &topic.name;
             holders.extend(match (topic.role, name.strip_prefix(DEAD_LETTER_PREFIX)) {
@@ -20,6 +20,7 @@ impl Engine {
                 (Role::Waiting | Role::Undecided, _) => {
                     Some((topic.bytes(), format!("what waits in {name}")))
                 }
+                (Role::Internal, _) => Some((topic.bytes(), "the record of failed attempts".into())),
                 (Role::Plain, _) if topic.subscriptions.is_empty() => {
                     Some((topic.bytes(), format!("the topic {name}, which no group reads")))
                 }

@@ -27,12 +27,15 @@ pub(super) struct Judge {
     floors: BTreeMap<u64, u64>,
     filters: BTreeMap<u32, Vec<Filter>>,
     going: Vec<Item>,
+    /// Timers and transactions whose topic has been deleted.
+    stranded: Vec<Address>,
 }
 
 impl Judge {
     /// If `is_early`, what has been consumed goes whatever its age.
     pub fn new(is_early: bool, now: Time) -> Self {
-        Self { is_early, now, steps: 0, floors: BTreeMap::new(), filters: BTreeMap::new(), going: Vec::new() }
+        let (floors, filters, going, stranded) = Default::default();
+        Self { is_early, now, steps: 0, floors, filters, going, stranded }
     }
 
     /// Judges all places of one record.
@@ -89,9 +92,13 @@ impl Judge {
     /// Records that what may go has gone, and gives the steps taken.
     pub fn expire(self, engine: &mut Engine) -> Result<usize> {
         engine.traffic.expired += self.going.len() as u64;
-        Items::gather(self.going)
-            .into_iter()
-            .try_for_each(|items| engine.record(self.now, Event::Expired(items)))?;
+        for items in Items::gather(self.going) {
+            // For a message in a topic, an item's subscription is the topic.
+            let topic = items.subscription;
+            engine.record(self.now, Event::Expired(items))?;
+            engine.delete_if_orphaned(topic, self.now)?;
+        }
+        self.stranded.into_iter().try_for_each(|address| engine.record(self.now, Event::Dropped(address)))?;
         Ok(self.steps)
     }
 
@@ -99,6 +106,8 @@ impl Judge {
         let topic = &engine.topics[address.topic];
         let (role, has_readers) = (topic.role, !topic.subscriptions.is_empty());
         if address.topic == HISTORY_ID || role == Role::Waiting {
+            let bound_for = if role == Role::Waiting { engine.ledger().holding(address)? } else { None };
+            self.stranded.extend(bound_for.filter(|it| engine.topics[it.topic].is_deleted).map(|_| address));
             return Ok(Verdict::Needed);
         } else if topic.is_deleted {
             return Ok(Verdict::Goes);
@@ -108,8 +117,8 @@ impl Judge {
         let is_old = self.now.since(Time(slot.time)) >= engine.config.retention;
         let cause = if role == Role::Plain { None } else { engine.ledger().cause(address)? };
         let is_needed = match role {
-            Role::DeadLetters | Role::Undecided => {
-                !has_readers && !cause.is_some_and(|cause| cause.is_fleeting)
+            _ if role.awaits_handling() => {
+                !cause.is_some_and(|cause| cause.is_fleeting) && !engine.ledger().is_handled(address)?
             }
             Role::Retries => !has_readers,
             _ => false,

@@ -8,6 +8,7 @@
 mod carry;
 mod holders;
 mod judge;
+mod pace;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use crate::engine::STEP_LIMIT;
 use crate::error::require;
 use crate::{Engine, Result, Time};
 use judge::{Judge, Verdict};
+pub(crate) use pace::Strain;
 
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 /// A segment that stays is looked at again this many times in a retention period.
@@ -63,9 +65,10 @@ struct Visit {
     young_bytes: u64,
 }
 
-/// With less than this left, consumed messages go early.
+/// With less than this left, consumed messages go early. Half of it is to hold the largest message.
 fn low_mark(room: Room) -> u64 {
-    ((room.used + room.left) / 8).min(4 << 30)
+    let whole = room.used + room.left;
+    (whole / 8).max((whole / 2).min(2 * crate::amqp::MAX_BODY as u64)).min(4 << 30)
 }
 
 impl Engine {
@@ -119,8 +122,11 @@ impl Engine {
     }
 
     fn forget_outcomes(&mut self, now: Time) -> Result<bool> {
-        // A resend is answered from an outcome, for as long as its producer is remembered.
-        let kept = self.config.retention.max(Duration::from_hours(2));
+        // A resend is answered from an outcome, for as long as its producer is remembered and there is room.
+        let kept = match self.store.room().left {
+            0..LEAST_GAIN => Duration::from_mins(1),
+            _ => self.config.retention.max(Duration::from_hours(2)),
+        };
         let before = Time(now.0.saturating_sub(crate::time::micros(kept)));
         for _ in 0..STEP_LIMIT {
             if !self.ledger().forget_outcome(before)? {
@@ -153,7 +159,7 @@ impl Engine {
                 round.steps += steps as u64;
                 break Some(round);
             }
-            let is_enough = round.is_early && room.left + freeing.unwrap_or(0) >= 2 * low_mark(room);
+            let is_enough = round.is_early && room.left + freeing.unwrap_or(0) >= low_mark(room) / 2 * 3;
             let Some(segment) = self.store.segment_from(round.next_segment).filter(|_| !is_enough) else {
                 if round.is_early && is_short && freeing.is_some() {
                     self.sweeper.round = Some(round);
@@ -243,7 +249,8 @@ impl Engine {
         let is_uncovered = |number: u32| self.store.segment_from(number).is_some_and(|it| !it.is_covered);
         let waiting = self.sweeper.doomed.iter().rev().take_while(|&(&number, _)| is_uncovered(number));
         let gain: u64 = waiting.map(|(_, gain)| gain).sum();
-        if gain > self.store.snapshot_cost() && !self.store.awaits_checkpoint() {
+        let replaced = if self.is_short_of_space() { self.store.snapshot_bytes() } else { 0 };
+        if gain > self.store.snapshot_cost().saturating_sub(replaced) && !self.store.awaits_checkpoint() {
             self.store.want_snapshot();
         }
     }

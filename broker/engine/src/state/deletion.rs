@@ -2,7 +2,7 @@
 //! letters or timers point at it.
 
 use crate::record::Item;
-use crate::{Engine, Result, Time};
+use crate::{Engine, Result, Role, Time};
 
 impl Engine {
     /// `id` is that of a topic, a group or a subscription.
@@ -23,7 +23,9 @@ impl Engine {
             self.unlist(subscription);
             self.drop_subscription_if_unused(subscription);
         }
-        if let Some(topic) = self.topics.get(id).filter(|_| !is_a_queue) {
+        if let Some(topic) =
+            self.topics.get(id).filter(|topic| !is_a_queue && topic.role != Role::DeadLetters)
+        {
             self.deleted_topics.insert(topic.name.clone());
         }
         self.unlist(id);
@@ -47,6 +49,7 @@ impl Engine {
             }
         } else if let Some(subscription) = self.subscriptions.get_mut(id) {
             subscription.is_deleted = true;
+            self.past_subscriptions.insert((self.groups[subscription.group].name.clone(), id));
             let listed = &mut self.groups[subscription.group].subscriptions;
             if listed.get(&subscription.topic) == Some(&id) {
                 listed.remove(&subscription.topic);
@@ -57,6 +60,7 @@ impl Engine {
 
     pub(super) fn drop_subscription_if_unused(&mut self, id: u32) {
         if let Some(dropped) = self.subscriptions.remove_if(id, |it| it.is_deleted && it.history == 0) {
+            self.past_subscriptions.remove(&(self.groups[dropped.group].name.clone(), id));
             self.groups[dropped.group].referrers -= 1;
             self.drop_group_if_unused(dropped.group);
         }

@@ -49,6 +49,8 @@ pub(crate) struct Subscription {
     pub live_filters: Vec<Filter>,
     /// A member has stopped at due messages that are for another to take, and waits for that.
     pub is_congested: bool,
+    /// Set while its latest answer is a failure on a full disk.
+    pub strain: Option<crate::retention::Strain>,
 }
 
 pub(crate) struct Lease {
@@ -111,6 +113,7 @@ impl Engine {
             members: BTreeMap::new(),
             live_filters: Vec::new(),
             is_congested: false,
+            strain: None,
         });
     }
 }

@@ -2,6 +2,7 @@
 
 use super::ledger::Debt;
 use super::places::Step;
+use super::topics::SCHEDULE_ID;
 use crate::alarms::Alarm;
 use crate::record::{Item, Job, Worked};
 use crate::{Action, Address, Engine, Mode, Result, Time};
@@ -60,9 +61,11 @@ impl Engine {
 
     fn change_retry(&mut self, item: Item, action: Action, now: Time) -> Result<Option<Item>> {
         let Some(before) = self.ledger().debt(item)? else { return Ok(None) };
+        let requeued_at = before.shown_at.filter(|address| address.topic != SCHEDULE_ID);
         if action == Action::CancelRetry {
             self.clear_debt(item, now)?;
-        } else {
+            requeued_at.map_or(Ok(()), |address| self.remove_message(address, now))?;
+        } else if requeued_at.is_none() {
             let debt = Debt { due: now.min(before.due), ..self.unschedule_debt(item, before)? };
             self.write_debt(item, Some(before), Some(debt))?;
             self.schedule_debt(item, &debt, now)?;

@@ -24,6 +24,9 @@ const SKIPPED: Table<2, 0> = Table::new(7);
 /// Address to when an AMQP message's own TTL ends.
 const DEADLINES: Table<2, 1> = Table::new(8);
 
+/// The dead letters and undecided transactions that some group has acked.
+const HANDLED: Table<2, 0> = Table::new(9);
+
 /// Its rows in the schedule say when each outcome was decided, so that old ones can be forgotten.
 const OUTCOME_OWNER: u32 = 4;
 
@@ -219,6 +222,18 @@ impl Ledger<'_> {
         let ([queue, offset], counts) =
             (cause.origin.key(), u64::from(cause.subscription) << 32 | u64::from(cause.failures));
         self.0.insert(CAUSES, address.key(), [queue, offset, counts, cause.history, cause.is_fleeting.into()])
+    }
+
+    pub fn is_handled(&mut self, address: Address) -> Result<bool> {
+        Ok(self.0.get(HANDLED, address.key())?.is_some())
+    }
+
+    pub fn set_handled(&mut self, address: Address, is_handled: bool) -> Result<()> {
+        if is_handled {
+            self.0.insert(HANDLED, address.key(), [])
+        } else {
+            self.0.remove(HANDLED, address.key()).map(drop)
+        }
     }
 
     pub fn is_skipped(&mut self, item: Item) -> Result<bool> {

@@ -1,12 +1,30 @@
 //! Applies the steps that move a group's position: those of offset mode, a reset, a switch of mode.
 
 use super::ledger::{Cause, Debt};
-use super::topics::{HISTORY_ID, RETRY_PREFIX, Role};
+use super::topics::{HISTORY_ID, RETRY_PREFIX, Role, SCHEDULE_ID};
 use crate::record::{Item, Requeued, Switched};
-use crate::{Address, Engine, Mode, Result, Time};
+use crate::{Address, Engine, Filter, Mode, Result, Time};
 
 impl Engine {
     pub(super) fn apply_committed(&mut self, position: Item, now: Time) -> Result<()> {
+        let subscription = &self.subscriptions[position.subscription];
+        // Which of them a filter wanted cannot be told here.
+        let takes_all = |source| Filter::parse(Clone::clone(source)).is_ok_and(|filter| filter.takes_all());
+        if self.topics[subscription.topic].role.awaits_handling()
+            && subscription.filters.iter().all(takes_all)
+        {
+            for offset in subscription.cursors[position.queue as usize]..position.offset {
+                let (item, address) =
+                    (Item { offset, ..position }, self.address_of(Item { offset, ..position }));
+                if self.ledger().history(address, item.subscription, u64::MAX)?.is_none() {
+                    self.note_success(item)?;
+                }
+            }
+        }
+        self.set_cursor(position, now)
+    }
+
+    fn set_cursor(&mut self, position: Item, now: Time) -> Result<()> {
         let subscription = &mut self.subscriptions[position.subscription];
         let before = std::mem::replace(&mut subscription.cursors[position.queue as usize], position.offset);
         if position.offset < before {
@@ -23,6 +41,7 @@ impl Engine {
                 if let Some(item) = self.ledger().cause(address)?.map(Cause::item)
                     && self.ledger().debt(item)?.is_some_and(|debt| debt.shown_at == Some(address))
                 {
+                    self.note_success(item)?;
                     self.clear_debt(item, now)?;
                 }
             }
@@ -59,7 +78,7 @@ impl Engine {
         {
             if !debt.is_retry() || item.offset >= keep_below {
                 self.drop_debt(item, debt)?;
-            } else if debt.shown_at.is_none_or(|address| self.topics[address.topic].role == Role::Waiting) {
+            } else if debt.shown_at.is_none_or(|address| address.topic == SCHEDULE_ID) {
                 self.schedule_debt(item, &debt, now)?;
             }
             from.offset = item.offset + 1;
@@ -69,7 +88,7 @@ impl Engine {
             .into_iter()
             .for_each(|queue| queue.scale = Default::default());
         self.wake(position.subscription);
-        self.apply_committed(position, now)
+        self.set_cursor(position, now)
     }
 
     pub(super) fn apply_switched(&mut self, switched: Switched, now: Time) -> Result<()> {
@@ -113,7 +132,7 @@ impl Engine {
             self.rewind_to(item);
             return self.drop_debt(item, before);
         }
-        let shown_at = before.shown_at.filter(|address| self.topics[address.topic].role == Role::Waiting);
+        let shown_at = before.shown_at.filter(|address| address.topic == SCHEDULE_ID);
         let debt = Debt { shown_at, ..before };
         self.write_debt(item, Some(before), Some(debt))?;
         self.schedule_debt(item, &debt, now)

@@ -92,6 +92,16 @@ impl Engine {
         Ok(last.offset)
     }
 
+    /// Notes that a group has succeeded with `item`. A dead letter stays until one has, since a
+    /// cursor also passes what was filtered out, skipped or failed.
+    pub(super) fn note_success(&mut self, item: Item) -> Result<()> {
+        let address = self.address_of(item);
+        if self.topics[address.topic].role.awaits_handling() && self.slot_at(address)?.is_some() {
+            self.ledger().set_handled(address, true)?;
+        }
+        Ok(())
+    }
+
     /// Takes a message out of a topic, with its past and whatever a group still owed of it.
     pub(super) fn remove_message(&mut self, address: Address, now: Time) -> Result<()> {
         let Some(slot) = self.slot_at(address)? else { return Ok(()) };
@@ -121,6 +131,7 @@ impl Engine {
             }
         }
         self.ledger().set_cause(address, None)?;
+        self.ledger().set_handled(address, false)?;
         self.end_lifetime(address)?;
         self.dequeue(address)?;
         self.drop_topic_if_unused(address.topic);

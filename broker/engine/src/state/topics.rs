@@ -43,6 +43,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether its messages stay, however old, until somebody has dealt with them.
+    pub(crate) fn awaits_handling(self) -> bool {
+        matches!(self, Self::DeadLetters | Self::Undecided)
+    }
+
     /// The role of the topic called `name`.
     pub fn of(name: &str) -> Self {
         match name {

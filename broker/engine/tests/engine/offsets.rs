@@ -205,3 +205,20 @@ fn a_retry_topic_keeps_what_was_sent_to_it_through_lease_mode_and_goes_with_its_
     broker.engine.delete_group("g", broker.now).unwrap();
     assert_eq!(refusal(broker.engine.find_topic("%RETRY%g")), Refusal::TopicNotFound);
 }
+
+#[test]
+fn a_retry_that_is_in_the_retry_topic_is_not_doubled_or_stranded_and_can_be_cancelled() {
+    let mut broker = one_queue(&["m"]);
+    let consumer = puller(&mut broker, "t");
+    let found = pull(&mut broker, "t", 0).remove(0);
+    send_back(&mut broker, &found);
+    commit(&mut broker, consumer, 1);
+    broker.wait(10 * SECOND);
+    assert_eq!(refusal(broker.engine.delete_topic("%RETRY%g", broker.now)), Refusal::IllegalTopic);
+    for (action, left) in [(Action::RetryNow, 1), (Action::CancelRetry, 0)] {
+        broker.engine.start_job("g", action, Selection::default(), 0, broker.now).unwrap();
+        broker.wait(SECOND);
+        assert_eq!(pull(&mut broker, "%RETRY%g", 0).len(), left);
+    }
+    broker.restart();
+}

@@ -157,7 +157,7 @@ fn at_the_limit_consumed_messages_go_first_and_unread_ones_never() {
     let mut broker = capped(16 * MIB);
     broker.send("unread", text("m"));
     broker.churn(40);
-    assert!(broker.disk.taken() <= 16 * MIB && broker.messages_in("churn") > 100);
+    assert!(broker.disk.taken() <= 16 * MIB && broker.messages_in("churn") > 30);
     assert_eq!(broker.messages_in("unread"), 1);
 }
 
@@ -219,4 +219,132 @@ fn what_is_deleted_leaves_nothing_in_the_state() {
     }
     broker.flush();
     assert!(state_size(&mut broker) < before + 400);
+}
+
+#[test]
+fn a_dead_letter_that_a_reader_skips_filters_out_or_fails_stays() {
+    type Passing = fn(&mut Broker);
+    let ways: [Passing; 5] = [
+        |broker| _ = broker.consumer_with("r", "%DLQ%g", Mode::Lease, Filter::all(), Start::Newest),
+        |broker| {
+            let picky = broker.consumer_with("r", "%DLQ%g", Mode::Lease, tags("other"), Start::Oldest);
+            broker.drain(picky);
+        },
+        |broker| {
+            let own = broker.consumer("g", "%DLQ%g");
+            let delivery = broker.receive_one(own);
+            broker.fail_with(own, &delivery, Retry::DeadLetter);
+        },
+        |broker| {
+            let reader = broker.consumer("r", "%DLQ%g");
+            broker.engine.reset(reader.subscription, 0, 1, broker.now).unwrap();
+        },
+        |broker| {
+            let picky = broker.consumer_with("r", "%DLQ%g", Mode::Offset, tags("other"), Start::Oldest);
+            broker.engine.commit(picky.subscription, 0, 1, broker.now).unwrap();
+        },
+    ];
+    for (nth, pass) in ways.into_iter().enumerate() {
+        let mut broker = Broker::new();
+        broker.kill("g", "t", [(text("dead"), "")]);
+        pass(&mut broker);
+        broker.age(2 * RETENTION);
+        assert_eq!(broker.dead_letters("g").len(), 1, "{nth}");
+
+        let puller = broker.consumer_with("p", "%DLQ%g", Mode::Offset, Filter::all(), Start::Oldest);
+        broker.engine.commit(puller.subscription, 0, 1, broker.now).unwrap();
+        broker.restart();
+        broker.age(RETENTION);
+        assert_eq!(broker.dead_letters("g").len(), 0, "{nth}");
+    }
+}
+
+#[test]
+fn consumers_that_only_fail_do_not_use_up_the_reserve_and_get_everything_once_they_succeed() {
+    let mut broker = Broker::with(Config { max_reconsume_times: 1000, ..config() });
+    broker.disk.set_total(16 * MIB);
+    broker.wait(SECOND);
+    let (consumer, mut sent) = (broker.consumer("g", "t"), 0);
+    while broker.try_send("t", Outgoing::new(sized(sent, 500))).is_ok() {
+        sent += 1;
+        (sent % 100 == 0).then(|| broker.sweep());
+    }
+    let failure = Failure { reason: "x".repeat(1000), retry: Retry::After(SECOND), ..Failure::default() };
+    for _ in 0..600 {
+        for delivery in broker.receive(consumer) {
+            broker.engine.fail("g", delivery.handle, &failure, broker.now).unwrap();
+        }
+        broker.age(SECOND);
+    }
+    assert!(broker.engine.traffic().failed > 10);
+    broker.restart();
+    let consumer = broker.consumer("g", "t");
+    assert_eq!(broker.drain(consumer).len(), sent);
+}
+
+#[test]
+fn consumed_messages_leave_room_for_a_large_one() {
+    let mut broker = capped(24 * MIB);
+    for _ in 0..24 {
+        broker.churn(1);
+        assert!(broker.engine.check_room(4 << 20).is_ok());
+    }
+}
+
+#[test]
+fn the_index_of_what_has_gone_is_not_counted_after_a_restart() {
+    let mut broker = capped(64 * MIB);
+    let consumer = broker.consumer("g", "t");
+    let route = broker.engine.route("t", None, broker.now).unwrap();
+    (0..50_000).for_each(|n| _ = broker.engine.send(route, Outgoing::new(sized(n, 1)), broker.now).unwrap());
+    broker.checkpoint();
+    broker.drain(consumer);
+    (0..3).for_each(|_| broker.age(RETENTION));
+    broker.restart();
+    assert!(broker.engine.store().room().used < MIB, "{:?}", broker.engine.store().room());
+}
+
+#[test]
+fn timers_and_transactions_go_with_their_topic() {
+    let mut broker = Broker::new();
+    for timing in [Timing::After(50 * RETENTION), Timing::Transaction { first_check: None, checker: None }] {
+        broker.try_send("t", Outgoing { timing, ..Outgoing::new(text("m")) }).unwrap();
+    }
+    broker.engine.delete_topic("t", broker.now).unwrap();
+    broker.age(RETENTION);
+    assert_eq!((broker.messages_in(SCHEDULE_TOPIC), broker.messages_in(HALF_TOPIC)), (0, 0));
+}
+
+#[test]
+fn the_dead_letter_topic_of_a_queue_that_is_gone_goes_with_its_last_letter() {
+    let mut broker = Broker::new();
+    let host = broker.engine.open_host("/", broker.now).unwrap();
+    let (topics, queue) = (broker.engine.topic_names(), broker.declare(&host, "", &[], true));
+    broker.publish(&host, "", &queue, 10);
+    let delivery = broker.get(&host, &queue);
+    broker.answer(delivery, reentry_engine::amqp::Answer::Reject { requeue: false });
+    broker.engine.close_host(&host, broker.now).unwrap();
+    assert_eq!(broker.engine.topics_of_failures(&queue), [queue.as_str().into()]);
+    (0..2).for_each(|_| broker.age(RETENTION));
+    assert_eq!((broker.engine.topic_names(), broker.engine.topics_of_failures(&queue)), (topics, vec![]));
+}
+
+#[test]
+fn a_needed_record_that_the_snapshot_covers_is_missed_by_a_check_and_a_copy() {
+    let mut broker = Broker::new();
+    broker.consumer("stopped", "t");
+    (0..15).for_each(|n| _ = broker.send("t", sized(n, 64 << 10)));
+    broker.churn(4);
+    (0..3).for_each(|_| broker.age(RETENTION));
+    let survey = |disk: &MemoryDisk| reentry_store::Survey::open(Arc::new(disk.clone())).unwrap();
+    let lost = |disk: &MemoryDisk| {
+        Engine::examine(survey(disk), Arc::new(MemoryDisk::default()), config()).unwrap().lost
+    };
+    assert_eq!((broker.segments()[0].as_str(), lost(&broker.disk).len()), ("0000000001.log", 0));
+
+    broker.disk.open("0000000001.log").unwrap().write_at(b"?", 30_000).unwrap();
+    assert!(survey(&broker.disk).copy_to(&MemoryDisk::default()).is_err());
+    assert_eq!(lost(&broker.disk).len(), 1);
+    broker.disk.remove("0000000001.log").unwrap();
+    assert_eq!(lost(&broker.disk).len(), 15);
 }

@@ -61,7 +61,13 @@ impl Service {
         caller: &Caller,
         _: NotifyClientTerminationRequest,
     ) -> Outcome<NotifyClientTerminationResponse> {
-        self.runtime.run(|engine, now| engine.leave_all_groups(caller.id(), now))?;
+        // The caller's id is only its own word.
+        let principal = caller.principal(self.runtime.users())?;
+        for group in self.runtime.run(|engine, _| Ok(engine.groups_of_client(caller.id())))? {
+            if principal.may(&self.runtime, crate::access::Need::Group(&group)) {
+                self.runtime.run(|engine, now| engine.leave_group(&group, caller.id(), now))?;
+            }
+        }
         Ok(NotifyClientTerminationResponse { status: status::ok() })
     }
 }

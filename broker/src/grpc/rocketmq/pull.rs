@@ -65,8 +65,8 @@ impl Service {
             queue.join(engine, name(&request.group), caller.id(), Some(filter.clone()), now)
         })?;
         let until = poll_end(caller, duration(request.long_polling_timeout));
-        let found = self.runtime.poll(Some(until), |engine, _| {
-            let budget = engine.allowance(subscription, budget);
+        let found = self.runtime.poll(Some(until), |engine, now| {
+            let budget = engine.allowance(subscription, budget, now);
             let pulled = engine.pull(topic, queue.number, next, &filter, budget)?;
             if next > pulled.end {
                 let why = format!("offset {next} is past the end of the queue, which is {}", pulled.end);

@@ -83,6 +83,7 @@ impl Index {
             .filter_map(|(root, _)| *root)
             .try_for_each(|root| pager.get(root).map(drop))
             .ok()?;
+        pager.discard_free();
         let mut index = Self::new(pager, state.trees.map(|(root, shape)| Tree::with_root(root, shape)));
         index.read_usage().ok().map(|()| index)
     }
@@ -162,13 +163,14 @@ impl Index {
     }
 
     /// The space that its file takes.
-    pub(crate) fn bytes(&self) -> u64 {
+    /// What it takes on the disk.
+    pub fn bytes(&self) -> u64 {
         self.pager.bytes()
     }
 
     /// Whether a checkpoint would give back most of that.
-    pub(crate) fn is_bloated(&self) -> bool {
-        self.pager.is_bloated()
+    pub(crate) fn unneeded_bytes(&self) -> u64 {
+        self.pager.unneeded_bytes()
     }
 
     /// Also gives the pages whose space can be given back once the checkpoint is saved.

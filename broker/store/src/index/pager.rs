@@ -15,8 +15,6 @@ use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
 
 pub(crate) const INDEX_FILE: &str = "index";
-/// Less than this in pages that nothing needs is not worth a checkpoint.
-const LEAST_BLOAT: u64 = 1 << 20;
 
 /// What a checkpoint keeps of the pager.
 #[derive(Default)]
@@ -116,9 +114,15 @@ impl Pager {
         (self.allocation.page_count as usize - self.holes.len()) as u64 * PAGE_BYTES as u64
     }
 
-    pub fn is_bloated(&self) -> bool {
-        let unneeded = ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64;
-        unneeded > LEAST_BLOAT.max(self.bytes() / 4 * 3)
+    /// What a checkpoint would give back.
+    pub fn unneeded_bytes(&self) -> u64 {
+        ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64
+    }
+
+    /// Gives back the free pages of the checkpoint that it was opened from, which a crash may have left.
+    pub fn discard_free(&mut self) {
+        discard_pages(&*self.file, self.allocation.free.clone());
+        self.holes.append(&mut self.allocation.free);
     }
 
     /// Writes every changed page, unsynced, and freezes them all for a checkpoint. Also gives the

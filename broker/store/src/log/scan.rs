@@ -21,7 +21,7 @@ pub(crate) enum Piece {
 
 /// The pieces of a segment up to its trailing zeros, and the position at which the last entry ends.
 pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
-    let bytes = segment.get(0..segment.header.size).unwrap_or_default();
+    let bytes = segment.get_as_opened(0..segment.header.size).unwrap_or_default();
     let data_end = super::recovery::without_trailing_zeros(&bytes[..segment.data_end]);
     let header_at = |position: usize| {
         let header = EntryHeader::decode(&segment.header, position, bytes.get(position..)?)?;

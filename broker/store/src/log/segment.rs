@@ -82,8 +82,19 @@ impl Segment {
     /// The entry at `position`, if its header is intact.
     pub fn entry_at(&self, position: usize) -> Option<(EntryHeader, Bytes)> {
         let payload = (position < self.data_end).then_some(position + EntryHeader::SIZE)?;
-        let header = EntryHeader::decode(&self.header, position, &self.get(position..payload)?)?;
-        Some((header, self.get(payload..payload + header.payload_size)?))
+        let header = EntryHeader::decode(&self.header, position, &self.get_as_opened(position..payload)?)?;
+        Some((header, self.get_as_opened(payload..payload + header.payload_size)?))
+    }
+
+    /// Like [`Segment::get`], but it touches no hole: what lies past `data_end` is given as zeros.
+    pub fn get_as_opened(&self, range: Range<usize>) -> Option<Bytes> {
+        let mapped = self.get(range.clone())?;
+        if range.end <= self.data_end {
+            return Some(mapped);
+        }
+        let (mut padded, data) = (vec![0; range.len()], self.data_end.saturating_sub(range.start));
+        padded[..data].copy_from_slice(&mapped[..data]);
+        Some(padded.into())
     }
 
     /// Its bytes up to the first entry that is not whole.
@@ -92,7 +103,7 @@ impl Segment {
         while let Some((header, _)) = self.entry_at(end).filter(|(header, payload)| header.matches(payload)) {
             end += header.entry_size();
         }
-        self.get(0..end).unwrap_or_default()
+        self.get_as_opened(0..end).unwrap_or_default()
     }
 
     /// The bytes of `range`, unless it reaches outside the segment.
