@@ -38,6 +38,9 @@ struct Options {
     /// Messages a second, for the paced workloads and for retries
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
+    /// How many dead letters the redrive workload makes
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
+    dead_letters: u32,
     /// Where to put data, which decides the disk [default: the temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -47,6 +50,9 @@ struct Options {
     /// The same for the classic workloads: a broker's own port, such as 127.0.0.1:10911
     #[arg(long, value_name = "HOST:PORT")]
     classic_server: Option<String>,
+    /// The same for the AMQP workload, such as 127.0.0.1:5672
+    #[arg(long, value_name = "HOST:PORT")]
+    amqp_server: Option<String>,
     /// That broker's process, for its CPU and memory
     #[arg(long)]
     pid: Option<u32>,

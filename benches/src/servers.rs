@@ -31,11 +31,9 @@ impl Role {
             Self::Broker => {
                 let settings = reentry::Settings::on_free_ports(directory.context("a broker needs --dir")?);
                 let broker = reentry::Broker::start(settings).await?;
-                println!(
-                    "{} {}",
-                    broker.grpc_address(),
-                    broker.addresses().classic.context("it is on by default")?
-                );
+                let others = broker.addresses().classic.zip(broker.addresses().amqp);
+                let (classic, amqp) = others.context("they are on by default")?;
+                println!("{} {classic} {amqp}", broker.grpc_address());
                 parent_is_done.await??;
                 broker.shutdown().await?;
             }
@@ -86,6 +84,7 @@ impl Service<http::Request<tonic::body::Body>> for DoNothing {
 pub struct Server {
     grpc: Option<String>,
     classic: Option<String>,
+    amqp: Option<String>,
     pid: Option<u32>,
     own: Option<(Child, tempfile::TempDir)>,
 }
@@ -100,9 +99,10 @@ pub struct Usage {
 
 impl Server {
     pub fn start(role: Role, options: &Options) -> Result<Self> {
-        let (grpc, classic) = (options.server.clone(), options.classic_server.clone());
-        if matches!(role, Role::Broker) && (grpc.is_some() || classic.is_some()) {
-            return Ok(Self { grpc, classic, pid: options.pid, own: None });
+        let (grpc, classic, amqp) =
+            (options.server.clone(), options.classic_server.clone(), options.amqp_server.clone());
+        if matches!(role, Role::Broker) && (grpc.is_some() || classic.is_some() || amqp.is_some()) {
+            return Ok(Self { grpc, classic, amqp, pid: options.pid, own: None });
         }
         let (directory, role) = (options.scratch()?, role.to_possible_value().context("a role has a name")?);
         let mut command = Command::new(std::env::current_exe()?);
@@ -114,6 +114,7 @@ impl Server {
         Ok(Self {
             grpc: addresses.next(),
             classic: addresses.next(),
+            amqp: addresses.next(),
             pid: Some(child.id()),
             own: Some((child, directory)),
         })
@@ -125,6 +126,10 @@ impl Server {
 
     pub fn classic_address(&self) -> Result<&str> {
         self.classic.as_deref().context("this workload needs --classic-server")
+    }
+
+    pub fn amqp_address(&self) -> Result<&str> {
+        self.amqp.as_deref().context("this workload needs --amqp-server")
     }
 
     pub fn usage(&self) -> Option<Usage> {

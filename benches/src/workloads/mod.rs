@@ -1,6 +1,8 @@
+mod amqp;
 mod classic;
 mod disk;
 mod native;
+mod redrive;
 mod stock;
 
 use anyhow::Result;
@@ -27,6 +29,8 @@ pub enum Workload {
     Classic,
     /// The classic protocol: oneway sends, timed until all are stored
     ClassicOneway,
+    /// AMQP: confirmed publishes, 1,024 in flight; then consuming and acking them
+    Amqp,
     /// The disk, with one body at a time
     DiskSingle,
     /// The server that does nothing, with one send at a time
@@ -39,6 +43,8 @@ pub enum Workload {
     UnaryPaced,
     /// Messages at --rate, each of which fails once; the latency is how late its retry comes
     Retries,
+    /// With --dead-letters in a group: its first page, a lookup by id, and a redrive of all
+    Redrive,
 }
 
 /// One workload's run against one server.
@@ -84,13 +90,15 @@ impl Workload {
             Self::Unary | Self::UnaryPaced => (trial.unary(256, rate).await?, trial.receive().await?),
             Self::Classic => (trial.classic_async(1024).await?, trial.pull().await?),
             Self::ClassicOneway => (trial.classic_oneway().await?, trial.pull().await?),
+            Self::Amqp => (trial.amqp_publish(1024).await?, trial.amqp_consume().await?),
+            Self::Redrive => return trial.redrive().await,
             Self::DoNothing => return Ok(vec![trial.unary(256, None).await?]),
             Self::DoNothingSingle => return Ok(vec![trial.unary(1, None).await?]),
             Self::Retries => return Ok(vec![trial.retries().await?]),
             Self::Disk | Self::DiskSingle => unreachable!("they need no server"),
         };
         // Every workload is consumed to check it, but only a large backlog says anything of speed.
-        Ok(if matches!(self, Self::Pipelined | Self::Unary | Self::Classic) {
+        Ok(if matches!(self, Self::Pipelined | Self::Unary | Self::Classic | Self::Amqp) {
             vec![sent, consumed]
         } else {
             vec![sent]

@@ -14,18 +14,18 @@ use crate::report::{Measurement, Stopwatch};
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
-async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
+pub(super) async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
     Ok(tokio::time::timeout(PATIENCE, consumer.next())
         .await
         .context("a message that was sent never arrived")??)
 }
 
 impl Trial<'_> {
-    async fn client(&self) -> Result<Client> {
+    pub(super) async fn client(&self) -> Result<Client> {
         Ok(Client::connect(self.server.grpc_address()?).await?)
     }
 
-    async fn consumer(&self) -> Result<StreamConsumer> {
+    pub(super) async fn consumer(&self) -> Result<StreamConsumer> {
         Ok(self.client().await?.consumer(&self.topic).subscribe(&self.topic).stream().await?)
     }
 
