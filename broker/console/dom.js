@@ -31,7 +31,7 @@ export function table(columns, rows, advice) {
   if (rows.length === 0) return empty(advice);
   const headings = Object.keys(columns);
   const cells = rows.map((row) => Object.values(columns).map((cell) => cell(row)));
-  const style = (nth) => (typeof cells[0][nth] === "number" ? "number" : "");
+  const style = (nth) => (nth > 0 && /^[\d,.]+( \w+)?$/.test(cells[0][nth]?.textContent ?? cells[0][nth]) ? "number" : "");
   const cell = (value, nth) => {
     const element = h(`td.${style(nth)}`, typeof value === "number" ? count(value) : present(value));
     element.dataset.heading = headings[nth];

@@ -18,4 +18,6 @@ fn write_examples() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: write_examples(), |input: &[u8]| _ = (CHOSEN.run)(input));
+libfuzzer_sys::fuzz_target!(init: write_examples(), |input: &[u8]| {
+    (CHOSEN.run)(input);
+});

@@ -6,7 +6,8 @@ const mq = require('rocketmq-client-nodejs');
 const [TAG, SQL] = [1, 2];
 const [COMMIT, ROLLBACK] = [1, 2];
 
-const config = { endpoints: process.argv[2], namespace: '' };
+const { DRIVER_USER: accessKey, DRIVER_SECRET: accessSecret } = process.env;
+const config = { endpoints: process.argv[2], namespace: '', sessionCredentials: accessKey && { accessKey, accessSecret } };
 const received = new Map();
 const deliveries = new Map();
 let producer;

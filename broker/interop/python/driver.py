@@ -54,7 +54,9 @@ class Checker(mq.TransactionChecker):
 
 class Driver:
     def __init__(self, address):
-        self.config = mq.ClientConfiguration(address, mq.Credentials())
+        self.config = mq.ClientConfiguration(
+            address, mq.Credentials(os.getenv("DRIVER_USER", ""), os.getenv("DRIVER_SECRET", ""))
+        )
         self.received = {}
 
     def producer(self, request):

@@ -66,10 +66,10 @@ class Reentry(Broker):
         first = 20000 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
         self.grpc, self.namesrv = f"127.0.0.1:{first}", f"127.0.0.1:{first + 1}"
         ports = ["--grpc-port", first, "--namesrv-port", first + 1, "--classic-port", first + 4]
-        self.amqp, self.http = f"127.0.0.1:{first + 5}", f"127.0.0.1:{first + 6}"
+        self.classic, self.amqp, self.http = (f"127.0.0.1:{first + nth}" for nth in (4, 5, 6))
         ports += ["--amqp-port", first + 5, "--http-port", first + 6]
         self.data = home / "data"
-        # A segment takes its whole size on disk at once, and many brokers run together.
+        # Small segments keep the reserve small, and many brokers run together.
         storage = ["--data-dir", self.data, "--segment-size", "8MiB"]
         self.serve = [os.environ["REENTRY_BINARY"], "serve", *map(str, storage + ports), *flags]
         self.start()

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ var (
 	transactor mq.TransactionProducer
 	pusher     mq.PushConsumer
 	ctx        = context.Background()
+	user       = primitive.Credentials{AccessKey: os.Getenv("DRIVER_USER"), SecretKey: os.Getenv("DRIVER_SECRET")}
 	resolver   = func() primitive.NsResolver { return primitive.NewPassthroughResolver([]string{driver.Address()}) }
 )
 
@@ -53,6 +55,7 @@ func startProducers(request driver.Request) (err error) {
 	options := func(group string) []producer.Option {
 		return []producer.Option{
 			producer.WithNsResolver(resolver()), producer.WithGroupName(group), producer.WithInstanceName(group),
+			producer.WithCredentials(user),
 			producer.WithTls(request.TLS), producer.WithQueueSelector(chooser{producer.NewRoundRobinQueueSelector()}),
 		}
 	}
@@ -139,7 +142,7 @@ func fails(message *primitive.MessageExt) bool {
 
 func push(request driver.Request) (err error) {
 	options := []consumer.Option{
-		consumer.WithNsResolver(resolver()), consumer.WithGroupName(request.Group),
+		consumer.WithNsResolver(resolver()), consumer.WithGroupName(request.Group), consumer.WithCredentials(user),
 		consumer.WithConsumerOrder(request.Orderly), consumer.WithTls(request.TLS),
 	}
 	if request.Broadcast {

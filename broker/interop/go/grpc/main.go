@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,8 @@ var (
 )
 
 func config(group string) *mq.Config {
-	return &mq.Config{Endpoint: driver.Address(), ConsumerGroup: group, Credentials: &credentials.SessionCredentials{}}
+	user := credentials.SessionCredentials{AccessKey: os.Getenv("DRIVER_USER"), AccessSecret: os.Getenv("DRIVER_SECRET")}
+	return &mq.Config{Endpoint: driver.Address(), ConsumerGroup: group, Credentials: &user}
 }
 
 func describe(message *mq.MessageView) map[string]any {

@@ -18,6 +18,11 @@
       <artifactId>rocketmq-client</artifactId>
       <version>4.9.8</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-acl</artifactId>
+      <version>4.9.8</version>
+    </dependency>
   </dependencies>
 
   <build>

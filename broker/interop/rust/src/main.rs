@@ -31,6 +31,10 @@ fn seconds(request: &Value, field: &str) -> Duration {
 fn connection() -> ClientOption {
     let mut option = ClientOption::default();
     option.set_access_url(std::env::args().nth(1).unwrap_or_default());
+    if let (Ok(user), Ok(secret)) = (std::env::var("DRIVER_USER"), std::env::var("DRIVER_SECRET")) {
+        option.set_access_key(user);
+        option.set_secret_key(secret);
+    }
     option
 }
 

@@ -8,6 +8,8 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import lines.Lines;
 import lines.Request;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -16,6 +18,7 @@ import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
@@ -34,6 +37,11 @@ public final class Driver implements TransactionListener {
 
     private Driver(String nameServer) {
         this.nameServer = nameServer;
+    }
+
+    private static AclClientRPCHook signer() {
+        var user = System.getenv("DRIVER_USER");
+        return user == null ? null : new AclClientRPCHook(new SessionCredentials(user, System.getenv("DRIVER_SECRET")));
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -134,7 +142,7 @@ public final class Driver implements TransactionListener {
     }
 
     private void push(Request request) throws Exception {
-        pusher = configured(new DefaultMQPushConsumer(request.group), request);
+        pusher = configured(new DefaultMQPushConsumer(request.group, signer(), new AllocateMessageQueueAveragely()), request);
         pusher.subscribe(request.topic, selector(request));
         Optional.ofNullable(request.limit).ifPresent(pusher::setMaxReconsumeTimes);
         if (request.broadcast) {
@@ -159,7 +167,7 @@ public final class Driver implements TransactionListener {
         switch (request.op) {
             case "producer" -> {
                 Optional.ofNullable(request.compression).ifPresent(type -> System.setProperty("rocketmq.message.compressType", type));
-                producer = configured(new TransactionMQProducer(request.group), request);
+                producer = configured(new TransactionMQProducer(request.group, signer()), request);
                 producer.setTransactionListener(this);
                 producer.setSendMsgTimeout(20_000);
                 producer.start();

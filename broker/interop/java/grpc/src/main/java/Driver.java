@@ -8,6 +8,7 @@ import java.util.Optional;
 import lines.Lines;
 import lines.Request;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
@@ -27,7 +28,11 @@ public final class Driver {
     private SimpleConsumer consumer;
 
     private Driver(String address) {
-        config = ClientConfiguration.newBuilder().setEndpoints(address).setRequestTimeout(Duration.ofSeconds(10)).build();
+        var builder = ClientConfiguration.newBuilder().setEndpoints(address).setRequestTimeout(Duration.ofSeconds(10));
+        if (System.getenv("DRIVER_USER") != null) {
+            builder.setCredentialProvider(new StaticSessionCredentialsProvider(System.getenv("DRIVER_USER"), System.getenv("DRIVER_SECRET")));
+        }
+        config = builder.build();
     }
 
     public static void main(String[] arguments) throws Exception {

@@ -1,0 +1,134 @@
+"""The real binary on real files: retention, full disks, backups and damage."""
+
+import shutil
+import subprocess
+import zlib
+from contextlib import contextmanager
+
+import pytest
+from brokers import eventually
+from wires import Grpc, Http, drain, lines, run
+
+MIB = 1 << 20
+
+
+def taken(directory):
+    """Without the reserve, and what is allocated ahead of the log's end."""
+    files = [it for it in directory.iterdir() if it.name != "reserve"]
+    return sum(min(it.stat().st_blocks * 512, len(it.read_bytes().rstrip(b"\0"))) for it in files)
+
+
+def tool(broker, *arguments, data=None):
+    command = [broker.serve[0], *map(str, arguments), "--data-dir", data or broker.data]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def state(broker):
+    groups = [{**it, "members": [], "absent": 0, "topics": 0} for it in broker.cli("group", "list")]
+    return groups, broker.cli("topic", "list"), broker.cli("dlq", "list", "failing")
+
+
+def test_what_is_owed_outlasts_retention_and_the_disk_falls_to_about_its_size(serve):
+    broker, backlog = serve("--retention", "1s"), [f"order {number}" for number in range(100)]
+    Grpc(broker).receive("stopped", "orders")
+    Grpc(broker).receive("later", "timed")
+    run(broker, "send", "orders", "--lines", "-", input=lines(backlog))
+    broker.cli("send", "timed", "timer", "--delay", "20s")
+    broker.cli("send", "poison", "letter")
+    Grpc(broker).kill("failing", "poison", lambda _: "no card")
+    assert run(broker, "send", "logs", "--lines", "-", input=lines(["x" * 10_000] * 5000)).returncode == 0
+    eventually(lambda: not broker.cli("topic", "show", "logs")[0]["messages"])
+    eventually(lambda: not (broker.data / "0000000006.log").exists())
+    assert [it["body"] for it in broker.cli("consume", "timed", "--count", 1)] == ["timer"]
+    before = state(broker)
+
+    broker.stop()
+    assert taken(broker.data) < MIB
+    for name in ("index", "checkpoint"):
+        (broker.data / name).unlink()
+    broker.start()
+    assert state(broker) == before
+    assert drain(broker, "orders", "stopped") == backlog and drain(broker, "timed", "later") == ["timer"]
+    broker.cli("dlq", "redrive", "failing", "--all")
+    assert drain(broker, "poison", "failing") == ["letter"]
+
+
+@contextmanager
+def small_disk(path, size):
+    """`scripts/isolated` has given these tests mounts of their own."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "small", path], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def fill(broker):
+    """Gives how many were sent, and why no more could be."""
+    for sent in range(1000):
+        status, answer = Http(broker).request("POST", "/topics/t/messages", b"x" * 200_000)
+        if status != 200:
+            return sent, str(answer)
+
+
+@pytest.mark.parametrize("flags", [["--max-disk", "24MiB"], []])
+def test_a_full_disk_refuses_sends_and_takes_them_again_once_they_are_consumed(serve, tmp_path, flags):
+    (home := tmp_path / "disk").mkdir()
+    with small_disk(home, "64m" if flags else "32m"):
+        broker = serve(*flags, home=home)
+        Grpc(broker).receive("slow", "t")
+        sent, refusal = fill(broker)
+        assert sent > 60 and "what the group slow has yet to consume of t" in refusal
+        assert not flags or shutil.disk_usage(home).used < 27 * MIB
+        if not flags:
+            subprocess.run(["dd", "if=/dev/zero", f"of={home}/other", "bs=4k"], capture_output=True)
+        broker.restart()
+        assert tool(broker, "check").returncode == 0
+        assert len(drain(broker, "t", "slow")) == sent
+        eventually(lambda: run(broker, "send", "t", input=b"x" * 200_000).returncode == 0)
+
+
+def test_a_backup_of_a_busy_broker_has_all_that_was_acknowledged_before_it(serve, tmp_path):
+    broker, backlog = serve("--retention", "1s"), [f"order {number}" for number in range(2000)]
+    Grpc(broker).receive("g", "orders")
+    run(broker, "send", "orders", "--lines", "-", input=lines(backlog))
+    load = f'yes {"x" * 2000} | "$0" send logs --lines - --server {broker.grpc}'
+    with subprocess.Popen(["timeout", "60", "sh", "-c", load, broker.serve[0]]) as busy:
+        eventually(lambda: Http(broker).ok("GET", "/overview")["stored"] > 20_000)
+        copied = tool(broker, "backup", tmp_path / "copy/data")
+        busy.terminate()
+    assert copied.returncode == 0, copied
+    broker.stop()
+    assert sorted(drain(serve(home=tmp_path / "copy"), "orders", "g")) == sorted(backlog)
+
+
+def test_damage_is_reported_and_not_backed_up_and_the_rest_is_salvaged(serve, tmp_path):
+    broker = serve("--default-queues", "1")
+    run(broker, "send", "t", "--lines", "-", input=b"first\nspoilt\nthird\n")
+    broker.process.terminate()
+    broker.process.wait()
+    assert tool(broker, "check").stdout == "no damage in 3 messages\n"
+    segment = broker.data / "0000000001.log"
+    segment.write_bytes(segment.read_bytes().replace(b"spoilt", b"Spoilt"))
+
+    checked = tool(broker, "check")
+    assert checked.returncode == 1 and "0000000001.log at byte" in checked.stdout
+    assert tool(broker, "backup", tmp_path / "copy").returncode == 1
+    assert (
+        "lost: offset 1 of queue 0 of the topic t"
+        in tool(broker, "check", "--salvage", tmp_path / "new/data").stdout
+    )
+    assert run(serve(home=tmp_path / "new"), "consume", "t", "--count", 2).stdout == b"first\nthird\n"
+
+
+def test_a_directory_of_a_newer_format_is_refused_untouched(serve):
+    (broker := serve()).stop()
+    with (broker.data / "0000000001.log").open("r+b") as segment:
+        header = bytearray(segment.read(40))
+        header[8] += 1
+        segment.seek(0)
+        segment.write(header + zlib.crc32(header).to_bytes(4, "little"))
+    before = {it: it.read_bytes() for it in broker.data.iterdir()}
+    refused = subprocess.run(broker.serve, capture_output=True, text=True, timeout=60)
+    assert refused.returncode == 1 and "format version 2" in refused.stderr
+    assert {it: it.read_bytes() for it in broker.data.iterdir()} == before

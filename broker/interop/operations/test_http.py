@@ -1,0 +1,105 @@
+"""The JSON API against its OpenAPI document, metrics, and what keeps other sites out."""
+
+import re
+
+import jsonschema
+import pytest
+import yaml
+from brokers import ROOT
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from wires import Grpc, Http, amqp, run
+
+BODIES = {
+    "put /topics/{topic}": {"max_age": "1h"},
+    "post /topics/{topic}/messages": b"m",
+    "put /groups/{group}": {"backoff": ["1h"]},
+    "post /groups/{group}/reset": {"to": "1h"},
+    "post /groups/{group}/jobs": {"action": "retry_now", "all": True},
+}
+
+
+@pytest.fixture
+def broker(serve):
+    """The group g has a dead letter, a retry and a lag of one."""
+    started = serve("--delay-levels", "1s 5s 1h")
+    started.cli("send", "t", "dead", "--key", "k")
+    Grpc(started).kill("g", "t", lambda _: "no card")
+    started.cli("send", "t", "retrying")
+    run(started, "consume", "t", "--group", "g", "--count", 1, "--exec", "false")
+    started.cli("send", "t", "unread")
+    with amqp(started) as connection:
+        connection.channel().queue_declare('a "queue" \\', durable=True)
+    return started
+
+
+def test_every_route_is_in_the_document_and_answers_as_that_says(broker):
+    web = Http(broker)
+    document = web.ok("GET", "/openapi.json")
+    routed = re.findall(r'route\(\s*"(/[^"]+)"', (ROOT / "broker/src/http/mod.rs").read_text())
+    assert all(any(path.endswith(route) for path in document["paths"]) for route in routed)
+    job = web.ok("POST", "/groups/g/jobs", {"action": "purge", "filters": {"tag": "none"}})["id"]
+    for verb in ("get", "put", "post", "delete"):
+        for path, operation in ((path, it[verb]) for path, it in document["paths"].items() if verb in it):
+            url = path.format(topic="t", group="g", id=job) + ("?key=k" if path == "/messages" else "")
+            answer = web.ok(verb.upper(), url, BODIES.get(f"{verb} {path}"))
+            if content := operation["responses"]["200"]["content"].get("application/json"):
+                jsonschema.validate(answer, {**content["schema"], "components": document["components"]})
+
+
+def test_prometheus_reads_the_metrics_and_the_alerts_name_only_those(broker):
+    families = text_string_to_metric_families(Http(broker).ok("GET", "/metrics"))
+    samples = [sample for family in families for sample in family.samples]
+
+    def value(name, **labels):
+        (found,) = (
+            it for it in samples if it.name == f"reentry_{name}" and labels.items() <= it.labels.items()
+        )
+        return found.value
+
+    assert [value(name, group="g") for name in ("dead_letters", "retrying", "lag")] == [1, 1, 1]
+    assert (value("waiting", level="3"), value("stored_total"), value("failed_total")) == (1, 3, 2)
+    assert value("sync_seconds_count") > 0 and value("disk_left_bytes") > 0
+    rules = yaml.safe_load((ROOT / "packaging/alerts.yml").read_text())["groups"][0]["rules"]
+    named = {name for rule in rules for name in re.findall(r"reentry_\w+", rule["expr"])}
+    assert named and named <= {sample.name for sample in samples}
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ],
+)
+def test_a_page_of_another_site_is_kept_out(serve, headers):
+    web = Http(serve("--http-hosts", "broker.example"))
+    assert web.request("POST", "/topics/t/messages", b"m", **headers)[0] == 403
+    assert web.request("GET", "/topics/t")[0] == 404
+    assert (
+        web.request(
+            "POST", "/topics/t/messages", b"m", Host="broker.example", Origin="http://broker.example"
+        )[0]
+        == 200
+    )
+
+
+def test_lines_as_people_save_them(serve):
+    web = Http(broker := serve())
+    body = b"\xef\xbb\xbfone\r\n\r\n" + bytes(5 << 20) + b"\n\xfftwo"
+    assert web.ok("POST", "/topics/t/messages?lines", body) == {
+        "sent": 2,
+        "empty": 1,
+        "failed": 1,
+        "too_large": [3],
+    }
+    assert run(broker, "consume", "t", "--count", 2).stdout == b"one\n\xfftwo\n"
+
+
+def test_a_misspelt_filter_is_refused_by_name(broker):
+    status, answer = Http(broker).request(
+        "POST", "/groups/g/jobs", {"action": "purge", "filters": {"resaon": "x"}}
+    )
+    assert status == 400 and "resaon" in str(answer) and len(broker.cli("dlq", "list", "g")) == 1

@@ -1,0 +1,67 @@
+"""The README's commands, and the packaged files, as a user would take them."""
+
+import os
+import re
+import signal
+import subprocess
+import tomllib
+import urllib.request
+from pathlib import Path
+
+from brokers import ROOT
+
+BINARY = Path(os.environ["REENTRY_BINARY"])
+
+
+def test_the_commands_of_the_readme_work(tmp_path):
+    """But for those of cargo, which have made the binary and run the other tests."""
+    readme = (ROOT / "README.md").read_text()
+    script = "".join(re.findall(r"```sh\n(.*?)```", readme, re.S))
+    script = re.sub(r"(?m)^cargo (install|test).*", "", script).replace(
+        "cargo run --release -- demo", "reentry demo --fast"
+    )
+    # A person would wait for the broker to say that it is ready.
+    script = script.replace("reentry serve &", "exec 3< <(reentry serve); read -r <&3")
+    environment = {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    with (tmp_path / "output").open("w+") as output:
+        shell = subprocess.Popen(
+            ["bash", "-ec", script], cwd=tmp_path, env=environment, stdout=output, start_new_session=True
+        )
+        try:
+            assert shell.wait(120) == 0
+        finally:
+            os.killpg(shell.pid, signal.SIGKILL)
+        output.seek(0)
+        shown = output.read()
+    assert re.search(r"orders +3 .* card declined +order 7", shown) and "\norder 7\n" in shown
+
+
+def test_the_commented_configuration_has_every_setting_and_works(serve):
+    text = (ROOT / "packaging/reentry.toml").read_text()
+    uncommented = re.sub(r"(?m)^#(?=\S)", "", text)
+    described = subprocess.run([BINARY, "serve", "--help"], capture_output=True, text=True).stdout
+    settings = {name.lower() for name in re.findall(r"env: REENTRY_(\w+)", described)} - {"config"}
+    assert set(tomllib.loads(uncommented)) == settings | {"users"}
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert [name for name in settings if f"`{name}`" not in manual] == []
+    serve(config=re.sub(r"(?m)^tls_.*", "", uncommented))
+
+
+def test_the_archive_works_wherever_it_is_unpacked(tmp_path):
+    made = subprocess.run(
+        [ROOT / "scripts/package", tmp_path, BINARY], check=True, stdout=subprocess.PIPE, text=True
+    )
+    subprocess.run(["tar", "-xf", made.stdout.strip(), "--strip-components=1"], cwd=tmp_path, check=True)
+    assert "redrive" in (tmp_path / "completions/reentry.bash").read_text()
+    assert (tmp_path / "reentry.service").exists() and (tmp_path / "reentry.toml").exists()
+    with subprocess.Popen(
+        ["./reentry", "demo", "--fast", "--stay"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            url = next(re.search(r"http://\S+/", line)[0] for line in demo.stdout if "Ctrl-C" in line)
+            fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+            assert b"Dead letters" in fetch(f"{url}console/pages/failed.js").read()
+            assert b'"dead_letters":1' in fetch(f"{url}groups").read()
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0
