@@ -11,7 +11,8 @@ pytestmark = [pytest.mark.patience(200), pytest.mark.users]
 def run(program, url):
     """Gives what the program reports, in order. It declares what it needs, under the name given."""
     main, *arguments = program.split()
-    command = [*java("rabbit"), main, url, *arguments]
+    # Spring takes the virtual host of an address as it is written.
+    command = [*java("rabbit"), main, url.removesuffix("/%2F"), *arguments]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120).stdout
     print(output)
     return [line[1:] for line in output.splitlines() if line.startswith("@")]

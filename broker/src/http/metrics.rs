@@ -97,7 +97,8 @@ impl Reading {
         })?;
         let help = "How long a sync of the log takes";
         self.syncs.encode(encoder.encode_descriptor("sync_seconds", help, None, MetricType::Histogram)?)?;
-        let bounds = LATENESS_BOUNDS.map(|bound| if bound == u64::MAX { f64::INFINITY } else { seconds(bound) });
+        let bounds =
+            LATENESS_BOUNDS.map(|bound| if bound == u64::MAX { f64::INFINITY } else { seconds(bound) });
         let (counts, help) =
             (traffic.retries_by_lateness, "How long after their due time retries were handed out");
         let mut lateness =

@@ -8,7 +8,7 @@ use crate::checkpoint::Contents;
 use crate::disk::{Context, Disk, File, create_atomically};
 use crate::index::{Rows, read_frozen};
 use crate::log::{FORMAT_VERSION, Frame};
-use crate::{Error, Result};
+use crate::{Error, Location, Result};
 
 pub(crate) const SNAPSHOT_FILE: &str = "snapshot.log";
 const MAGIC: [u8; 8] = *b"REENTRYS";
@@ -43,7 +43,7 @@ struct Part {
 
 fn put(buffer: &mut Vec<u8>, part: &impl Message) {
     let bytes = part.encode_to_vec();
-    buffer.extend(Frame::encode(&bytes));
+    buffer.extend(Frame::encode(Location::from_word(0), &bytes));
     buffer.extend(bytes);
 }
 
@@ -110,7 +110,8 @@ impl Snapshot {
     }
 
     fn part_at<T: Message + Default>(&self, position: usize) -> Result<(T, usize)> {
-        let bytes = Frame::record_at(&self.bytes[position..]).ok_or_else(|| self.damage(position))?;
+        let bytes = Frame::record_at(Location::from_word(0), &self.bytes[position..])
+            .ok_or_else(|| self.damage(position))?;
         Ok((T::decode(bytes).map_err(|_| self.damage(position))?, position + Frame::SIZE + bytes.len()))
     }
 

@@ -153,3 +153,22 @@ fn random_damage_is_always_noticed_and_salvaged() {
         salvaged.restart();
     }
 }
+
+#[test]
+fn a_record_that_turns_up_in_the_wrong_place_is_damage_and_no_second_message() {
+    let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+    broker.send_all("t", &["first", &"y".repeat(2000), "third"]);
+    let bytes = contents(&broker.disk, FIRST);
+    let within_second = bytes.windows(9).rposition(|it| it == b"yyyyyyyyy").unwrap() - 1500;
+    let first = bytes.windows(8).position(|it| it == b"id-first").unwrap();
+    broker
+        .disk
+        .open(FIRST)
+        .unwrap()
+        .write_at(&bytes[first - 100..first + 100], within_second as u64)
+        .unwrap();
+    // Its own frame is lost too, so that the next record has to be searched for.
+    let second = bytes.windows(9).position(|it| it == b"yyyyyyyyy").unwrap();
+    broker.disk.open(FIRST).unwrap().write_at(&[0; 40], second as u64 - 40).unwrap();
+    assert_eq!(salvage(&broker).1.read("t").iter().map(body).collect::<Vec<_>>(), ["first", "third"]);
+}

@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
+use super::Location;
+
 /// The log format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -119,10 +121,12 @@ impl EntryHeader {
         (Self::SIZE + self.payload_size).next_multiple_of(ENTRY_ALIGNMENT)
     }
 
-    pub fn matches(&self, mut payload: &[u8]) -> bool {
-        let mut frames = crc32fast::Hasher::new();
+    pub fn matches(&self, segment: &SegmentHeader, position: usize, mut payload: &[u8]) -> bool {
+        let (mut frames, end) = (crc32fast::Hasher::new(), position + Self::SIZE + payload.len());
         while !payload.is_empty() {
-            let Some(record) = Frame::record_at(payload) else { return false };
+            let Some(record) = Frame::record_at(Location::new(segment, end - payload.len()), payload) else {
+                return false;
+            };
             frames.update(&payload[..Frame::SIZE]);
             payload = &payload[Frame::SIZE + record.len()..];
         }
@@ -130,7 +134,8 @@ impl EntryHeader {
     }
 }
 
-/// What precedes each record, so that it can be checked without the rest of its entry.
+/// What precedes each record, so that it can be checked without the rest of its entry. Its
+/// checksum holds only in its own place, so that neither a misdirected write nor a body can pass for one.
 pub(crate) struct Frame {
     pub size: usize,
     checksum: u32,
@@ -139,8 +144,12 @@ pub(crate) struct Frame {
 impl Frame {
     pub const SIZE: usize = 8;
 
-    pub fn encode(record: &[u8]) -> [u8; Self::SIZE] {
-        (u64::from(crc32fast::hash(record)) << 32 | record.len() as u64).to_le_bytes()
+    fn checksum(place: Location, record: &[u8]) -> u32 {
+        crc32fast::hash(record) ^ place.position ^ place.segment.reverse_bits()
+    }
+
+    pub fn encode(place: Location, record: &[u8]) -> [u8; Self::SIZE] {
+        (u64::from(Self::checksum(place, record)) << 32 | record.len() as u64).to_le_bytes()
     }
 
     /// A record is never empty, so zeroed bytes are not one.
@@ -151,12 +160,12 @@ impl Frame {
     }
 
     /// The record whose frame is at the start of `bytes`, if an intact one is there.
-    pub fn record_at(bytes: &[u8]) -> Option<&[u8]> {
+    pub fn record_at(place: Location, bytes: &[u8]) -> Option<&[u8]> {
         let frame = Self::decode(bytes)?;
-        bytes.get(Self::SIZE..Self::SIZE + frame.size).filter(|record| frame.matches(record))
+        bytes.get(Self::SIZE..Self::SIZE + frame.size).filter(|record| frame.matches(place, record))
     }
 
-    pub fn matches(&self, record: &[u8]) -> bool {
-        crc32fast::hash(record) == self.checksum
+    pub fn matches(&self, place: Location, record: &[u8]) -> bool {
+        Self::checksum(place, record) == self.checksum
     }
 }

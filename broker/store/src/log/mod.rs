@@ -183,10 +183,11 @@ impl Log {
         encode(&mut self.open);
         let (frame, record) = self.open[start..].split_at_mut(Frame::SIZE);
         assert_eq!(record.len(), size, "a record has the size that was announced");
-        frame.copy_from_slice(&Frame::encode(record));
+        let location = Location::new(&self.head, self.open_position + start);
+        frame.copy_from_slice(&Frame::encode(location, record));
         self.open_frames.update(frame);
         self.filled_index = self.sealed_index + 1;
-        Location::new(&self.head, self.open_position + start)
+        location
     }
 
     /// Makes sure that there is an open entry which can take `bytes` more.
@@ -282,7 +283,7 @@ impl Log {
     pub fn read(&self, location: Location) -> Result<Bytes> {
         let checked = || {
             let frame = Frame::decode(&self.bytes_at(location, 0, Frame::SIZE)?)?;
-            self.bytes_at(location, Frame::SIZE, frame.size).filter(|record| frame.matches(record))
+            self.bytes_at(location, Frame::SIZE, frame.size).filter(|record| frame.matches(location, record))
         };
         checked().ok_or_else(|| self.damage(location, "the record fails its checksum"))
     }

@@ -130,7 +130,7 @@ impl Segments {
                 let path = self.disk.path(&Segment::name(segment.header.number));
                 return Err(Error::NewerFormat { path, version: header.version.into() });
             }
-            if header.index != end.next_index || !header.matches(&payload) {
+            if header.index != end.next_index || !header.matches(&segment.header, end.position, &payload) {
                 break;
             }
             end.unvouched.push_back((end.position, header.index));

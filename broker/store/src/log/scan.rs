@@ -52,7 +52,8 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
 
 /// Gives the position after the last piece, from which on there are only zeros.
 fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &mut Vec<Piece>) -> usize {
-    let record_at = |position: usize| Frame::record_at(bytes.get(position..)?);
+    let record_at =
+        |position: usize| Frame::record_at(Location::new(&segment.header, position), bytes.get(position..)?);
     let data_end = super::recovery::without_trailing_zeros(bytes);
     while position < data_end {
         if let Some(record) = record_at(position) {

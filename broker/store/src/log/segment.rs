@@ -100,7 +100,9 @@ impl Segment {
     /// Its bytes up to the first entry that is not whole.
     pub fn intact_start(&self) -> Bytes {
         let mut end = FIRST_ENTRY;
-        while let Some((header, _)) = self.entry_at(end).filter(|(header, payload)| header.matches(payload)) {
+        while let Some((header, _)) =
+            self.entry_at(end).filter(|(header, payload)| header.matches(&self.header, end, payload))
+        {
             end += header.entry_size();
         }
         self.get_as_opened(0..end).unwrap_or_default()
