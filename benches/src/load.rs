@@ -63,6 +63,7 @@ pub struct Schedule {
     end: Instant,
     interval: Option<Duration>,
     given: u32,
+    most: u32,
 }
 
 impl Schedule {
@@ -73,7 +74,13 @@ impl Schedule {
             end: start + duration,
             interval: rate.map(|rate| Duration::from_secs(1) / rate),
             given: 0,
+            most: u32::MAX,
         }
+    }
+
+    /// So many, as soon as there is room.
+    pub fn of(most: u32) -> Self {
+        Self { most, ..Self::new(Duration::from_hours(24), None) }
     }
 
     /// The intended time of the next message. At a fixed rate a stall thus shows in the latency of
@@ -81,7 +88,7 @@ impl Schedule {
     pub fn next(&mut self) -> Option<Instant> {
         self.given += 1;
         let intended = self.interval.map_or_else(Instant::now, |interval| self.start + interval * self.given);
-        (intended < self.end).then_some(intended)
+        (intended < self.end && self.given <= self.most).then_some(intended)
     }
 }
 

@@ -38,9 +38,12 @@ struct Options {
     /// Messages a second, for the paced workloads and for retries
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
-    /// How many dead letters the redrive workload makes
+    /// How many messages, for the workloads that do not go by time
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
-    dead_letters: u32,
+    messages: u32,
+    /// How many topics, groups or connections, in place of those workloads' own numbers
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    many: Option<u32>,
     /// Where to put data, which decides the disk [default: the temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -53,6 +56,9 @@ struct Options {
     /// The same for the AMQP workload, such as 127.0.0.1:5672
     #[arg(long, value_name = "HOST:PORT")]
     amqp_server: Option<String>,
+    /// The same for the NATS workload, such as 127.0.0.1:4222
+    #[arg(long, value_name = "HOST:PORT")]
+    nats_server: Option<String>,
     /// That broker's process, for its CPU and memory
     #[arg(long)]
     pid: Option<u32>,
@@ -89,11 +95,10 @@ fn main() -> Result<()> {
     );
     // One thread makes the load, and leaves the other cores to the server.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let workloads =
-        if options.workloads.is_empty() { clap::ValueEnum::value_variants() } else { &options.workloads[..] };
+    let workloads = if options.workloads.is_empty() { Workload::usual() } else { options.workloads.clone() };
     let mut measurements: Vec<Measurement> = Vec::new();
     for run in 1..=options.runs {
-        for workload in workloads {
+        for workload in &workloads {
             eprintln!("run {run} of {}: {}", options.runs, workload.name());
             measurements.extend(runtime.block_on(workload.run(&options)).with_context(|| workload.name())?);
         }

@@ -23,6 +23,7 @@ pub struct Measurement {
     latency_ms: Option<[f64; 3]>,
     server_cpu_us_per_message: Option<f64>,
     server_anonymous_mib: Option<f64>,
+    server_written_bytes_per_message: Option<u64>,
 }
 
 pub struct Stopwatch<'a> {
@@ -61,6 +62,8 @@ impl<'a> Stopwatch<'a> {
             latency_ms: latencies.map(percentiles),
             server_cpu_us_per_message: usage
                 .map(|(before, after)| (after.cpu - before.cpu).as_secs_f64() * 1e6 / messages as f64),
+            server_written_bytes_per_message: usage
+                .map(|(before, after)| (after.written_bytes - before.written_bytes) / messages.max(1)),
             server_anonymous_mib: usage.map(|(_, after)| after.anonymous_bytes as f64 / f64::from(1 << 20)),
         }
     }

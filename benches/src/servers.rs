@@ -95,13 +95,17 @@ pub struct Usage {
     pub cpu: Duration,
     /// Without the mapped log, which is the kernel's to reclaim.
     pub anonymous_bytes: u64,
+    /// What it has had the kernel write to the disk.
+    pub written_bytes: u64,
 }
 
 impl Server {
     pub fn start(role: Role, options: &Options) -> Result<Self> {
         let (grpc, classic, amqp) =
             (options.server.clone(), options.classic_server.clone(), options.amqp_server.clone());
-        if matches!(role, Role::Broker) && (grpc.is_some() || classic.is_some() || amqp.is_some()) {
+        if matches!(role, Role::Broker)
+            && (grpc.is_some() || classic.is_some() || amqp.is_some() || options.nats_server.is_some())
+        {
             return Ok(Self { grpc, classic, amqp, pid: options.pid, own: None });
         }
         let (directory, role) = (options.scratch()?, role.to_possible_value().context("a role has a name")?);
@@ -137,10 +141,12 @@ impl Server {
         let stat = read("stat")?;
         let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
         let ticks: u64 = user_and_system.flat_map(str::parse::<u64>).sum();
-        let kibibytes: u64 =
-            read("status")?.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+        let field =
+            |file, name| read(file)?.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();
+        let (kibibytes, written_bytes) =
+            (field("status", "RssAnon:")?, field("io", "write_bytes:").unwrap_or(0));
         let cpu = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
-        Some(Usage { cpu, anonymous_bytes: kibibytes << 10 })
+        Some(Usage { cpu, anonymous_bytes: kibibytes << 10, written_bytes })
     }
 }
 

@@ -7,7 +7,19 @@ fn every_workload_runs_and_reports() {
     let path = directory.path().join("runs.json");
     let mut command = Command::new(env!("CARGO_BIN_EXE_reentry-bench"));
     let output = command
-        .args(["--seconds", "0.1", "--runs", "1", "--rate", "500", "--dead-letters", "500", "--json"])
+        .args([
+            "--seconds",
+            "0.1",
+            "--runs",
+            "1",
+            "--rate",
+            "500",
+            "--messages",
+            "500",
+            "--many",
+            "5",
+            "--json",
+        ])
         .arg(&path)
         .output()
         .unwrap();
@@ -16,5 +28,5 @@ fn every_workload_runs_and_reports() {
 
     let report: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let runs = report["runs"].as_array().unwrap();
-    assert!(runs.len() >= 21 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
+    assert!(runs.len() >= 28 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
 }

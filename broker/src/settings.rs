@@ -31,7 +31,7 @@ pub struct Settings {
     pub classic_port: Option<u16>,
     /// The port for AMQP 0-9-1.
     pub amqp_port: Option<u16>,
-    /// The AMQP virtual hosts, beside those that users name.
+    /// The AMQP virtual hosts, beside `/` and those that users name.
     pub amqp_vhosts: Vec<String>,
     /// The port for the JSON API, metrics and the console.
     pub http_port: Option<u16>,

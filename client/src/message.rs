@@ -40,6 +40,12 @@ impl Message {
         }
     }
 
+    /// Has AMQP consumers get the [`Delivery::amqp_properties`] of another message.
+    pub fn amqp_properties(mut self, properties: Bytes) -> Self {
+        self.content.amqp_properties = properties;
+        self
+    }
+
     /// Sets the tag, by which consumers can filter.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.content.tag = tag.into();
@@ -119,6 +125,8 @@ pub struct Delivery {
     pub properties: BTreeMap<String, String>,
     /// Its message group, if it is a FIFO message.
     pub message_group: Option<String>,
+    /// If it was published over AMQP, its properties as they are on that wire.
+    pub amqp_properties: Option<Bytes>,
     /// How often this consumer group has failed it before: 0 on its first delivery.
     pub reconsume_times: u32,
     /// Its past, if it is a dead letter or is listed as waiting.
@@ -167,7 +175,8 @@ impl Delivery {
 
 impl From<v1::Stored> for Delivery {
     fn from(stored: v1::Stored) -> Self {
-        let v1::Content { body, tag, keys, properties, message_group } = stored.content.unwrap_or_default();
+        let v1::Content { body, tag, keys, properties, message_group, amqp_properties } =
+            stored.content.unwrap_or_default();
         let attempt =
             |v1::Attempt { time, consumer, reason }| Attempt { time: time_from_wire(time), consumer, reason };
         let origin = stored.origin.map(|origin| Origin {
@@ -188,6 +197,7 @@ impl From<v1::Stored> for Delivery {
             keys,
             properties,
             message_group: unless_empty(message_group),
+            amqp_properties: (!amqp_properties.is_empty()).then_some(amqp_properties),
             reconsume_times: stored.reconsume_times,
             origin: origin.map(Box::new),
             handle: stored.handle,

@@ -1,8 +1,9 @@
-//! Load over AMQP 0-9-1: persistent messages to a durable classic queue, as the user guest.
+//! Load over AMQP 0-9-1: persistent messages to a durable queue, as the user guest.
 
 use std::collections::BTreeMap;
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, queue};
+use amq_protocol::types::AMQPValue;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
 use reentry::amqp::frames::{self, FRAME_MAX, PROTOCOL_HEADER, Payload};
@@ -72,10 +73,11 @@ impl Connection {
 }
 
 impl Trial<'_> {
-    pub(super) async fn amqp_publish(&mut self, in_flight: usize) -> Result<Measurement> {
+    pub(super) async fn amqp_publish(&mut self, in_flight: usize, kind: &str) -> Result<Measurement> {
         let (mut it, mut latencies) =
             (Connection::open(self.server.amqp_address()?).await?, Latencies::new());
-        put!(it, Queue queue Declare { queue: &*self.topic, durable: true });
+        let arguments = BTreeMap::from([("x-queue-type".into(), AMQPValue::LongString(kind.into()))]);
+        put!(it, Queue queue Declare { queue: &*self.topic, durable: true, arguments: arguments });
         it.next().await?;
         put!(it, Confirm confirm Select {});
         it.next().await?;
@@ -125,8 +127,8 @@ impl Trial<'_> {
                 }
             }
         }
-        put!(it, Queue queue Delete { queue: &*self.topic, if_empty: true });
+        put!(it, Channel channel Close {});
         it.next().await?;
-        Ok(stopwatch.stop("amqp-consume", self.bodies.made(), self.bodies.size(), None))
+        Ok(stopwatch.stop(&format!("{}-consume", self.name), self.bodies.made(), self.bodies.size(), None))
     }
 }

@@ -15,21 +15,46 @@ use super::native::PATIENCE;
 use crate::load::{Latencies, Schedule};
 use crate::report::{Measurement, Stopwatch};
 
-const QUEUES: u64 = 8;
-const BUSY: i32 = 2;
+pub(super) const QUEUES: u64 = 8;
+pub(super) const BUSY: i32 = 2;
 const WRITE_SIZE: usize = 64 << 10;
 /// Where a record's body begins, with IPv4 addresses.
 const BODY_AT: usize = 84;
 /// How long a broker's offsets stand still before what has not arrived counts as lost.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-struct Connection {
+pub(super) struct Connection {
     socket: TcpStream,
-    outgoing: Vec<u8>,
+    pub outgoing: Vec<u8>,
     incoming: BytesMut,
 }
 
+pub(super) struct Record<'a> {
+    pub flat_id: u64,
+    pub reconsume_times: u32,
+    pub body: &'a [u8],
+}
+
+pub(super) fn records(mut bytes: &[u8]) -> Result<Vec<Record<'_>>> {
+    let mut records = Vec::new();
+    while let Ok(size) = (&bytes[..]).try_get_u32() {
+        let record = bytes
+            .split_off(..size as usize)
+            .filter(|it| it.len() > BODY_AT)
+            .context("a record is cut short")?;
+        let (flat_id, reconsume_times) = ((&record[28..]).get_u64(), (&record[72..]).get_u32());
+        records.push(Record { flat_id, reconsume_times, body: take_sized(&mut &record[BODY_AT..], 4)? });
+    }
+    Ok(records)
+}
+
 impl Connection {
+    pub async fn open(address: &str) -> Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self { socket, outgoing: Vec::new(), incoming: BytesMut::new() })
+    }
+
     async fn flush(&mut self) -> Result<()> {
         self.socket.write_all(&self.outgoing).await?;
         self.outgoing.clear();
@@ -37,7 +62,7 @@ impl Connection {
     }
 
     /// Writes what has gathered only when there is no response to give without waiting.
-    async fn response(&mut self) -> Result<Command> {
+    pub async fn response(&mut self) -> Result<Command> {
         loop {
             if let Some(response) = Command::decode(&mut self.incoming)? {
                 return Ok(response);
@@ -62,26 +87,25 @@ impl Connection {
     }
 }
 
-fn number(response: &Command, field: &str) -> Result<u64> {
+pub(super) fn number(response: &Command, field: &str) -> Result<u64> {
     Ok(response.fields.get(field).with_context(|| format!("the response has no {field}"))?.parse()?)
 }
 
 impl Trial<'_> {
     /// Connects, and makes the topic.
-    async fn classic_connection(&self) -> Result<Connection> {
-        let socket = TcpStream::connect(self.server.classic_address()?).await?;
-        socket.set_nodelay(true)?;
-        let mut connection = Connection { socket, outgoing: Vec::new(), incoming: BytesMut::new() };
+    pub(super) async fn classic_connection(&self) -> Result<Connection> {
+        let mut connection = Connection::open(self.server.classic_address()?).await?;
         let topic = Command::new(UPDATE_TOPIC)
             .with("topic", &self.topic)
             .with("defaultTopic", "TBW102")
-            .with("perm", 6);
+            .with("perm", 6)
+            .with("attributes", "+message.type=NORMAL");
         let topic = topic.with("readQueueNums", QUEUES).with("writeQueueNums", QUEUES);
         connection.call(topic.with("topicFilterType", "SINGLE_TAG").with("order", false)).await?;
         Ok(connection)
     }
 
-    fn classic_send(&self, number: u64, body: Bytes) -> Command {
+    pub(super) fn classic_send(&self, number: u64, body: Bytes) -> Command {
         let born_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let mut send =
             Command::new(SEND_V2).with("a", "bench").with("b", &self.topic).with("c", "TBW102").with("d", 4);
@@ -96,11 +120,13 @@ impl Trial<'_> {
     }
 
     /// A send that a broker turns away as busy is sent again, and its latency runs on.
-    pub(super) async fn classic_async(&mut self, in_flight: usize) -> Result<Measurement> {
+    pub(super) async fn classic_async(
+        &mut self,
+        in_flight: usize,
+        mut schedule: Schedule,
+    ) -> Result<Measurement> {
         let (mut connection, mut latencies) = (self.classic_connection().await?, Latencies::new());
-        let (stopwatch, mut schedule) =
-            (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
-        let mut pending = HashMap::new();
+        let (stopwatch, mut pending) = (Stopwatch::start(Some(self.server)), HashMap::new());
         loop {
             while pending.len() < in_flight
                 && let Some(intended) = schedule.next()
@@ -161,27 +187,26 @@ impl Trial<'_> {
         Ok(stopwatch.excluding(last_change.elapsed()).stop(&self.name, stored, self.bodies.size(), None))
     }
 
+    pub(super) fn pull_of(&self, topic: &str, queue: u64, offset: u64) -> Command {
+        let mut pull =
+            Command::new(PULL).with("consumerGroup", &self.topic).with("topic", topic).with("queueId", queue);
+        pull.opaque = queue as i32;
+        let pull = pull
+            .with("queueOffset", offset)
+            .with("commitOffset", offset)
+            .with("maxMsgNums", 32)
+            .with("sysFlag", 7);
+        pull.with("suspendTimeoutMillis", 60_000)
+            .with("subscription", "*")
+            .with("subVersion", 0)
+            .with("expressionType", "TAG")
+    }
+
     /// Pulls every queue at once, 32 messages at a time, and commits as a push consumer does.
     pub(super) async fn pull(&mut self) -> Result<Measurement> {
         let (mut connection, stopwatch) =
             (self.classic_connection().await?, Stopwatch::start(Some(self.server)));
-        let pull = |queue: i32, offset: u64| {
-            let mut pull = Command::new(PULL)
-                .with("consumerGroup", &self.topic)
-                .with("topic", &self.topic)
-                .with("queueId", queue);
-            pull.opaque = queue;
-            let pull = pull
-                .with("queueOffset", offset)
-                .with("commitOffset", offset)
-                .with("maxMsgNums", 32)
-                .with("sysFlag", 7);
-            pull.with("suspendTimeoutMillis", 60_000)
-                .with("subscription", "*")
-                .with("subVersion", 0)
-                .with("expressionType", "TAG")
-        };
-        (0..QUEUES as i32).for_each(|queue| pull(queue, 0).encode(&mut connection.outgoing));
+        (0..QUEUES).for_each(|queue| self.pull_of(&self.topic, queue, 0).encode(&mut connection.outgoing));
         while self.bodies.missing() > self.dropped {
             let response = connection.response().await.context("a message that was sent never arrived")?;
             ensure!(
@@ -190,12 +215,10 @@ impl Trial<'_> {
                 response.code,
                 response.remark
             );
-            pull(response.opaque, number(&response, "nextBeginOffset")?).encode(&mut connection.outgoing);
-            let mut records = &response.body[..];
-            while let Ok(size) = (&records[..]).try_get_u32() {
-                let record = records.split_off(..size as usize).and_then(|record| record.get(BODY_AT..));
-                self.bodies.arrive(take_sized(&mut record.context("a record is cut short")?, 4)?)?;
-            }
+            let next =
+                self.pull_of(&self.topic, response.opaque as u64, number(&response, "nextBeginOffset")?);
+            next.encode(&mut connection.outgoing);
+            records(&response.body)?.into_iter().try_for_each(|record| self.bodies.arrive(record.body))?;
         }
         Ok(stopwatch.stop("pull", self.bodies.made() - self.dropped, self.bodies.size(), None))
     }

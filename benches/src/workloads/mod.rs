@@ -1,15 +1,18 @@
 mod amqp;
 mod classic;
 mod disk;
+mod growth;
 mod native;
+mod nats;
 mod redrive;
 mod stock;
+mod storm;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::Options;
-use crate::load::Bodies;
+use crate::load::{Bodies, Schedule};
 use crate::report::Measurement;
 use crate::servers::{Role, Server};
 
@@ -31,6 +34,10 @@ pub enum Workload {
     ClassicOneway,
     /// AMQP: confirmed publishes, 1,024 in flight; then consuming and acking them
     Amqp,
+    /// The same with a quorum queue
+    AmqpQuorum,
+    /// NATS JetStream, at --nats-server: acknowledged publishes, 4,096 in flight
+    Nats,
     /// The disk, with one body at a time
     DiskSingle,
     /// The server that does nothing, with one send at a time
@@ -43,8 +50,20 @@ pub enum Workload {
     UnaryPaced,
     /// Messages at --rate, each of which fails once; the latency is how late its retry comes
     Retries,
-    /// With --dead-letters in a group: its first page, a lookup by id, and a redrive of all
+    /// With --messages dead in a group: its first page, a lookup by id, and a redrive of all
     Redrive,
+    /// reentry.v1: a backlog of --messages, each of which fails twice and then succeeds
+    Storm,
+    /// The same over the classic protocol
+    ClassicStorm,
+    /// reentry.v1: --messages that are due in an hour
+    Timers,
+    /// Like pipelined, to 10,000 topics in turn
+    Topics,
+    /// reentry.v1: 1,000 groups each consume and ack the same 1,000 messages
+    Groups,
+    /// The classic protocol: 5,000 connections, each with one send in flight
+    Connections,
 }
 
 /// One workload's run against one server.
@@ -59,6 +78,11 @@ struct Trial<'a> {
 }
 
 impl Workload {
+    /// All that run on Reentry.
+    pub fn usual() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|it| !matches!(it, Self::Nats)).collect()
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
     }
@@ -87,10 +111,27 @@ impl Workload {
             }
             Self::Single => (trial.pipeline(1, None).await?, trial.consume().await?),
             Self::Oneway => (trial.oneway().await?, trial.consume().await?),
+            // RocketMQ's gRPC port makes no topic, and gives nothing to a client without a session.
+            Self::Unary if options.classic_server.is_some() => {
+                trial.classic_connection().await?;
+                let sent = trial.unary(256, None).await?;
+                return trial.pull().await.map(|_| vec![sent]);
+            }
             Self::Unary | Self::UnaryPaced => (trial.unary(256, rate).await?, trial.receive().await?),
-            Self::Classic => (trial.classic_async(1024).await?, trial.pull().await?),
+            Self::Classic => (
+                trial.classic_async(1024, Schedule::new(options.duration(), None)).await?,
+                trial.pull().await?,
+            ),
             Self::ClassicOneway => (trial.classic_oneway().await?, trial.pull().await?),
-            Self::Amqp => (trial.amqp_publish(1024).await?, trial.amqp_consume().await?),
+            Self::Amqp => (trial.amqp_publish(1024, "classic").await?, trial.amqp_consume().await?),
+            Self::AmqpQuorum => (trial.amqp_publish(1024, "quorum").await?, trial.amqp_consume().await?),
+            Self::Connections => (trial.many_connections().await?, trial.pull().await?),
+            Self::Nats => return Ok(vec![trial.nats(4096).await?]),
+            Self::Storm => return Ok(vec![trial.storm().await?]),
+            Self::ClassicStorm => return Ok(vec![trial.classic_storm().await?]),
+            Self::Timers => return Ok(vec![trial.timers().await?]),
+            Self::Topics => return Ok(vec![trial.many_topics().await?]),
+            Self::Groups => return Ok(vec![trial.many_groups().await?]),
             Self::Redrive => return trial.redrive().await,
             Self::DoNothing => return Ok(vec![trial.unary(256, None).await?]),
             Self::DoNothingSingle => return Ok(vec![trial.unary(1, None).await?]),

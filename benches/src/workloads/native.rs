@@ -11,7 +11,7 @@ use super::Trial;
 use crate::load::{Latencies, Schedule, wait_for};
 use crate::report::{Measurement, Stopwatch};
 
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
@@ -30,6 +30,16 @@ impl Trial<'_> {
     }
 
     pub(super) async fn pipeline(&mut self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
+        self.pipeline_to(&[self.topic.clone()], in_flight, rate).await
+    }
+
+    /// The topics take turns.
+    pub(super) async fn pipeline_to(
+        &mut self,
+        topics: &[String],
+        in_flight: usize,
+        rate: Option<u32>,
+    ) -> Result<Measurement> {
         let producer = self.client().await?.producer();
         let (mut pending, mut latencies) = (VecDeque::<(Instant, PendingSend)>::new(), Latencies::new());
         let (stopwatch, mut schedule) =
@@ -42,9 +52,10 @@ impl Trial<'_> {
             }
             if let Some(intended) = upcoming.take_if(|intended| rate.is_none() || *intended <= Instant::now())
             {
+                let topic = &topics[self.bodies.made() as usize % topics.len()];
                 pending.push_back((
                     intended,
-                    producer.send_async(Message::new(&self.topic, self.bodies.make())).await,
+                    producer.send_async(Message::new(topic, self.bodies.make())).await,
                 ));
                 continue;
             }

@@ -17,7 +17,7 @@ const LOOKS: usize = 50;
 impl Trial<'_> {
     /// Gives the ids of some of them, evenly spread.
     async fn make_dead_letters(&mut self) -> Result<Vec<String>> {
-        let (client, count) = (self.client().await?, self.options.dead_letters as usize);
+        let (client, count) = (self.client().await?, self.options.messages as usize);
         let at_once = GroupSettings { max_reconsume_times: Some(0), ..GroupSettings::default() };
         client.admin().set_group(&self.topic, at_once).await?;
         let producer = client.producer();

@@ -93,9 +93,9 @@ class Browser {
       button(`${revive[1]} ${which}`, () => this.start(revive[0], this.rate.value), "primary"),
       button(`${destroy[1]} ${which}`, async () => mustAsk() && this.start(destroy[0]), "danger"),
     ];
-    buttons.forEach((button) => (button.disabled = !number));
+    buttons.forEach((button) => (button.disabled = !number || this.hasUnappliedFilter));
     const download = h("a.button", { href: withQuery(`${this.url}/export`, this.filters), download: `${this.group}.jsonl` }, "Export");
-    refill(this.actions, [buttons[0], download, buttons[1]]);
+    refill(this.actions, this.hasUnappliedFilter ? [buttons, h("span.soft", "Press Filter first.")] : [buttons[0], download, buttons[1]]);
   }
 
   async start(action, rate) {
@@ -129,11 +129,16 @@ export async function failed(group, list, query) {
   const input = ([name, label]) => field(label, { name, value: filters[name] ?? "", placeholder: /since|until/.test(name) ? "2h, or a time" : "" });
   const apply = (values) => (location.hash = withQuery(`#/${browser.url}`, values));
   const clear = browser.isFiltered && h("a.button", { href: `#/${browser.url}` }, "Clear");
+  const filterForm = form("form.row", apply, Object.entries(FILTERS).map(input), h("button", "Filter"), clear);
+  filterForm.oninput = () => {
+    browser.hasUnappliedFilter = [...new FormData(filterForm)].some(([name, value]) => value !== (filters[name] ?? ""));
+    browser.showActions();
+  };
   const other = Object.keys(LISTS).find((name) => name !== list);
   return [
     title(`${browser.list.heading} of ${group}`, link(path`groups/${group}/${other}`, LISTS[other].heading), "·", link(path`groups/${group}`, "The group")),
     section("Why they last failed", browser.reasons),
-    section("", form("form.row", apply, Object.entries(FILTERS).map(input), h("button", "Filter"), clear)),
+    section("", filterForm),
     jobs,
     section("", h("div.toolbar", h("div.row", h("label.rate", "Messages a second", browser.rate), browser.actions), empty(browser.list.advice)), browser.rows),
   ];

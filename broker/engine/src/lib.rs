@@ -49,7 +49,7 @@ pub use filter::Filter;
 pub use handle::{Handle, Ticket};
 pub use message::{Address, Attempt, Codec, Found, Message, MessageType, Origin};
 pub use ops::catalog::{GroupChange, GroupRules};
-pub use ops::failed::{Failing, Page, Reasons};
+pub use ops::failed::{Failing, Page};
 pub use ops::held::Check;
 pub use ops::inspect::{
     GroupReport, LATENESS_BOUNDS, MemberReport, QueueReport, SubscriptionReport, TopicReport, Traffic,
@@ -58,6 +58,7 @@ pub use ops::lookup::Search;
 pub use ops::members::{Departure, Start};
 pub use ops::offsets::Pulled;
 pub use ops::read::{Budget, Reading};
+pub use ops::reasons::Reasons;
 pub use ops::receive::{Delivery, Received, Want};
 pub use ops::send::{Outgoing, Receipt, Route, Timing};
 pub use ops::settle::{Failure, Fate, Retry};

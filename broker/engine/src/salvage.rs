@@ -73,9 +73,9 @@ impl Engine {
             }
             Ok(())
         })?;
-        engine.find_lost(&mut losses)?;
         let topics = engine.topics.iter().filter(|&(id, topic)| id >= FIRST_FREE_ID && !topic.is_deleted);
         losses.messages = topics.map(|(_, topic)| topic.messages()).sum();
+        engine.find_lost(&mut losses)?;
         Ok((engine, writer, losses))
     }
 
@@ -91,7 +91,13 @@ impl Engine {
             while let Some(slots) = self.store.index().walk(&mut walk)? {
                 let is_lost = slots.first().is_some_and(|(_, slot)| self.read_original(slot.record).is_err());
                 for &(queue, slot) in slots.iter().filter(|_| is_lost) {
-                    self.note_lost(Address::from_key([queue, slot.offset]), 1, losses);
+                    let address = Address::from_key([queue, slot.offset]);
+                    losses.messages -=
+                        u64::from(address.topic >= FIRST_FREE_ID && !self.topics[address.topic].is_deleted);
+                    // An intact record in its place is the mark that an earlier salvage has left.
+                    if self.store.read(slot.record).is_err() {
+                        self.note_lost(address, 1, losses);
+                    }
                 }
             }
         }

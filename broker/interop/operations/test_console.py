@@ -70,6 +70,8 @@ def test_a_newcomer_finds_what_failed_checks_one_and_sends_them_back(broker, ope
     page = open_console(broker)
     page.get_by_role("link", name="3,000 dead letters").click()
     expect(page.get_by_role("link", name=DECLINED)).to_be_visible()
+    page.get_by_label("Body has").fill("typed, but not applied")
+    expect(page.get_by_role("button", name="Redrive all")).to_be_disabled()
     page.get_by_role("link", name=TIMEOUT).click()
     expect(page.get_by_role("button", name="Redrive these 2,971")).to_be_enabled()
 

@@ -1,9 +1,11 @@
 """What an operator does about failed messages, from the command line."""
 
+import base64
 import json
 
+import pika
 from brokers import eventually
-from wires import Grpc, drain, lines, run
+from wires import Grpc, amqp, drain, lines, run
 
 
 def reason_of(message):
@@ -66,6 +68,7 @@ def test_a_group_is_paused_reset_and_deleted(serve):
     broker.cli("consume", "t", "--group", "g", "--count", 1)
     broker.cli("group", "pause", "g")
     assert broker.cli("group", "reset", "g", "--to", "1h")[0]["lag"] == 1 and wire.receive("g", "t") == []
+    assert b"--yes" in run(broker, "group", "reset", "g", "--to", "newest").stderr
     broker.cli("group", "resume", "g")
     assert len(wire.receive("g", "t")) == 1
     broker.cli("group", "delete", "g", "--yes")
@@ -97,3 +100,34 @@ def test_a_table_shows_control_characters_as_text(serve):
     for command in (["dlq", "list", "g"], ["dlq", "reasons", "g"], ["message", "trace", "k"]):
         shown = run(broker, *command).stdout
         assert b"reason" in shown and b"\x1b" not in shown and b"\x07" not in shown
+
+
+def test_reasons_that_differ_only_in_numbers_are_one_cause_if_they_are_many(serve):
+    run(broker := serve(), "send", "t", "--lines", "-", input=lines(range(100, 130)))
+
+    def reason(message):
+        number = int(base64.b64decode(message["content"]["body"]))
+        return f"HTTP {500 + number % 2}" if number < 104 else f"timeout after {number}ms"
+
+    Grpc(broker).kill("g", "t", reason)
+    counts = [tuple(it.values()) for it in broker.cli("dlq", "reasons", "g")]
+    assert [set(it) for it in counts] == [{"timeout after #", 26}, {"HTTP 500", 2}, {"HTTP 501", 2}]
+    assert len(broker.cli("dlq", "list", "g", "--reason", "timeout after #")) == 26
+
+
+def test_an_amqp_message_keeps_its_properties_through_an_export(serve):
+    sent = pika.BasicProperties("text/plain", headers={"n": 1, "l": [1, 2]}, correlation_id="c", reply_to="r")
+    with amqp(broker := serve()) as connection:
+        (ch := connection.channel()).queue_declare("q")
+        ch.basic_publish("", "q", b"m", sent)
+        ch.basic_reject(ch.basic_get("q")[0].delivery_tag, requeue=False)
+        exported = eventually(lambda: run(broker, "dlq", "export", "q").stdout)
+        run(broker, "send", "q", "--json-lines", "-", input=exported)
+        assert ch.basic_get("q")[1:] == (sent, b"m")
+
+
+def test_json_lines_that_are_no_messages_are_named_and_the_rest_go_on(serve):
+    given = ['{"body": "a", "tags": "x"}', "  ", '{"body": ""}', "[", '{"body": "b"}']
+    ran = run(serve(), "send", "t", "--json-lines", "-", "--json", input=lines(given))
+    assert json.loads(ran.stdout) == {"sent": 1, "empty": 1, "failed": 3, "unconfirmed": 0}
+    assert all(cause in ran.stderr for cause in (b'"tags"', b"line 3", b"one JSON object"))

@@ -33,7 +33,12 @@ pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, runtime: R
     let of_users = settings.users.into_values().flat_map(|user| user.vhosts).flatten();
     let shared = Arc::new(Shared {
         runtime: runtime.clone(),
-        virtual_hosts: settings.amqp_vhosts.into_iter().chain(of_users).collect(),
+        virtual_hosts: settings
+            .amqp_vhosts
+            .into_iter()
+            .chain(of_users)
+            .chain([reentry_engine::amqp::DEFAULT_HOST.into()])
+            .collect(),
         handshake_time: gate.handshake_time,
         replies: replies::Replies::default(),
     });

@@ -72,16 +72,15 @@ impl Operator {
     pub async fn count_failed(&self, list: Failing, request: v1::ListRequest) -> Result<v1::Reasons> {
         let (group, selection) = (request.group, selection(request.selection));
         self.require(&[Need::FailuresOf(&group)])?;
-        let (mut next, mut reasons) = (Some([0; 2]), Reasons::new());
+        let (mut next, mut reasons) = (Some([0; 2]), Reasons::default());
         while let Some(from) = next {
             next = self
                 .runtime
                 .run(|engine, _| engine.count_reasons(&group, list, &selection, from, &mut reasons))?;
             tokio::task::yield_now().await;
         }
-        let mut reasons: Vec<_> =
-            reasons.into_iter().map(|(reason, count)| v1::Reason { reason, count }).collect();
-        reasons.sort_by_key(|reason| std::cmp::Reverse(reason.count));
+        let reasons =
+            reasons.ranked().into_iter().map(|(reason, count)| v1::Reason { reason, count }).collect();
         Ok(v1::Reasons { reasons })
     }
 

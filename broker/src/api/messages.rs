@@ -18,7 +18,8 @@ pub(crate) fn start(start: Option<v1::Start>) -> Start {
 
 pub(crate) fn stored(mut found: Found) -> v1::Stored {
     found.message.decompress();
-    let Message { id, body, tag, keys, properties, message_group, .. } = found.message;
+    let Message { id, body, tag, keys, properties, message_group, envelope, .. } = found.message;
+    let amqp_properties = envelope.map(|envelope| envelope.properties).unwrap_or_default();
     let origin = found.origin.map(|origin| v1::Origin {
         topic: origin.topic.to_string(),
         group: origin.group.as_deref().unwrap_or_default().into(),
@@ -38,7 +39,7 @@ pub(crate) fn stored(mut found: Found) -> v1::Stored {
         queue: found.address.queue,
         offset: found.address.offset,
         stored_at: found.stored_at.0,
-        content: Some(v1::Content { body, tag, keys, properties, message_group }),
+        content: Some(v1::Content { body, tag, keys, properties, message_group, amqp_properties }),
         origin,
         ..Default::default()
     }

@@ -42,7 +42,7 @@ pub enum Command {
     Pause { group: String },
     /// Undo a pause
     Resume { group: String },
-    /// Have a group begin anew: it reads again, or skips, all from there on
+    /// Have a group begin anew: it reads all from there on, and skips all before but its retries
     Reset {
         group: String,
         /// oldest, newest, a duration ago such as 2h, or a time
@@ -51,6 +51,8 @@ pub enum Command {
         /// In this topic only [default: all that it reads]
         #[arg(long)]
         topic: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Delete a group with its positions and waiting retries. Its dead letters stay
     Delete {
@@ -93,7 +95,16 @@ impl Command {
             Self::Show { group } => vec![admin.group(&group).await?],
             Self::Pause { group } => vec![admin.set_group(&group, pausing(true)).await?],
             Self::Resume { group } => vec![admin.set_group(&group, pausing(false)).await?],
-            Self::Reset { group, to, topic } => vec![admin.reset_group(&group, topic.as_deref(), to).await?],
+            Self::Reset { group, to, topic, consent } => {
+                let [lag, in_flight, _] = totals(&admin.group(&group).await?);
+                if lag + in_flight > 0 && !matches!(to, Start::Oldest) {
+                    consent.ask(format_args!(
+                        "Reset {group}, which may skip up to {} messages that it has not consumed?",
+                        lag + in_flight
+                    ))?;
+                }
+                vec![admin.reset_group(&group, topic.as_deref(), to).await?]
+            }
             Self::Delete { group, consent } => {
                 let [lag, in_flight, retrying] = totals(&admin.group(&group).await?);
                 consent.ask(format_args!(

@@ -31,6 +31,8 @@ const FLUSH_EVERY: Duration = Duration::from_millis(250);
 pub struct Source<'a> {
     pub path: &'a Path,
     pub longest: usize,
+    /// Whether a line of spaces counts as empty.
+    pub skips_blanks: bool,
     pub message: &'a dyn Fn(Bytes) -> Result<Message>,
 }
 
@@ -71,6 +73,9 @@ impl Sender {
         let number = self.tally.read;
         let message = match line {
             Some(body) if body.is_empty() => return self.tally.empty += 1,
+            Some(line) if source.skips_blanks && line.trim_ascii().is_empty() => {
+                return self.tally.empty += 1;
+            }
             Some(line) => (source.message)(line).map_err(|problem| format!("is no message: {problem}")),
             None => Err(format!("is too large: the limit is {} bytes", source.longest)),
         };

@@ -31,7 +31,10 @@ pub struct Wanted {
 }
 
 fn message_of(life: &Life) -> Delivery {
-    life.message.clone().unwrap_or_default().into()
+    let mut message: Delivery = life.message.clone().unwrap_or_default().into();
+    // One that is held is in a topic of the broker's own.
+    message.topic = message.origin.as_ref().map_or(message.topic, |origin| origin.topic.clone());
+    message
 }
 
 fn row(life: &Life) -> [String; 5] {
@@ -86,10 +89,10 @@ fn show_message(message: &Delivery) -> io::Result<()> {
 fn show_life(life: &Life) -> io::Result<()> {
     let message = message_of(life);
     show_message(&message)?;
-    let held = message
-        .origin
-        .as_ref()
-        .and_then(|origin| Some(format!("for {}, due {}", origin.topic, show_time(origin.due?, 3))));
+    let held =
+        message.origin.as_ref().and_then(|origin| Some(format!("held until {}", show_time(origin.due?, 3))));
+    let is_open = life.message.as_ref().is_some_and(|stored| stored.topic == reentry_engine::HALF_TOPIC);
+    let held = if is_open { Some("in an open transaction".into()) } else { held };
     let place = held.unwrap_or(format!("queue {}, offset {}", message.queue, message.offset));
     let mut rows =
         vec![[show_time(message.stored_at, 3), String::new(), "stored".into(), String::new(), place]];

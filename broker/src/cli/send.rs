@@ -96,7 +96,12 @@ impl Options {
             .properties
             .into_iter()
             .fold(message, |message, (name, value)| message.property(name, value));
-        Ok(self.with_flags(message.tag(content.tag).message_group(content.message_group)))
+        Ok(self.with_flags(
+            message
+                .tag(content.tag)
+                .message_group(content.message_group)
+                .amqp_properties(content.amqp_properties),
+        ))
     }
 
     fn message(&self, body: Bytes) -> Message {
@@ -133,10 +138,19 @@ impl Options {
 
 pub async fn run(options: Options, client: Client, format: Format) -> Result<()> {
     let (plain, exported) = (|line| Ok(options.message(line)), |line: Bytes| options.exported(&line));
-    let plain = options.lines.as_deref().map(|path| Source { path, longest: MAX_BODY, message: &plain });
+    let plain = options.lines.as_deref().map(|path| Source {
+        path,
+        longest: MAX_BODY,
+        skips_blanks: false,
+        message: &plain,
+    });
     // JSON may write a byte as six, and has the attempts too.
-    let exported =
-        options.json_lines.as_deref().map(|path| Source { path, longest: 8 * MAX_BODY, message: &exported });
+    let exported = options.json_lines.as_deref().map(|path| Source {
+        path,
+        longest: 8 * MAX_BODY,
+        skips_blanks: true,
+        message: &exported,
+    });
     if let Some(source) = plain.or(exported) {
         return lines::send(source, options.mode.unwrap_or(Mode::Async), &client, format).await;
     }

@@ -79,7 +79,7 @@ struct Given {
     /// The port for AMQP 0-9-1 [default: 5672]
     #[arg(long, env = "REENTRY_AMQP_PORT", value_name = "PORT")]
     amqp_port: Option<Port>,
-    /// The AMQP virtual hosts, with commas between [default: /]
+    /// The AMQP virtual hosts beside /, with commas between
     #[arg(long, env = "REENTRY_AMQP_VHOSTS", value_name = "NAMES", value_delimiter = ',')]
     amqp_vhosts: Option<Vec<String>>,
     /// The port for the console, metrics and the JSON API [default: 8082]

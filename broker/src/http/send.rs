@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::rejection::BytesRejection;
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use reentry_engine::limits::{MAX_BODY, check_message};
 use reentry_engine::{Engine, Message, Outgoing, Timing};
 use serde::Deserialize;
@@ -42,19 +43,33 @@ pub(super) async fn send(
     if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must not be compressed"));
     }
-    let (body, Options { lines, tag, key, message_group, delay }) = (body?, options);
+    let has_type = |start: &[u8]| {
+        headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(start))
+    };
+    if has_type(b"multipart/form-data") {
+        return Err(Fault::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send the body itself, as curl --data-binary does, and not a form",
+        ));
+    }
+    let body = body.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            Fault::new(status, format!("a request may have {MAX_REQUEST} bytes"))
+        }
+        _ => rejection.into(),
+    })?;
+    let Options { lines, tag, key, message_group, delay } = options;
     let (timing, keys) = (delay.map_or(Timing::Now, |delay| Timing::After(delay.0)), Vec::from_iter(key));
     let id = crate::unguessable().to_uppercase();
     let template = Outgoing {
         timing,
         ..Outgoing::new(Message { id, body: body.clone(), tag, keys, message_group, ..Message::default() })
     };
-    let is_ndjson = headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-ndjson"));
     match lines.as_deref() {
         Some("" | "true" | "1") => return send_lines(&caller, &topic, template, &body).await,
-        None if is_ndjson => return send_lines(&caller, &topic, template, &body).await,
+        None if has_type(b"application/x-ndjson") => {
+            return send_lines(&caller, &topic, template, &body).await;
+        }
         None | Some("false" | "0") => check_message(&template.message)?,
         Some(_) => return Err(Fault::invalid("lines is true or false")),
     }
@@ -83,7 +98,7 @@ async fn send_lines(caller: &Caller, topic: &str, mut template: Outgoing, body: 
         ));
     }
     let mut lines = Vec::new();
-    read_lines(body, MAX_BODY, |batch| {
+    read_lines(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(body), MAX_BODY, |batch| {
         lines.extend(batch);
         true
     })

@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reentry_client::Delivery;
 use reentry_proto::v1::{self, Group, Job, Life, Progress, Topic, step};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::units::{show_micros, show_moment, show_time};
@@ -146,6 +147,7 @@ pub fn message(message: &Delivery) -> Value {
         ("stored_at", show_time(message.stored_at, 3).into()),
     ];
     rest.into_iter().for_each(|(name, value)| object[name] = value);
+    message.amqp_properties.iter().for_each(|bytes| object["amqp_properties"] = BASE64.encode(bytes).into());
     if let Some(origin) = &message.origin {
         let attempts = origin.attempts.iter().map(|attempt| {
             json!({ "time": show_time(attempt.time, 3), "consumer": attempt.consumer, "reason": attempt.reason })
@@ -187,15 +189,42 @@ struct Exported {
     #[serde(default)]
     properties: BTreeMap<String, String>,
     message_group: Option<String>,
+    amqp_properties: Option<String>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
+/// What else a [`message`] has. Any other field is taken for a misspelling.
+const NOT_SENT_AGAIN: [&str; 11] = [
+    "id",
+    "topic",
+    "reconsume_times",
+    "queue",
+    "offset",
+    "stored_at",
+    "origin_topic",
+    "group",
+    "due",
+    "attempts",
+    "groups",
+];
+
 pub fn parse_message(line: &[u8]) -> anyhow::Result<v1::Content> {
-    let Exported { body, body_base64, tag, keys, properties, message_group } = serde_json::from_slice(line)?;
+    anyhow::ensure!(line.trim_ascii().starts_with(b"{"), "each line must be one JSON object");
+    let Exported { body, body_base64, tag, keys, properties, message_group, amqp_properties, others } =
+        serde_json::from_slice(line)?;
+    if let Some(name) = others.keys().find(|name| !NOT_SENT_AGAIN.contains(&name.as_str())) {
+        anyhow::bail!(
+            "it has the field {name:?}, and a message has body, tag, keys, properties and message_group"
+        );
+    }
     let body = match (body, body_base64) {
         (Some(text), None) => text.into_bytes(),
         (None, Some(encoded)) => BASE64.decode(encoded)?,
         _ => anyhow::bail!("it needs either body or body_base64"),
     };
     let (tag, message_group) = (tag.unwrap_or_default(), message_group.unwrap_or_default());
-    Ok(v1::Content { body: body.into(), tag, keys, properties, message_group })
+    reentry_engine::limits::check_body(&body)?;
+    let amqp_properties = BASE64.decode(amqp_properties.unwrap_or_default())?.into();
+    Ok(v1::Content { body: body.into(), tag, keys, properties, message_group, amqp_properties })
 }

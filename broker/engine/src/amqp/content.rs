@@ -17,6 +17,8 @@ use crate::{Found, Message, Refusal, Result};
 pub const MAX_BODY: usize = 16 << 20;
 /// RabbitMQ's limit, ten years.
 pub(super) const MAX_TTL_MILLIS: u64 = 315_360_000_000;
+/// They must fit in one frame.
+const MAX_RESTORED: usize = 127 << 10;
 /// Each key of `CC` and `BCC` is matched while others wait.
 const MAX_EXTRA_KEYS: usize = 1024;
 const FIELDS: usize = 14;
@@ -258,6 +260,20 @@ impl Envelope {
             properties.set(Field::Timestamp, Some(&(found.born_at().as_millis() / 1000).to_be_bytes()));
             Self { routing_key: queue.into(), properties: properties.encode(), ..Self::default() }
         })
+    }
+
+    /// For a message that was exported and is sent again, perhaps by another user and much later.
+    pub fn restored(properties: Bytes, tag: &str) -> Result<Self> {
+        require!(
+            properties.len() <= MAX_RESTORED,
+            Unmet,
+            "the AMQP properties are over {MAX_RESTORED} bytes"
+        );
+        let mut properties = Properties::parse(properties)?;
+        properties.headers()?;
+        [Field::UserId, Field::Expiration].into_iter().for_each(|field| properties.set(field, None));
+        let routing_key = if tag.len() <= u8::MAX.into() { tag.into() } else { String::new() };
+        Ok(Self { routing_key, properties: properties.encode(), ..Self::default() })
     }
 
     /// Adds the header that says how often the message has come back.

@@ -261,8 +261,11 @@ impl Engine {
         if let Some(&id) = self.group_ids.get(name) {
             return Ok(id);
         }
-        check_group_name(name)?;
-        Err(Refusal::GroupNotFound.because(format!("the group {name} does not exist")))
+        // An AMQP queue's name may have more than RocketMQ allows.
+        if !name.contains(['/', '.', '@']) {
+            check_group_name(name)?;
+        }
+        Err(Refusal::GroupNotFound.because(format!("the group {} does not exist", name.escape_debug())))
     }
 
     pub(crate) fn use_group(&mut self, name: &str, now: Time) -> Result<u32> {

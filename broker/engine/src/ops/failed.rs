@@ -1,8 +1,7 @@
 //! A group's dead letters and waiting retries: walking them, selecting some, listing and counting.
 
-use std::collections::BTreeMap;
-
 use super::read::steps_to_read;
+use super::reasons::{Reasons, without_numbers};
 use crate::engine::STEP_LIMIT;
 use crate::record::{Event, Item};
 use crate::{
@@ -11,9 +10,6 @@ use crate::{
 
 /// Reasons that differ only after this many bytes are counted together.
 const REASON_COUNTED: usize = 200;
-/// Further reasons are counted under [`OTHER_REASONS`].
-const MOST_REASONS: usize = 1000;
-const OTHER_REASONS: &str = "(other reasons)";
 
 /// The two lists of a group's failed messages.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,9 +28,6 @@ pub struct Page {
     /// Where the next part begins, if there is one. It starts as zeros.
     pub next: Option<[u64; 2]>,
 }
-
-/// How many messages last failed for each reason.
-pub type Reasons = BTreeMap<String, u64>;
 
 /// One of the messages of a list.
 #[derive(Clone, Copy)]
@@ -118,7 +111,10 @@ impl Engine {
         }
         if since | until > 0 || !reason.is_empty() {
             let (Time(time), why) = self.last_failure(entry)?;
-            if time < *since || *until > 0 && time >= *until || !why.contains(reason) {
+            if time < *since
+                || *until > 0 && time >= *until
+                || !(why.contains(reason) || reason.contains('#') && without_numbers(&why).contains(reason))
+            {
                 return Ok(false);
             }
         }
@@ -195,8 +191,7 @@ impl Engine {
             let (_, reason) = engine.last_failure(entry)?;
             let line = reason.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
             let line = &line[..line.floor_char_boundary(REASON_COUNTED)];
-            let has_room = reasons.len() < MOST_REASONS || reasons.contains_key(line);
-            *reasons.entry(if has_room { line } else { OTHER_REASONS }.into()).or_default() += 1;
+            reasons.add(line);
             Ok(true)
         })
     }

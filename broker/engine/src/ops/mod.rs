@@ -11,6 +11,7 @@ pub(crate) mod lookup;
 pub(crate) mod members;
 pub(crate) mod offsets;
 pub(crate) mod read;
+pub(crate) mod reasons;
 pub(crate) mod receive;
 pub(crate) mod send;
 pub(crate) mod settle;

@@ -35,7 +35,8 @@ fn salvage(broker: &Broker) -> (Losses, Broker) {
     let target = MemoryDisk::default();
     let losses =
         Engine::salvage(survey(&broker.disk), Arc::new(target.clone()), config(), broker.now).unwrap();
-    assert_eq!(damage(&target), [""; 0]);
+    let found = Engine::examine(survey(&target), Arc::new(MemoryDisk::default()), config()).unwrap();
+    assert_eq!((found.damage, found.lost, found.messages), (vec![], vec![], losses.messages));
     (losses, Broker::open(target, broker.engine.config().clone(), broker.now))
 }
 

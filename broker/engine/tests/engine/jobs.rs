@@ -35,9 +35,9 @@ fn each_filter_selects_and_reasons_are_counted() {
             broker.engine.list_failed("g", Failing::Dead, &selection, [0; 2], Budget::default()).unwrap();
         assert_eq!(ids(&page.messages).join(" "), expected, "{selection:?}");
     }
-    let mut reasons = Reasons::new();
+    let mut reasons = Reasons::default();
     broker.engine.count_reasons("g", Failing::Dead, &none(), [0; 2], &mut reasons).unwrap();
-    assert_eq!(reasons, [("refused".into(), 1), ("timeout".into(), 2)].into());
+    assert_eq!(reasons.ranked(), [("timeout".into(), 2), ("refused".into(), 1)]);
 }
 
 #[test]

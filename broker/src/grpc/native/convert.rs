@@ -48,9 +48,13 @@ pub(super) fn answer<T>(result: Result<T>) -> std::result::Result<Response<T>, S
     result.map(Response::new).map_err(status)
 }
 
-pub(super) fn outgoing(outgoing: v1::Outgoing) -> (Message, Timing) {
+pub(super) fn outgoing(outgoing: v1::Outgoing) -> reentry_engine::Result<(Message, Timing)> {
     use v1::outgoing::Timing as Wire;
-    let v1::Content { body, tag, keys, properties, message_group } = outgoing.content.unwrap_or_default();
+    let v1::Content { body, tag, keys, properties, message_group, amqp_properties } =
+        outgoing.content.unwrap_or_default();
+    let envelope = (!amqp_properties.is_empty())
+        .then(|| reentry_engine::amqp::Envelope::restored(amqp_properties, &tag))
+        .transpose()?;
     let timing = match outgoing.timing {
         None => Timing::Now,
         Some(Wire::Delay(delay)) => Timing::After(Duration::from_micros(delay)),
@@ -61,7 +65,7 @@ pub(super) fn outgoing(outgoing: v1::Outgoing) -> (Message, Timing) {
             checker: None,
         },
     };
-    (Message { body, tag, keys, properties, message_group, ..Message::default() }, timing)
+    Ok((Message { body, tag, keys, properties, message_group, envelope, ..Message::default() }, timing))
 }
 
 pub(super) fn delivery(Delivery { found, handle, reconsume_times, .. }: Delivery) -> v1::Stored {

@@ -81,7 +81,7 @@ fn check(request: v1::PublishRequest, caller: &Operator) -> Result<Vec<Checked>>
     }
     let check_batch = |v1::Batch { topic, first_sequence, oneway, messages }| {
         let messages = (0..).zip(messages).map(|(nth, outgoing)| {
-            let (message, timing) = convert::outgoing(outgoing);
+            let (message, timing) = convert::outgoing(outgoing)?;
             let sequence = Sequence { producer, number: first_sequence.wrapping_add(nth), settled_below };
             check_message(&message).map(|()| Outgoing { message, timing, sequence: Some(sequence) })
         });
