@@ -139,10 +139,13 @@ def nats() -> Rows:
 def kafka() -> Rows:
     """Its own producer benchmark, with large batches. The first half warms both JVMs."""
     server, count, tools = "127.0.0.1:9092", 16_000_000, "org.apache.kafka.tools"
-    load = ["--topic", "logs", "--num-records", count, "--warmup-records", count // 2, "--record-size", 128]
+    load = ["--topic", "logs", "--num-records", count, "--warmup-records", count // 2, "--throughput", -1]
     settings = [f"bootstrap.servers={server}", "acks=0", "batch.size=262144", "linger.ms=5"]
     before = cpu_seconds(peer_pid())
-    said = output(java("kafka", f"{tools}.ProducerPerformance", *load, "--throughput", -1, "--producer-props", *settings))
+    # Given only a size, it would spend its time on making each body anew.
+    with tempfile.NamedTemporaryFile("w", buffering=1) as bodies:
+        print("x" * 128, file=bodies)
+        said = output(java("kafka", f"{tools}.ProducerPerformance", *load, "--payload-file", bodies.name, "--producer-props", *settings))
     cpu = cpu_seconds(peer_pid()) - before
     ends = output(java("kafka", f"{tools}.GetOffsetShell", "--bootstrap-server", server, "--topic", "logs"))
     assert int(ends.rsplit(":", 1)[1]) == count, ends
@@ -150,7 +153,9 @@ def kafka() -> Rows:
 
 
 def output(command: list[str]) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True).stdout
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
 
 
 SIDES: dict[str, Callable[[], Rows]] = {

@@ -30,7 +30,8 @@ impl Trial<'_> {
     }
 
     pub(super) async fn pipeline(&mut self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
-        self.pipeline_to(&[self.topic.clone()], in_flight, rate).await
+        let topics = [self.topic.clone()];
+        self.pipeline_to(&topics, in_flight, rate).await
     }
 
     /// The topics take turns.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from brokers import ROOT
 
-BINARY = Path(os.environ["REENTRY_BINARY"])
+BINARY = Path(os.environ["BINARY_UNDER_TEST"])
 
 
 def test_the_commands_of_the_readme_work(tmp_path):

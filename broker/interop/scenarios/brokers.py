@@ -71,7 +71,7 @@ class Reentry(Broker):
         self.data = home / "data"
         # Small segments keep the reserve small, and many brokers run together.
         storage = ["--data-dir", self.data, "--segment-size", "8MiB"]
-        self.serve = [os.environ["REENTRY_BINARY"], "serve", *map(str, storage + ports), *flags]
+        self.serve = [os.environ["BINARY_UNDER_TEST"], "serve", *map(str, storage + ports), *flags]
         self.start()
 
     def start(self):

@@ -5,6 +5,7 @@ mod admin;
 mod clients;
 pub mod codes;
 mod connection;
+mod fields;
 mod groups;
 mod pop;
 mod pull;

@@ -47,7 +47,7 @@ pub(super) fn parse_properties(text: &str) -> Properties<'_> {
 
 /// Leaves out what does not fit, since a client drops a record whose length has overflowed.
 pub(super) fn join_properties<'a>(properties: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let mut text = String::new();
+    let mut text = String::with_capacity(256);
     for (name, value) in properties {
         if !value.is_empty() && text.len() + name.len() + value.len() + 2 <= PROPERTIES_IN_A_RECORD {
             text.extend([name, "\u{1}", value, "\u{2}"]);
@@ -105,7 +105,7 @@ fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
 
 /// The id in a send's response, from which a client knows where to ask for the message and by what.
 pub(super) fn offset_id(store_host: SocketAddr, flat_id: u64) -> String {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(28);
     put_host(&mut bytes, store_host);
     bytes.put_u64(flat_id);
     hex::encode_upper(bytes)
@@ -223,7 +223,9 @@ pub(super) fn encode_all(
     store_host: SocketAddr,
     reader: &Command,
 ) -> Vec<u8> {
-    let mut out = Vec::new();
+    let records = Vec::from_iter(records);
+    let mut out =
+        Vec::with_capacity(records.iter().map(|record| record.found.message.body.len() + 256).sum());
     records.into_iter().for_each(|record| record.encode(&mut out, store_host, reader));
     out
 }

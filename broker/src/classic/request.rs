@@ -62,7 +62,7 @@ impl From<Error> for Fault {
 impl Command {
     /// A field, unless it is missing or empty: Go's client sends unset fields as empty ones.
     pub(super) fn optional_text(&self, name: &str) -> Option<&str> {
-        self.fields.get(name).map(String::as_str).filter(|text| !text.is_empty())
+        self.fields.get(name).filter(|text| !text.is_empty())
     }
 
     pub(super) fn text(&self, name: &str) -> Outcome<&str> {

@@ -20,8 +20,12 @@ impl Session {
             "SecurityToken" => !request.is_from_go(),
             _ => true,
         };
-        let values =
-            request.fields.iter().filter(|(name, _)| is_signed(name)).map(|(_, value)| value.as_bytes());
+        let values = request
+            .fields
+            .sorted()
+            .into_iter()
+            .filter(|(name, _)| is_signed(name))
+            .map(|(_, value)| value.as_bytes());
         let signed = values.chain([&request.body[..]]).collect::<Vec<_>>().concat();
         let field = |name| request.optional_text(name).unwrap_or_default();
         let signature =

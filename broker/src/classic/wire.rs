@@ -1,11 +1,13 @@
 //! Frames of RocketMQ's classic protocol: a length, a header in JSON or binary, and a body.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
+use compact_str::{CompactString, ToCompactString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::fields::Fields;
 
 /// The largest frame, without its length.
 pub const MAX_FRAME: usize = 16 << 20;
@@ -33,7 +35,7 @@ pub struct Command {
     /// An error's text.
     pub remark: String,
     /// The named fields, all as text.
-    pub fields: BTreeMap<String, String>,
+    pub fields: Fields,
     /// The body.
     pub body: Bytes,
     /// Whether its header is binary, not JSON.
@@ -63,7 +65,7 @@ impl From<TryGetError> for Malformed {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct JsonHeader<Text, Fields> {
+struct JsonHeader<Text, Map> {
     code: i32,
     language: Option<Text>,
     #[serde(default)]
@@ -74,7 +76,7 @@ struct JsonHeader<Text, Fields> {
     flag: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
     remark: Option<Text>,
-    ext_fields: Option<Fields>,
+    ext_fields: Option<Map>,
 }
 
 impl Command {
@@ -85,7 +87,7 @@ impl Command {
 
     /// Adds a field.
     pub fn with(mut self, name: &str, value: impl Display) -> Self {
-        self.fields.insert(name.into(), value.to_string());
+        self.fields.set(name, value.to_compact_string());
         self
     }
 
@@ -106,7 +108,7 @@ impl Command {
 
     /// Its header alone, for what must remember who asked without keeping the read buffer alive.
     pub fn without_content(&self) -> Self {
-        Self { remark: String::new(), fields: BTreeMap::new(), body: Bytes::new(), ..*self }
+        Self { remark: String::new(), fields: Fields::default(), body: Bytes::new(), ..*self }
     }
 
     /// Whether it is a response.
@@ -145,7 +147,7 @@ impl Command {
     }
 
     fn from_json(header: &[u8]) -> Result<Self, Malformed> {
-        let header: JsonHeader<Value, BTreeMap<String, Value>> = serde_json::from_slice(header)
+        let header: JsonHeader<Value, Fields> = serde_json::from_slice(header)
             .map_err(|error| Malformed::Header(format!("is not the JSON expected: {error}")))?;
         // Some clients write numbers and booleans bare.
         let text = |value| match value {
@@ -160,19 +162,14 @@ impl Command {
             opaque: header.opaque,
             flags: header.flag,
             remark: header.remark.and_then(text).unwrap_or_default(),
-            fields: header
-                .ext_fields
-                .into_iter()
-                .flatten()
-                .filter_map(|(name, value)| Some((name, text(value)?)))
-                .collect(),
+            fields: header.ext_fields.unwrap_or_default(),
             ..Self::new(header.code)
         })
     }
 
     fn from_binary(mut header: &[u8]) -> Result<Self, Malformed> {
         let text = |bytes: &[u8]| {
-            String::from_utf8(bytes.into()).map_err(|_| Malformed::Header("is not UTF-8".into()))
+            CompactString::from_utf8(bytes).map_err(|_| Malformed::Header("is not UTF-8".into()))
         };
         let mut command = Self {
             code: header.try_get_i16()?.into(),
@@ -180,13 +177,13 @@ impl Command {
             version: header.try_get_i16()?.into(),
             opaque: header.try_get_i32()?,
             flags: header.try_get_i32()?,
-            remark: text(take_sized(&mut header, 4)?)?,
+            remark: text(take_sized(&mut header, 4)?)?.into(),
             is_binary: true,
             ..Self::default()
         };
         let mut fields = take_sized(&mut header, 4)?;
         while !fields.is_empty() {
-            command.fields.insert(text(take_sized(&mut fields, 2)?)?, text(take_sized(&mut fields, 4)?)?);
+            command.fields.push(&text(take_sized(&mut fields, 2)?)?, text(take_sized(&mut fields, 4)?)?);
         }
         Ok(command)
     }
@@ -205,7 +202,7 @@ impl Command {
             out.put_u32(
                 self.fields.iter().map(|(name, value)| 6 + name.len() + value.len()).sum::<usize>() as u32
             );
-            for (name, value) in &self.fields {
+            for (name, value) in self.fields.iter() {
                 put_sized(out, 2, name.as_bytes());
                 put_sized(out, 4, value.as_bytes());
             }

@@ -302,7 +302,7 @@ async fn members_are_told_of_each_other_and_each_pulls_by_its_own_filter() {
     red.ok(send("t", "blue", "TAGS=blue")).await;
     assert_eq!(records(&blue.response().await.body)[0].body, "blue");
     let passed_over = red.call(pull("t", 0)).await;
-    assert_eq!((passed_over.code, &*passed_over.fields["nextBeginOffset"]), (PULL_AGAIN, "1"));
+    assert_eq!((passed_over.code, &passed_over.fields["nextBeginOffset"]), (PULL_AGAIN, "1"));
     assert_eq!(embedded.client.admin().group("g").await.unwrap().topics[0].filters.len(), 2);
 
     drop(blue);
@@ -319,7 +319,7 @@ async fn a_pull_is_sent_on_to_a_valid_offset_and_a_reset_outranks_a_late_commit(
     let mut client = Classic::consumer(&embedded, "worker", "*", "CLUSTERING").await;
     client.ok(send("t", "m", "")).await;
     let moved_to = |response: Command| {
-        (response.code == OFFSET_MOVED).then(|| response.fields["nextBeginOffset"].clone())
+        (response.code == OFFSET_MOVED).then(|| response.fields["nextBeginOffset"].to_owned())
     };
     assert_eq!(
         moved_to(client.call(pull("t", 9).with("sysFlag", 3).with("commitOffset", 9)).await).unwrap(),
@@ -333,7 +333,7 @@ async fn a_pull_is_sent_on_to_a_valid_offset_and_a_reset_outranks_a_late_commit(
     assert_eq!(moved_to(client.call(pull("t", 1)).await).unwrap(), "0");
     let embedded = embedded.restart().await;
     let position = Classic::connect(&embedded).await.ok(in_queue(QUERY_CONSUMER_OFFSET, "t")).await;
-    assert_eq!(position.fields["offset"], "0");
+    assert_eq!(&position.fields["offset"], "0");
 }
 
 #[tokio::test]
@@ -419,8 +419,8 @@ async fn a_consumer_that_outlives_its_topic_reads_the_next_from_its_start() {
         client.ok(send("t", body, "")).await;
     }
     let moved = client.call(pull("t", 1).with("sysFlag", 3).with("commitOffset", 1)).await;
-    assert_eq!((moved.code, &*moved.fields["nextBeginOffset"]), (OFFSET_MOVED, "0"));
-    assert_eq!(client.ok(in_queue(QUERY_CONSUMER_OFFSET, "t")).await.fields["offset"], "0");
+    assert_eq!((moved.code, &moved.fields["nextBeginOffset"]), (OFFSET_MOVED, "0"));
+    assert_eq!(&client.ok(in_queue(QUERY_CONSUMER_OFFSET, "t")).await.fields["offset"], "0");
 }
 
 #[tokio::test]
