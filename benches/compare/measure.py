@@ -49,7 +49,12 @@ def mebibytes(pid: int, field: str) -> float:
 
 
 def rate(name: str, size: int, count: int, per_second: float, cpu: float) -> Row:
-    return {"name": name, "size": size, "per_second": per_second, "server_cpu_us_per_message": cpu * 1e6 / count}
+    return {
+        "name": name,
+        "size": size,
+        "per_second": per_second,
+        "server_cpu_us_per_message": cpu * 1e6 / count,
+    }
 
 
 def java(module: str, *arguments: object) -> list[str]:
@@ -59,8 +64,12 @@ def java(module: str, *arguments: object) -> list[str]:
 
 
 def java_sync_sends(pid: int) -> Row:
-    with subprocess.Popen(java("peer", "SyncSends", 10, SECONDS), stdout=subprocess.PIPE, text=True) as sender:
-        (_, before), (sent, after) = ((it[1:], cpu_seconds(pid)) for it in sender.stdout or [] if it[0] == "@")
+    with subprocess.Popen(
+        java("peer", "SyncSends", 10, SECONDS), stdout=subprocess.PIPE, text=True
+    ) as sender:
+        (_, before), (sent, after) = (
+            (it[1:], cpu_seconds(pid)) for it in sender.stdout or [] if it[0] == "@"
+        )
     assert sender.returncode == 0, "the broker has fewer messages than it acknowledged"
     return rate("java", 1024, int(sent), int(sent) / SECONDS, after - before)
 
@@ -68,7 +77,7 @@ def java_sync_sends(pid: int) -> Row:
 @contextmanager
 def serving(data: str) -> Iterator[tuple[int, float]]:
     """Gives the process, and the milliseconds until it was ready. It ends by SIGKILL."""
-    began, command = time.perf_counter(), [ROOT / "target/release/reentry", "serve", "--data-dir", data]
+    began, command = time.perf_counter(), [f"{ROOT}/target/release/reentry", "serve", "--data-dir", data]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as broker:
         try:
             assert broker.stdout and b"ready" in broker.stdout.readline()
@@ -145,7 +154,17 @@ def kafka() -> Rows:
     # Given only a size, it would spend its time on making each body anew.
     with tempfile.NamedTemporaryFile("w", buffering=1) as bodies:
         print("x" * 128, file=bodies)
-        said = output(java("kafka", f"{tools}.ProducerPerformance", *load, "--payload-file", bodies.name, "--producer-props", *settings))
+        said = output(
+            java(
+                "kafka",
+                f"{tools}.ProducerPerformance",
+                *load,
+                "--payload-file",
+                bodies.name,
+                "--producer-props",
+                *settings,
+            )
+        )
     cpu = cpu_seconds(peer_pid()) - before
     ends = output(java("kafka", f"{tools}.GetOffsetShell", "--bootstrap-server", server, "--topic", "logs"))
     assert int(ends.rsplit(":", 1)[1]) == count, ends
@@ -159,7 +178,8 @@ def output(command: list[str]) -> str:
 
 
 SIDES: dict[str, Callable[[], Rows]] = {
-    it.__name__: it for it in (reentry, reentry_large, rocketmq, rocketmq_large, rocketmq_sync, rabbitmq, nats, kafka)
+    it.__name__: it
+    for it in (reentry, reentry_large, rocketmq, rocketmq_large, rocketmq_sync, rabbitmq, nats, kafka)
 }
 
 if __name__ == "__main__":

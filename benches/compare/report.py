@@ -91,12 +91,18 @@ def race(work: str, ours: str, rival: str, theirs: str) -> tuple[list[str], floa
 
 def rates() -> str:
     rows = [(*race(*row[:4]), row[4]) for row in RACES]
-    return table(f"{RACE_HEADING}, Target", [[*row, verdict(ratio >= aim, f"{aim}") if aim else ""] for row, ratio, aim in rows])
+    return table(
+        f"{RACE_HEADING}, Target",
+        [[*row, verdict(ratio >= aim, f"{aim}") if aim else ""] for row, ratio, aim in rows],
+    )
 
 
 def sizes() -> str:
     sized = [(row, size, name) for size, name in ((128, "128 B"), (65536, "64 KiB")) for row in SIZED]
-    return table(RACE_HEADING, [race(f"{a}, {name}", f"{b} {size}", c, f"{d} {size}")[0] for (a, b, c, d), size, name in sized])
+    return table(
+        RACE_HEADING,
+        [race(f"{a}, {name}", f"{b} {size}", c, f"{d} {size}")[0] for (a, b, c, d), size, name in sized],
+    )
 
 
 def others() -> str:
@@ -106,8 +112,18 @@ def others() -> str:
     floor = latency("reentry disk-single", 0) + latency("reentry do-nothing-single", 0)
     single, written = latency("reentry single", 0), "server_written_bytes_per_message"
     below = [
-        (f"One send at a time, p50 ({single:.2f} ms), over an empty call plus a sync", single / floor, 1.3, "×"),
-        ("Lateness of 10,000 retries a second while 10,000,000 timers wait, p99", latency("reentry retries", 1), 10, " ms"),
+        (
+            f"One send at a time, p50 ({single:.2f} ms), over an empty call plus a sync",
+            single / floor,
+            1.3,
+            "×",
+        ),
+        (
+            "Lateness of 10,000 retries a second while 10,000,000 timers wait, p99",
+            latency("reentry retries", 1),
+            10,
+            " ms",
+        ),
         ("Memory that those 10,000,000 add", value("memory-waiting"), 32, " MiB"),
         ("Memory when idle, resident", value("memory-idle"), 20, " MiB"),
         ("CPU when idle, with those timers and 10,000 topics", value("cpu-idle"), 1, "%"),
@@ -116,11 +132,22 @@ def others() -> str:
         ("First page of 1,000,000 dead letters, p99", latency("reentry first-page", 1), 100, " ms"),
         ("Lookup by id among them, p99", latency("reentry find-by-id", 1), 100, " ms"),
     ]
-    above = [("Redrive of them, a second", "redrive", 100_000), ("Oneway lines stored a second", "oneway 128", 1_500_000)]
-    rows = [[what, rounded(it) + unit, verdict(it < aim, f"under {aim:,}{unit}")] for what, it, aim, unit in below]
-    rows += [[what, rate(f"reentry {it}"), verdict(figure(f"reentry {it}") >= aim, f"{aim:,}")] for what, it, aim in above]
+    above = [
+        ("Redrive of them, a second", "redrive", 100_000),
+        ("Oneway lines stored a second", "oneway 128", 1_500_000),
+    ]
+    rows = [
+        [what, rounded(it) + unit, verdict(it < aim, f"under {aim:,}{unit}")] for what, it, aim, unit in below
+    ]
+    rows += [
+        [what, rate(f"reentry {it}"), verdict(figure(f"reentry {it}") >= aim, f"{aim:,}")]
+        for what, it, aim in above
+    ]
     ours, theirs = (rounded(figure(f"{side} classic-storm", written)) for side in ("reentry", "rocketmq"))
-    return table("What, Figure, Target", [*rows, ["Bytes written for each message in the classic storm", f"{ours}; RocketMQ {theirs}", ""]])
+    return table(
+        "What, Figure, Target",
+        [*rows, ["Bytes written for each message in the classic storm", f"{ours}; RocketMQ {theirs}", ""]],
+    )
 
 
 def draw(path: Path) -> None:
@@ -129,7 +156,9 @@ def draw(path: Path) -> None:
     chart, axes = pyplot.subplots(figsize=(8, 3.8), layout="constrained")
     ratios = [race(*row[:4])[1] for row in shown]
     colours = ["#2457d6" if ratio >= 1 else "#9aa3b2" for ratio in ratios]
-    axes.bar_label(axes.barh([f"{row[0]} / {row[2]}" for row in shown], ratios, color=colours), fmt="%.1f×", padding=3)
+    axes.bar_label(
+        axes.barh([f"{row[0]} / {row[2]}" for row in shown], ratios, color=colours), fmt="%.1f×", padding=3
+    )
     axes.axvline(1, color="#444444", linewidth=0.8)
     axes.set_xlabel("Reentry's rate with fsync on, over the other broker's")
     axes.spines[["top", "right"]].set_visible(False)

@@ -98,7 +98,10 @@ def test_lines_as_people_save_them(serve):
     assert run(broker, "consume", "t", "--count", 2).stdout == b"one\n\xfftwo\n"
     web.ok("POST", "/topics/u/messages?lines", "a\r\né\r\n".encode("utf-16"))
     assert run(broker, "consume", "u", "--idle-exit", "200ms").stdout.decode() == "a\né\n"
-    assert web.request("POST", "/topics/u/messages?lines", b"m", **{"Content-Type": "multipart/form-data"})[0] == 415
+    assert (
+        web.request("POST", "/topics/u/messages?lines", b"m", **{"Content-Type": "multipart/form-data"})[0]
+        == 415
+    )
 
 
 def test_a_misspelt_filter_is_refused_by_name(broker):

@@ -182,18 +182,19 @@ def test_nothing_acknowledged_is_lost_and_sigterm_ends_well(serve):
             assert not task.done() or task.result() is None
         return all(map(condition, everyone))
 
+    def await_progress():
+        sent, handled = {it: len(it.sent) for it in everyone}, {it: len(it.handled) for it in everyone}
+        eventually(
+            lambda: is_so(lambda it: len(it.sent) > sent[it] + 30 and len(it.handled) > handled[it] + 10)
+        )
+
     with ThreadPoolExecutor(2 * len(everyone)) as pool:
         try:
             tasks = [pool.submit(persist, it.consume, stop_consuming) for it in everyone]
             eventually(lambda: is_so(lambda it: Http(broker).ok("GET", f"/groups/{it.name}")["topics"]))
             tasks += [pool.submit(persist, it.produce, stop_sending) for it in everyone]
             for nth in range(int(os.environ.get("KILL_ROUNDS", 8)) + 1):
-                goals = {it: (len(it.sent) + 30, len(it.handled) + 10) for it in everyone}
-                eventually(
-                    lambda goals=goals: is_so(
-                        lambda it: min(len(it.sent) - goals[it][0], len(it.handled) - goals[it][1]) > 0
-                    )
-                )
+                await_progress()
                 time.sleep(chance.random() * 0.3)
                 if nth == 0:
                     broker.process.terminate()

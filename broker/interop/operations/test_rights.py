@@ -53,7 +53,9 @@ def broker(serve):
     (started.receipt,) = (
         it["message"]["system_properties"]["receipt_handle"] for it in stock if "message" in it
     )
-    found = Classic(started, user("X"), SECRET).call(12, topic="t", key="k", maxNum=1, beginTimestamp=0, endTimestamp=1 << 60)[1]
+    found = Classic(started, user("X"), SECRET).call(
+        12, topic="t", key="k", maxNum=1, beginTimestamp=0, endTimestamp=1 << 60
+    )[1]
     started.flat_id = int.from_bytes(found[28:36])
     return started
 
