@@ -139,6 +139,11 @@ def raw(kind, payload, channel=1, end=b"\xce"):
     return lambda wire: wire.sock.sendall(struct.pack(">BH", kind, channel) + sized(payload) + end)
 
 
+def publish_immediately(wire):
+    wire.send(spec.Basic.Publish(0, "", "q", immediate=True))
+    raw(2, struct.pack(">HHQH", 60, 0, 0, 0))(wire)
+
+
 def differs(why, *values):
     return pytest.param(*values, marks=pytest.mark.differs(why))
 
@@ -157,7 +162,7 @@ NO_DEPTH_LIMIT, ITS_OWN_CODE = (
         (501, raw(3, bytes(140_000))),
         (505, raw(3, b"a body alone")),
         (504, lambda wire: wire.send(spec.Channel.Open())),
-        (540, lambda wire: wire.send(spec.Basic.Publish(0, "", "q", immediate=True))),
+        (540, publish_immediately),
         (540, lambda wire: wire.send(spec.Basic.Qos(prefetch_size=1))),
         (540, lambda wire: wire.send(spec.Basic.Recover(requeue=False))),
         (540, lambda wire: wire.send(spec.Channel.Flow(active=False))),
