@@ -117,18 +117,21 @@ def reentry_large() -> Rows:
 
 def rocketmq() -> Rows:
     flags = (*CLASSIC, *GRPC, "--pid", peer_pid())
-    bench("classic", *flags, seconds=5)
-    bench("unary", *flags, seconds=10)
+    # On two cores its compiler takes this long.
+    bench("classic classic", *flags, seconds=10)
+    bench("unary", *flags, seconds=35)
     yield from bench("unary classic", *flags)
     yield from at_other_sizes("classic", *flags)
     yield from bench("classic-oneway", *flags)
 
 
 def rocketmq_large() -> Rows:
+    bench("classic-storm", *CLASSIC, "--messages", 100_000)
     yield from bench("classic-storm", *CLASSIC, "--pid", peer_pid())
 
 
 def rocketmq_sync() -> Rows:
+    bench("classic", *CLASSIC, seconds=15)
     yield java_sync_sends(peer_pid())
     yield from bench("classic", *CLASSIC, "--pid", peer_pid())
 
