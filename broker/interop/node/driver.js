@@ -7,7 +7,7 @@ const [TAG, SQL] = [1, 2];
 const [COMMIT, ROLLBACK] = [1, 2];
 
 const { DRIVER_USER: accessKey, DRIVER_SECRET: accessSecret } = process.env;
-const config = { endpoints: process.argv[2], namespace: '', sessionCredentials: accessKey && { accessKey, accessSecret } };
+const config = { endpoints: process.argv[2], namespace: '', requestTimeout: 10_000, sessionCredentials: accessKey && { accessKey, accessSecret } };
 const received = new Map();
 const deliveries = new Map();
 let producer;

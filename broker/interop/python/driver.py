@@ -54,9 +54,8 @@ class Checker(mq.TransactionChecker):
 
 class Driver:
     def __init__(self, address):
-        self.config = mq.ClientConfiguration(
-            address, mq.Credentials(os.getenv("DRIVER_USER", ""), os.getenv("DRIVER_SECRET", ""))
-        )
+        credentials = mq.Credentials(os.getenv("DRIVER_USER", ""), os.getenv("DRIVER_SECRET", ""))
+        self.config = mq.ClientConfiguration(address, credentials, request_timeout=10)
         self.received = {}
 
     def producer(self, request):

@@ -1,5 +1,6 @@
 """The brokers under test, behind one interface."""
 
+import fcntl
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import struct
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -25,6 +27,25 @@ def eventually(condition, seconds=60):
     return result
 
 
+@contextmanager
+def turn_to_start():
+    """Lets one client start for each core, of all workers. Many at once miss their own timeouts."""
+
+    def take_turn():
+        for core in os.sched_getaffinity(0):
+            lock = os.open(ROOT / f"target/interop/starting-{core}", os.O_CREAT)
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return lock
+            os.close(lock)
+
+    lock = eventually(take_turn, 600)
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
 def java(module, *options):
     target = ROOT / "broker/interop/java" / module / "target"
     classpath = f"{target}/classes:{(target / 'classpath').read_text()}"
@@ -33,6 +54,7 @@ def java(module, *options):
         "-XX:TieredStopAtLevel=1",
         "-XX:+UseSerialGC",
         "-Dfile.encoding=UTF-8",
+        "-Dcom.rocketmq.remoting.client.connect.timeout=20000",
         *options,
         "-cp",
         classpath,
@@ -53,9 +75,8 @@ class Broker:
             "org.apache.rocketmq.tools.command.MQAdminStartup",
         ]
         line = [*tool, command, "-n", self.namesrv, *map(str, arguments)]
-        return subprocess.run(
-            line, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ).stdout
+        with turn_to_start():
+            return subprocess.check_output(line, stderr=subprocess.STDOUT, text=True)
 
 
 class Reentry(Broker):

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from brokers import ROOT, java, unique
+from brokers import ROOT, java, turn_to_start, unique
 
 INTEROP = ROOT / "broker/interop"
 BUILT = ROOT / "target/interop"
@@ -47,10 +47,12 @@ class Driver:
         if not command:
             command, address = CLASSIC_CLIENTS[client], broker.namesrv
         # Clients keep their logs, and broadcast consumers their offsets, under the home directory.
-        environment = {**os.environ, "HOME": str(home)}
+        self.command, self.environment = [*command(home), address], {**os.environ, "HOME": str(home)}
+        self.process, self.replies, self.deliveries = None, queue.Queue(), queue.Queue()
+
+    def launch(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-        self.process = subprocess.Popen([*command(home), address], env=environment, **pipes)
-        self.replies, self.deliveries = queue.Queue(), queue.Queue()
+        self.process = subprocess.Popen(self.command, env=self.environment, **pipes)
         threading.Thread(target=self.read, daemon=True).start()
 
     def read(self):
@@ -64,10 +66,15 @@ class Driver:
         self.replies.put({"died": True})
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def call(self, op, **fields):
+        if not self.process:
+            with turn_to_start() if self.command[0] == "java" else nullcontext():
+                self.launch()
+                return self.call(op, **fields)
         print(json.dumps({"op": op, **fields}), file=self.process.stdin, flush=True)
         reply = self.replies.get(timeout=120)
         assert "died" not in reply, f"the {self.client} driver died"

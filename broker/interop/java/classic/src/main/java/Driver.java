@@ -87,6 +87,7 @@ public final class Driver implements TransactionListener {
 
     private <C extends ClientConfig> C configured(C client, Request request) {
         client.setNamesrvAddr(nameServer);
+        client.setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
         client.setUseTLS(request.tls);
         client.setVipChannelEnabled(request.vip);
         return client;
@@ -169,7 +170,7 @@ public final class Driver implements TransactionListener {
                 Optional.ofNullable(request.compression).ifPresent(type -> System.setProperty("rocketmq.message.compressType", type));
                 producer = configured(new TransactionMQProducer(request.group, signer()), request);
                 producer.setTransactionListener(this);
-                producer.setSendMsgTimeout(20_000);
+                producer.setSendMsgTimeout(Lines.PATIENCE_MILLIS);
                 producer.start();
             }
             case "send" -> {

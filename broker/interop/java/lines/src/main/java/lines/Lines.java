@@ -18,6 +18,9 @@ public final class Lines {
         Object handle(Request request) throws Exception;
     }
 
+    /** A new JVM on a busy machine can spend a client's usual 3 s on loading classes. */
+    public static final int PATIENCE_MILLIS = 20_000;
+
     private static final Gson JSON = new GsonBuilder().serializeNulls().create();
     private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
     private static final Map<String, Integer> DELIVERIES = new ConcurrentHashMap<>();

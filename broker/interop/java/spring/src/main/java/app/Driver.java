@@ -9,18 +9,21 @@ import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import lines.Lines;
 import lines.Request;
+import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
+import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
+import org.springframework.stereotype.Component;
 
 /** Drives rocketmq-spring-boot-starter for the scenarios. Each producer or consumer is an application. */
 @SpringBootApplication(proxyBeanMethods = false)
@@ -43,6 +46,18 @@ public final class Driver {
         public RocketMQLocalTransactionState checkLocalTransaction(Message message) {
             boolean commits = new String((byte[]) message.getPayload(), UTF_8).startsWith("commit");
             return commits ? RocketMQLocalTransactionState.COMMIT : RocketMQLocalTransactionState.ROLLBACK;
+        }
+    }
+
+    /** The starter has no property for it. */
+    @Component
+    static class Patience implements BeanPostProcessor {
+        @Override
+        public Object postProcessAfterInitialization(Object bean, String name) {
+            if (bean instanceof ClientConfig client) {
+                client.setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
+            }
+            return bean;
         }
     }
 

@@ -28,6 +28,7 @@ final class Listeners {
         @Override
         public void prepareStart(DefaultMQPushConsumer consumer) {
             consumer.setMaxReconsumeTimes(limit);
+            consumer.setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
         }
 
         @Override
