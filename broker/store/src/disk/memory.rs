@@ -288,4 +288,8 @@ impl Mapping for MemoryFile {
     fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes {
         self.content.lock().read(range).expect("the range is within the file").into()
     }
+
+    fn copy(&self, position: usize, into: &mut [u8]) {
+        self.read_at(into, position as u64).expect("the range is within the file");
+    }
 }

@@ -84,6 +84,8 @@ pub trait Mapping: Send + Sync {
     /// # Panics
     /// If the range reaches outside the file.
     fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes;
+    /// Copies a few bytes, on the same terms.
+    fn copy(&self, position: usize, into: &mut [u8]);
 }
 
 /// Names the file in an I/O error.

@@ -150,10 +150,22 @@ impl File for OsFile {
 /// Raw, so that no reference ever covers the part of a segment that is still being written.
 struct OsMapping(MmapRaw);
 
+impl OsMapping {
+    fn bytes(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.0.len(), "{range:?} is outside the file");
+        // SAFETY: The range is within the mapping, which lives as long as `self`. The store never shrinks
+        // a segment or writes to bytes that it has lent, and the directory lock keeps other brokers out.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(range.start), range.len()) }
+    }
+}
+
 impl Mapping for OsMapping {
     fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes {
-        assert!(range.start <= range.end && range.end <= self.0.len(), "{range:?} is outside the file");
         Bytes::from_owner(MappedRange { mapping: self, range })
+    }
+
+    fn copy(&self, position: usize, into: &mut [u8]) {
+        into.copy_from_slice(self.bytes(position..position + into.len()));
     }
 }
 
@@ -164,9 +176,7 @@ struct MappedRange {
 
 impl AsRef<[u8]> for MappedRange {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: `slice` checked the range, and the `Arc` keeps it mapped. The store never shrinks a
-        // segment or writes to bytes that it has lent, and the directory lock keeps other brokers out.
-        unsafe { std::slice::from_raw_parts(self.mapping.0.as_ptr().add(self.range.start), self.range.len()) }
+        self.mapping.bytes(self.range.clone())
     }
 }
 

@@ -162,7 +162,6 @@ impl Index {
         Ok(())
     }
 
-    /// The space that its file takes.
     /// What it takes on the disk.
     pub fn bytes(&self) -> u64 {
         self.pager.bytes()

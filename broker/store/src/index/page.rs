@@ -1,6 +1,7 @@
 //! One node of a table's tree: a header and sorted rows of equal width, all in 64-bit words.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 pub(crate) const PAGE_BYTES: usize = 4096;
 const PAGE_WORDS: usize = PAGE_BYTES / 8;
@@ -31,12 +32,14 @@ pub(crate) struct Page {
     pub rows: usize,
     /// Where an insert would go if it continued the last one, which tells appends from random inserts.
     pub after_last_insert: usize,
+    /// The word at which the rows begin. Tables drain from the front, which thus moves nothing.
+    start: usize,
     words: [u64; ROW_WORDS],
 }
 
 impl Page {
     pub fn new(is_leaf: bool) -> Self {
-        Self { is_leaf, rows: 0, after_last_insert: 0, words: [0; ROW_WORDS] }
+        Self { is_leaf, rows: 0, after_last_insert: 0, start: 0, words: [0; ROW_WORDS] }
     }
 
     pub fn is_full(&self, width: usize) -> bool {
@@ -44,20 +47,27 @@ impl Page {
     }
 
     pub fn row(&self, nth: usize, width: usize) -> &[u64] {
-        &self.words[nth * width..][..width]
+        &self.words[self.start + nth * width..][..width]
     }
 
     pub fn row_mut(&mut self, nth: usize, width: usize) -> &mut [u64] {
-        &mut self.words[nth * width..][..width]
+        &mut self.words[self.start + nth * width..][..width]
     }
 
+    #[inline]
     pub fn key<const K: usize>(&self, nth: usize, width: usize) -> [u64; K] {
-        std::array::from_fn(|word| self.words[nth * width + word])
+        *self.row(nth, width).first_chunk().expect("a row begins with its key")
     }
 
-    /// Binary search over the rows from `first` on, in the manner of `slice::binary_search`.
-    pub fn search<const K: usize>(&self, key: &[u64; K], first: usize, width: usize) -> Result<usize, usize> {
-        let (mut low, mut high) = (first, self.rows);
+    /// Binary search over `rows`, in the manner of `slice::binary_search`.
+    #[inline]
+    pub fn search<const K: usize>(
+        &self,
+        key: &[u64; K],
+        rows: Range<usize>,
+        width: usize,
+    ) -> Result<usize, usize> {
+        let Range { start: mut low, end: mut high } = rows;
         while low < high {
             let middle = (low + high) / 2;
             match self.key::<K>(middle, width).cmp(key) {
@@ -69,9 +79,31 @@ impl Page {
         Err(low)
     }
 
+    /// The same over all rows, and quick if the answer is `near` or the one after it.
+    #[inline]
+    pub fn search_near<const K: usize>(
+        &self,
+        key: &[u64; K],
+        near: usize,
+        width: usize,
+    ) -> Result<usize, usize> {
+        let (low, high) = (near.min(self.rows.saturating_sub(1)), self.rows.min(near + 2));
+        match self.search(key, low..high, width) {
+            Err(nth) if nth == low => self.search(key, 0..low, width),
+            Err(nth) if nth == high => self.search(key, high..self.rows, width),
+            found => found,
+        }
+    }
+
+    #[inline]
     pub fn insert(&mut self, nth: usize, key: &[u64], value: &[u64]) {
         let width = key.len() + value.len();
-        self.words.copy_within(nth * width..self.rows * width, (nth + 1) * width);
+        if self.start + (self.rows + 1) * width > ROW_WORDS {
+            self.words.copy_within(std::mem::take(&mut self.start).., 0);
+        }
+        if nth < self.rows {
+            self.words[self.start..].copy_within(nth * width..self.rows * width, (nth + 1) * width);
+        }
         let (key_words, value_words) = self.row_mut(nth, width).split_at_mut(key.len());
         key_words.copy_from_slice(key);
         value_words.copy_from_slice(value);
@@ -80,17 +112,21 @@ impl Page {
     }
 
     pub fn remove(&mut self, nth: usize, width: usize) {
-        self.words.copy_within((nth + 1) * width..self.rows * width, nth * width);
+        if nth < self.rows / 2 {
+            self.words[self.start..].copy_within(..nth * width, width);
+            self.start += width;
+        } else {
+            self.words[self.start..].copy_within((nth + 1) * width..self.rows * width, nth * width);
+        }
         self.rows -= 1;
         self.after_last_insert -= usize::from(nth < self.after_last_insert);
     }
 
     /// Moves the rows from `nth` on into a new page.
     pub fn split_off(&mut self, nth: usize, width: usize) -> Self {
-        let mut right = Self::new(self.is_leaf);
-        right.rows = self.rows - nth;
-        right.words[..right.rows * width].copy_from_slice(&self.words[nth * width..self.rows * width]);
-        self.rows = nth;
+        let (mut right, moved) = (Self::new(self.is_leaf), nth * width..self.rows * width);
+        right.words[..moved.len()].copy_from_slice(&self.words[self.start..][moved]);
+        (right.rows, self.rows) = (self.rows - nth, nth);
         right
     }
 
@@ -98,7 +134,7 @@ impl Page {
         let shape = self.rows as u64 | (self.after_last_insert as u64) << 16 | u64::from(self.is_leaf) << 32;
         let (words, _) = bytes.as_chunks_mut::<8>();
         (words[1], words[2]) = ((id.to_word() ^ salt).to_le_bytes(), shape.to_le_bytes());
-        for (bytes, word) in words[3..].iter_mut().zip(&self.words) {
+        for (bytes, word) in words[3..].iter_mut().zip(&self.words[self.start..]) {
             *bytes = word.to_le_bytes();
         }
         words[0] = u64::from(crc32fast::hash(words[1..].as_flattened())).to_le_bytes();
@@ -112,6 +148,7 @@ impl Page {
             is_leaf: word(2) >> 32 != 0,
             rows: usize::from(word(2) as u16),
             after_last_insert: usize::from((word(2) >> 16) as u16),
+            start: 0,
             words: std::array::from_fn(|nth| word(3 + nth)),
         })
     }

@@ -31,6 +31,15 @@ struct Frame {
     page: Box<Page>,
     dirty: bool,
     recently_used: bool,
+    /// Rises when the frame gets another page, or its page another range of keys.
+    stamp: u64,
+}
+
+/// A short cut to a page in the cache, good for as long as [`Pager::holds`] it.
+#[derive(Clone, Copy)]
+pub(crate) struct Cached {
+    frame: usize,
+    stamp: u64,
 }
 
 pub(crate) struct Pager {
@@ -72,7 +81,40 @@ impl Pager {
         Ok(&self.frames[frame].page)
     }
 
-    pub fn is_writable(&self, id: PageId) -> bool {
+    pub fn cache(&mut self, id: PageId) -> Result<Cached> {
+        self.load(id).map(|frame| Cached { frame, stamp: self.frames[frame].stamp })
+    }
+
+    #[inline]
+    pub fn holds(&self, cached: Cached) -> bool {
+        self.frames[cached.frame].stamp == cached.stamp
+    }
+
+    #[inline]
+    pub fn at(&mut self, cached: Cached) -> &Page {
+        debug_assert!(self.holds(cached));
+        let frame = &mut self.frames[cached.frame];
+        frame.recently_used = true;
+        &frame.page
+    }
+
+    /// Gives nothing for a checkpoint's page.
+    #[inline]
+    pub fn at_mut(&mut self, cached: Cached) -> Option<&mut Page> {
+        debug_assert!(self.holds(cached));
+        let frame = &mut self.frames[cached.frame];
+        (frame.id.generation == self.allocation.generation).then(|| {
+            frame.dirty = true;
+            &mut *frame.page
+        })
+    }
+
+    /// Ends the short cuts to a page.
+    pub fn restamp(&mut self, id: PageId) {
+        self.frame_of.get(&id.number).into_iter().for_each(|&frame| self.frames[frame].stamp += 1);
+    }
+
+    fn is_writable(&self, id: PageId) -> bool {
         id.generation == self.allocation.generation
     }
 
@@ -85,9 +127,11 @@ impl Pager {
 
     /// Gives the id under which the page may be changed. Its parent must be told of a new one.
     pub fn make_writable(&mut self, id: PageId) -> Result<PageId> {
-        if self.is_writable(id) {
-            return Ok(id);
-        }
+        if self.is_writable(id) { Ok(id) } else { self.copy(id) }
+    }
+
+    #[inline(never)]
+    fn copy(&mut self, id: PageId) -> Result<PageId> {
         let page = self.get(id)?.clone();
         self.free(id);
         self.add(page)
@@ -103,6 +147,7 @@ impl Pager {
     }
 
     pub fn free(&mut self, id: PageId) {
+        self.restamp(id);
         if let Some(frame) = self.frame_of.remove(&id.number) {
             self.frames[frame].dirty = false;
             self.vacant.push(frame);
@@ -147,6 +192,12 @@ impl Pager {
             self.frames[frame].recently_used = true;
             return Ok(frame);
         }
+        self.fetch(id)
+    }
+
+    /// Apart from `load`, whose every call would otherwise set up a stack frame for three pages.
+    #[inline(never)]
+    fn fetch(&mut self, id: PageId) -> Result<usize> {
         let page = read_page(&*self.disk, &*self.file, id, self.allocation.salt);
         if let Err(Error::IndexDamaged { .. }) = page {
             checkpoint::discard(&*self.disk)?;
@@ -156,12 +207,13 @@ impl Pager {
 
     fn admit(&mut self, id: PageId, page: Page, dirty: bool) -> Result<usize> {
         let frame = if self.vacant.is_empty() && self.frames.len() < self.capacity {
-            self.frames.push(Frame { id, page: Box::new(page), dirty, recently_used: true });
+            self.frames.push(Frame { id, page: Box::new(page), dirty, recently_used: true, stamp: 0 });
             self.frames.len() - 1
         } else {
             let frame = self.vacant.pop().map_or_else(|| self.evict(), Ok)?;
             let reused = &mut self.frames[frame];
             (reused.id, *reused.page, reused.dirty, reused.recently_used) = (id, page, dirty, true);
+            reused.stamp += 1;
             frame
         };
         self.frame_of.insert(id.number, frame);

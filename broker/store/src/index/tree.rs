@@ -3,17 +3,20 @@
 //! that fill at one end and drain at the other.
 
 use super::page::{Page, PageId};
-use super::pager::Pager;
+use super::pager::{Cached, Pager};
 use crate::Result;
 
 const MAX_KEY_WORDS: usize = 4;
+const FINGERS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Tree {
     pub root: Option<PageId>,
     pub shape: Shape,
-    /// The leaf used last. Runs of nearby keys are the common case, and skip the descent.
-    finger: Option<Leaf>,
+    /// Leaves used lately, by a hash of the first word of a key. Each queue is a run of nearby keys,
+    /// and so mostly skips the descent.
+    fingers: Box<[Option<Finger>; FINGERS]>,
+    last_finger: usize,
 }
 
 /// The widths of a table's rows.
@@ -25,10 +28,18 @@ pub(crate) struct Shape {
 
 /// A leaf and the keys that belong in it: from `low`, up to but not including `high`.
 #[derive(Clone, Copy)]
-struct Leaf {
-    id: PageId,
+struct Finger {
+    leaf: Cached,
+    /// The row that was asked for last.
+    near: usize,
     low: [u64; MAX_KEY_WORDS],
     high: Option<[u64; MAX_KEY_WORDS]>,
+}
+
+/// Where a key is, or would be.
+struct Spot {
+    leaf: Cached,
+    row: std::result::Result<usize, usize>,
 }
 
 /// The branches above a leaf, each with the row that was followed.
@@ -39,8 +50,12 @@ fn widen<const K: usize>(key: [u64; K]) -> [u64; MAX_KEY_WORDS] {
     std::array::from_fn(|word| if word < K { key[word] } else { 0 })
 }
 
+fn narrow<const K: usize>(key: &[u64; MAX_KEY_WORDS]) -> [u64; K] {
+    std::array::from_fn(|word| key[word])
+}
+
 fn child_row<const K: usize>(branch: &Page, key: &[u64; K]) -> usize {
-    branch.search(key, 1, K + 1).unwrap_or_else(|after| after - 1)
+    branch.search(key, 1..branch.rows, K + 1).unwrap_or_else(|after| after - 1)
 }
 
 fn child<const K: usize>(branch: &Page, nth: usize) -> PageId {
@@ -54,7 +69,7 @@ fn value<const K: usize, const V: usize>(leaf: &Page, nth: usize) -> [u64; V] {
 
 impl Tree {
     pub fn with_root(root: Option<PageId>, shape: Shape) -> Self {
-        Self { root, shape, finger: None }
+        Self { root, shape, ..Self::default() }
     }
 
     pub fn get<const K: usize, const V: usize>(
@@ -62,9 +77,8 @@ impl Tree {
         pager: &mut Pager,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        let Some(leaf) = self.find_leaf(pager, key)? else { return Ok(None) };
-        let page = pager.get(leaf.id)?;
-        Ok(page.search(&key, 0, K + V).ok().map(|nth| value::<K, V>(page, nth)))
+        let Some(Spot { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
+        Ok(Some(value::<K, V>(pager.at(leaf), nth)))
     }
 
     pub fn first_from<const K: usize, const V: usize>(
@@ -72,14 +86,13 @@ impl Tree {
         pager: &mut Pager,
         mut key: [u64; K],
     ) -> Result<Option<([u64; K], [u64; V])>> {
-        while let Some(leaf) = self.find_leaf(pager, key)? {
-            let page = pager.get(leaf.id)?;
-            let (Ok(nth) | Err(nth)) = page.search(&key, 0, K + V);
+        while let Some(Spot { leaf, row: Ok(nth) | Err(nth) }) = self.find::<K, V>(pager, key)? {
+            let page = pager.at(leaf);
             if nth < page.rows {
                 return Ok(Some((page.key(nth, K + V), value::<K, V>(page, nth))));
             }
-            let Some(high) = leaf.high else { break };
-            key = std::array::from_fn(|word| high[word]);
+            let Some(high) = self.fingers[self.last_finger].and_then(|finger| finger.high) else { break };
+            key = narrow(&high);
         }
         Ok(None)
     }
@@ -90,33 +103,49 @@ impl Tree {
         key: [u64; K],
         value: [u64; V],
     ) -> Result<()> {
-        if self.root.is_none() {
-            self.root = Some(pager.add(Page::new(true))?);
-            self.shape = Shape { key_words: K as u8, value_words: V as u8 };
-        }
-        let leaf = self.writable_leaf(pager, key)?;
-        let page = pager.get_mut(leaf)?;
-        match page.search(&key, 0, K + V) {
+        let Some(Spot { leaf, row }) = self.find::<K, V>(pager, key)? else {
+            return self.plant::<K, V>(pager).and_then(|()| self.insert(pager, key, value));
+        };
+        let page = self.writable_leaf(pager, leaf, key)?;
+        match row {
             Ok(nth) => page.row_mut(nth, K + V)[K..].copy_from_slice(&value),
             Err(nth) if !page.is_full(K + V) => page.insert(nth, &key, &value),
-            Err(nth) => {
-                let (mut path, _) = self.writable_path(pager, key)?;
-                let mut sibling = split(pager, leaf, nth, key, &value)?;
-                while let Some((branch, followed)) = path.pop() {
-                    let (separator, right) = (sibling.0, [sibling.1.to_word()]);
-                    let page = pager.get_mut(branch)?;
-                    if !page.is_full(K + 1) {
-                        page.insert(followed + 1, &separator, &right);
-                        return Ok(());
-                    }
-                    sibling = split(pager, branch, followed + 1, separator, &right)?;
-                }
-                let mut root = Page::new(false);
-                root.insert(0, &[0; K], &[self.root.map_or(0, PageId::to_word)]);
-                root.insert(1, &sibling.0, &[sibling.1.to_word()]);
-                self.root = Some(pager.add(root)?);
-            }
+            Err(nth) => self.insert_into_full(pager, nth, key, &value)?,
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn plant<const K: usize, const V: usize>(&mut self, pager: &mut Pager) -> Result<()> {
+        self.root = Some(pager.add(Page::new(true))?);
+        self.shape = Shape { key_words: K as u8, value_words: V as u8 };
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn insert_into_full<const K: usize>(
+        &mut self,
+        pager: &mut Pager,
+        nth: usize,
+        key: [u64; K],
+        value: &[u64],
+    ) -> Result<()> {
+        let (mut path, leaf) = self.writable_path(pager, key)?;
+        pager.restamp(leaf);
+        let mut sibling = split(pager, leaf, nth, key, value)?;
+        while let Some((branch, followed)) = path.pop() {
+            let (separator, right) = (sibling.0, [sibling.1.to_word()]);
+            let page = pager.get_mut(branch)?;
+            if !page.is_full(K + 1) {
+                page.insert(followed + 1, &separator, &right);
+                return Ok(());
+            }
+            sibling = split(pager, branch, followed + 1, separator, &right)?;
+        }
+        let mut root = Page::new(false);
+        root.insert(0, &[0; K], &[self.root.map_or(0, PageId::to_word)]);
+        root.insert(1, &sibling.0, &[sibling.1.to_word()]);
+        self.root = Some(pager.add(root)?);
         Ok(())
     }
 
@@ -125,19 +154,17 @@ impl Tree {
         pager: &mut Pager,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        let Some(leaf) = self.find_leaf(pager, key)? else { return Ok(None) };
-        let Ok(nth) = pager.get(leaf.id)?.search(&key, 0, K + V) else { return Ok(None) };
-        let leaf = self.writable_leaf(pager, key)?;
-        let page = pager.get_mut(leaf)?;
+        let Some(Spot { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
+        let page = self.writable_leaf(pager, leaf, key)?;
         let removed = value::<K, V>(page, nth);
         page.remove(nth, K + V);
-        if page.rows == 0 && self.root != Some(leaf) {
+        if page.rows == 0 {
             self.free_leaf(pager, key)?;
         }
         Ok(Some(removed))
     }
 
-    /// Frees the empty leaf of `key`, the branches that this empties, and a root left with one child.
+    /// Frees the empty leaf of `key` unless it is the root, the branches that this empties, and a root left with one child.
     fn free_leaf<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<()> {
         let (mut path, mut empty) = self.writable_path(pager, key)?;
         while let Some((branch, followed)) = path.pop() {
@@ -160,40 +187,71 @@ impl Tree {
         Ok(())
     }
 
-    fn find_leaf<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<Option<Leaf>> {
-        let wide = widen(key);
-        if self.finger.is_some_and(|leaf| leaf.low <= wide && leaf.high.is_none_or(|high| wide < high)) {
-            return Ok(self.finger);
+    /// Also makes the leaf's finger the last. A leaf's range may have grown since a finger was set,
+    /// which costs a descent; it shrinks only by a split, which ends the finger.
+    #[inline]
+    fn find<const K: usize, const V: usize>(
+        &mut self,
+        pager: &mut Pager,
+        key: [u64; K],
+    ) -> Result<Option<Spot>> {
+        let covers = |finger: &Option<Finger>| {
+            finger.as_ref().is_some_and(|Finger { leaf, low, high, .. }| {
+                narrow(low) <= key
+                    && high.as_ref().is_none_or(|high| key < narrow(high))
+                    && pager.holds(*leaf)
+            })
+        };
+        if !covers(&self.fingers[self.last_finger]) {
+            self.last_finger = (key[0].wrapping_add((key[0] >> 32) * 11) % FINGERS as u64) as usize;
+            if !covers(&self.fingers[self.last_finger]) {
+                self.fingers[self.last_finger] = self.descend(pager, key)?;
+            }
         }
-        let Some(id) = self.root else { return Ok(None) };
-        let mut leaf = Leaf { id, low: [0; MAX_KEY_WORDS], high: None };
+        Ok(self.fingers[self.last_finger].as_mut().map(|finger| {
+            let row @ (Ok(nth) | Err(nth)) = pager.at(finger.leaf).search_near(&key, finger.near, K + V);
+            finger.near = nth;
+            Spot { leaf: finger.leaf, row }
+        }))
+    }
+
+    #[inline(never)]
+    fn descend<const K: usize>(&self, pager: &mut Pager, key: [u64; K]) -> Result<Option<Finger>> {
+        let Some(mut id) = self.root else { return Ok(None) };
+        let (mut low, mut high) = ([0; MAX_KEY_WORDS], None);
         loop {
-            let page = pager.get(leaf.id)?;
+            let leaf = pager.cache(id)?;
+            let page = pager.at(leaf);
             if page.is_leaf {
-                self.finger = Some(leaf);
-                return Ok(self.finger);
+                return Ok(Some(Finger { leaf, near: page.after_last_insert, low, high }));
             }
             let nth = child_row(page, &key);
             if nth > 0 {
-                leaf.low = widen(page.key::<K>(nth, K + 1));
+                low = widen(page.key::<K>(nth, K + 1));
             }
             if nth + 1 < page.rows {
-                leaf.high = Some(widen(page.key::<K>(nth + 1, K + 1)));
+                high = Some(widen(page.key::<K>(nth + 1, K + 1)));
             }
-            leaf.id = child::<K>(page, nth);
+            id = child::<K>(page, nth);
         }
     }
 
-    fn writable_leaf<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<PageId> {
-        match self.find_leaf(pager, key)? {
-            Some(leaf) if pager.is_writable(leaf.id) => Ok(leaf.id),
-            _ => Ok(self.writable_path(pager, key)?.1),
+    #[inline]
+    fn writable_leaf<'a, const K: usize>(
+        &mut self,
+        pager: &'a mut Pager,
+        mut leaf: Cached,
+        key: [u64; K],
+    ) -> Result<&'a mut Page> {
+        if pager.at_mut(leaf).is_none() {
+            let (_, copy) = self.writable_path(pager, key)?;
+            leaf = pager.cache(copy)?;
         }
+        Ok(pager.at_mut(leaf).expect("it was made writable"))
     }
 
     /// Makes each page down to the leaf of `key` writable. Every change of shape begins here.
     fn writable_path<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<(Path, PageId)> {
-        self.finger = None;
         let mut id = pager.make_writable(self.root.expect("a tree that is changed has a root"))?;
         self.root = Some(id);
         let mut path = Path::new();

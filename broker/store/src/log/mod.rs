@@ -281,26 +281,28 @@ impl Log {
     }
 
     pub fn read(&self, location: Location) -> Result<Bytes> {
-        let checked = || {
-            let frame = Frame::decode(&self.bytes_at(location, 0, Frame::SIZE)?)?;
-            self.bytes_at(location, Frame::SIZE, frame.size).filter(|record| frame.matches(location, record))
-        };
-        checked().ok_or_else(|| self.damage(location, "the record fails its checksum"))
+        let checked = self.framed_at(location).filter(|(frame, record)| frame.matches(location, record));
+        checked
+            .map(|(_, record)| record)
+            .ok_or_else(|| self.damage(location, "the record fails its checksum"))
     }
 
     pub fn damage(&self, location: Location, problem: &str) -> Error {
         damage(&*self.disk, location.segment, location.position as usize, problem)
     }
 
-    fn bytes_at(&self, location: Location, skip: usize, size: usize) -> Option<Bytes> {
-        let start = location.position as usize + skip;
+    fn framed_at(&self, location: Location) -> Option<(Frame, Bytes)> {
+        let start = location.position as usize;
         let open = (&self.head, self.open_position, &self.open);
         let sealed = self.unwritten.iter().rev().map(|entry| (&entry.segment, entry.position, &entry.bytes));
         for (segment, position, bytes) in std::iter::once(open).chain(sealed) {
             if Location::new(segment, position) <= location {
-                return bytes.get(start - position..start - position + size).map(Bytes::copy_from_slice);
+                let framed = bytes.get(start - position..)?;
+                let frame = Frame::decode(framed)?;
+                let record = Bytes::copy_from_slice(framed[Frame::SIZE..].get(..frame.size)?);
+                return Some((frame, record));
             }
         }
-        self.segments.get(&location.segment)?.get(start..start + size)
+        self.segments.get(&location.segment)?.framed_at(start)
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::format::{BadSegmentHeader, EntryHeader, FIRST_ENTRY, SegmentHeader};
+use super::format::{BadSegmentHeader, EntryHeader, FIRST_ENTRY, Frame, SegmentHeader};
 use crate::disk::{Context, Disk, File, Mapping, create_atomically};
 use crate::{Error, Result};
 
@@ -106,6 +106,14 @@ impl Segment {
             end += header.entry_size();
         }
         self.get_as_opened(0..end).unwrap_or_default()
+    }
+
+    /// The frame at `position` and what follows it, unchecked.
+    pub fn framed_at(&self, position: usize) -> Option<(Frame, Bytes)> {
+        let (mut bytes, start) = ([0; Frame::SIZE], position + Frame::SIZE);
+        (start <= self.header.size).then(|| self.mapping.copy(position, &mut bytes))?;
+        let frame = Frame::decode(&bytes)?;
+        self.get(start..start + frame.size).map(|record| (frame, record))
     }
 
     /// The bytes of `range`, unless it reaches outside the segment.
