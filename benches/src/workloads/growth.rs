@@ -57,12 +57,23 @@ impl Trial<'_> {
         Ok(stopwatch.stop(&self.name, count, bodies.size(), None))
     }
 
+    /// Each has been answered once, so the broker has it set up.
+    async fn connections(&self) -> Result<Vec<Connection>> {
+        let mut connections = Vec::new();
+        for _ in 0..self.options.many.unwrap_or(5000) {
+            connections.push(self.classic_connection().await?);
+        }
+        Ok(connections)
+    }
+
+    pub(super) async fn beside_quiet_connections(&mut self) -> Result<Measurement> {
+        let _quiet = self.connections().await?;
+        self.classic_async(1024, Schedule::new(self.options.duration(), None)).await
+    }
+
     /// Each has one classic send in flight.
     pub(super) async fn many_connections(&mut self) -> Result<Measurement> {
-        let mut connections = vec![self.classic_connection().await?];
-        for _ in 1..self.options.many.unwrap_or(5000) {
-            connections.push(Connection::open(self.server.classic_address()?).await?);
-        }
+        let mut connections = self.connections().await?;
         let (stopwatch, schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         let shared = RefCell::new((&mut *self, schedule));

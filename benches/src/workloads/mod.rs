@@ -64,6 +64,8 @@ pub enum Workload {
     Groups,
     /// The classic protocol: 5,000 connections, each with one send in flight
     Connections,
+    /// Like classic, while 5,000 other connections are open
+    QuietConnections,
 }
 
 /// One workload's run against one server.
@@ -126,6 +128,7 @@ impl Workload {
             Self::Amqp => (trial.amqp_publish(1024, "classic").await?, trial.amqp_consume().await?),
             Self::AmqpQuorum => (trial.amqp_publish(1024, "quorum").await?, trial.amqp_consume().await?),
             Self::Connections => (trial.many_connections().await?, trial.pull().await?),
+            Self::QuietConnections => (trial.beside_quiet_connections().await?, trial.pull().await?),
             Self::Nats => return Ok(vec![trial.nats(4096).await?]),
             Self::Storm => return Ok(vec![trial.storm().await?]),
             Self::ClassicStorm => return Ok(vec![trial.classic_storm().await?]),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 use reentry_store::disk::Disk;
 use reentry_store::{Batch, Checkpoint, Location, Opened, Options, Progress, Saved, Store, Writer};
@@ -11,7 +12,7 @@ use reentry_store::{Batch, Checkpoint, Location, Opened, Options, Progress, Save
 use crate::alarms::{Alarm, Alarms};
 use crate::amqp::records::Binding;
 use crate::ops::members::Member;
-use crate::record::{Event, Item, Job, Record, Started};
+use crate::record::{Event, Item, Job, Record, Started, Stored};
 use crate::retention::Sweeper;
 use crate::state::ById;
 use crate::state::amqp::Exchange;
@@ -60,7 +61,7 @@ pub struct Engine {
     pub(crate) run: Started,
     pub(crate) next_id: u32,
     pub(crate) topics: ById<Topic>,
-    pub(crate) topic_ids: BTreeMap<Arc<str>, u32>,
+    pub(crate) topic_ids: HashMap<Arc<str>, u32>,
     pub(crate) deleted_topics: BTreeSet<Arc<str>>,
     /// By their group's name, the deleted subscriptions that dead letters may still have come from.
     pub(crate) past_subscriptions: BTreeSet<(Arc<str>, u32)>,
@@ -92,7 +93,7 @@ pub struct Engine {
     pub(crate) crashed_before: Time,
     pub(crate) sweeper: Sweeper,
     pub(crate) alarms: Alarms,
-    pub(crate) woken: BTreeSet<Interest>,
+    pub(crate) woken: HashSet<Interest>,
     /// Places taken that readers cannot see yet, each with its log entry.
     pub(crate) uncommitted: VecDeque<(u64, Address)>,
     pub(crate) random: fastrand::Rng,
@@ -142,7 +143,7 @@ impl Engine {
             run: Started { epoch: 0, secret: random.u64(..) },
             next_id: FIRST_FREE_ID,
             topics: ById::default(),
-            topic_ids: BTreeMap::new(),
+            topic_ids: HashMap::default(),
             deleted_topics: BTreeSet::new(),
             past_subscriptions: BTreeSet::new(),
             shrinking_topics: BTreeSet::new(),
@@ -164,7 +165,7 @@ impl Engine {
             crashed_before: Time(0),
             sweeper: Sweeper::default(),
             alarms: Alarms::default(),
-            woken: BTreeSet::new(),
+            woken: HashSet::default(),
             uncommitted: VecDeque::new(),
             random,
             traffic: Traffic::default(),
@@ -225,7 +226,7 @@ impl Engine {
     }
 
     /// Takes what has become worth another look since the last call.
-    pub fn take_woken(&mut self) -> BTreeSet<Interest> {
+    pub fn take_woken(&mut self) -> HashSet<Interest> {
         std::mem::take(&mut self.woken)
     }
 
@@ -290,10 +291,29 @@ impl Engine {
 
     /// Takes one step: into the log, then into the state.
     pub(crate) fn record(&mut self, now: Time, event: Event) -> Result<()> {
-        let record = Record { time: now.0, event: Some(event) };
-        let size = record.encoded_len();
-        let location = self.store.append(size, |buffer| record.encode_raw(buffer));
-        record.event.map_or(Ok(()), |event| self.apply(event, Step::new(location, size, now)))
+        let step = self.append(now, event.encoded_len(), |buffer| event.encode(buffer));
+        self.apply(event, step)
+    }
+
+    /// The same for the commonest event, which is too large to move or measure twice.
+    pub(crate) fn record_stored(&mut self, now: Time, stored: &Stored) -> Result<()> {
+        let size = stored.encoded_len();
+        let step = self.append(now, 1 + prost::length_delimiter_len(size) + size, |buffer| {
+            buffer.push(Stored::KEY);
+            prost::encode_length_delimiter(size, buffer).expect("a vector grows");
+            stored.encode_raw(buffer);
+        });
+        self.apply_stored(stored, step)
+    }
+
+    fn append(&mut self, now: Time, event_size: usize, encode_event: impl FnOnce(&mut Vec<u8>)) -> Step {
+        let head = Record { time: now.0, event: None };
+        let size = head.encoded_len() + event_size;
+        let location = self.store.append(size, |buffer| {
+            head.encode_raw(buffer);
+            encode_event(buffer);
+        });
+        Step::new(location, size, now)
     }
 
     pub(crate) fn decode(&self, location: Location, bytes: Bytes) -> reentry_store::Result<(Step, Event)> {

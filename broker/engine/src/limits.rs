@@ -1,6 +1,9 @@
 //! What a name or a message must be like. The figures are RocketMQ's where it has one.
 
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use foldhash::HashSet;
 
 use crate::error::{quoted, require};
 use crate::{Message, Result};
@@ -97,8 +100,8 @@ pub(crate) fn check_queue_count(queues: u32) -> Result<()> {
 
 /// Whether `name` is one of RocketMQ's own property names.
 pub fn is_reserved_property(name: &str) -> bool {
-    !name.bytes().any(|byte| byte.is_ascii_lowercase())
-        && RESERVED_PROPERTIES.split(' ').any(|reserved| reserved == name)
+    static RESERVED: LazyLock<HashSet<&str>> = LazyLock::new(|| RESERVED_PROPERTIES.split(' ').collect());
+    RESERVED.contains(name)
 }
 
 fn has_control(text: &str) -> bool {

@@ -81,6 +81,11 @@ pub enum MessageType {
 }
 
 impl Message {
+    /// How often it had failed, by its sender's word, when that sent it straight to a retry topic.
+    pub fn failures_elsewhere(&self) -> Option<u32> {
+        self.reserved.get("RECONSUME_TIME")?.parse().ok()
+    }
+
     /// Its kind, which follows from its fields.
     pub fn message_type(&self) -> MessageType {
         match self {

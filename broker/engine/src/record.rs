@@ -229,6 +229,11 @@ pub(crate) struct Stored {
     pub lifetime: Option<u64>,
 }
 
+impl Stored {
+    /// What announces it in a [`Record`]: field 2, with a length.
+    pub const KEY: u8 = 2 << 3 | 2;
+}
+
 /// What lets the engine know a resend.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Sequence {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use reentry_engine::TopicId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::codes::SYSTEM_ERROR;
-use super::record::encode_all;
+use super::record::{Record, put_all};
 use super::request::{Fault, Outcome};
 use super::wire::{Command, Malformed};
 use super::{Answer, Session, Shared};
@@ -26,7 +27,9 @@ use crate::runtime::Commit;
 
 /// Clients send a heartbeat, or ask for routes, every 30 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
-const READ_SIZE: usize = 64 << 10;
+/// A read has room for twice the last, within these, so that many quiet connections take little memory.
+const SMALLEST_READ: usize = 4 << 10;
+const LARGEST_READ: usize = 128 << 10;
 /// Past these, the socket is read no further until something is done.
 const MAX_WAITING_REQUESTS: usize = 16_384;
 const MAX_WAITING_WRITES: usize = 64;
@@ -35,6 +38,8 @@ const MAX_WAITING_WRITES: usize = 64;
 pub(super) struct Peer {
     pub id: u64,
     pub remote: SocketAddr,
+    /// `remote` as text.
+    pub name: String,
     pub local: SocketAddr,
     /// What it may be asked about transactions, as a producer.
     pub checkers: watch::Sender<BTreeSet<TopicId>>,
@@ -43,6 +48,13 @@ pub(super) struct Peer {
     outbox: mpsc::Sender<Vec<u8>>,
     next_opaque: AtomicI32,
     asked: Mutex<HashMap<i32, oneshot::Sender<Command>>>,
+}
+
+/// The frames that answer one read.
+#[derive(Default)]
+struct Responses {
+    at_once: Vec<u8>,
+    on_commit: Vec<u8>,
 }
 
 fn frame(command: &Command) -> Vec<u8> {
@@ -58,7 +70,13 @@ impl Peer {
     }
 
     pub async fn tell(&self, request: Command) {
-        _ = self.outbox.send(frame(&request.oneway())).await;
+        self.send(frame(&request.oneway())).await;
+    }
+
+    async fn send(&self, frames: Vec<u8>) {
+        if !frames.is_empty() {
+            _ = self.outbox.send(frames).await;
+        }
     }
 
     pub async fn ask(&self, mut request: Command, patience: Duration) -> Outcome {
@@ -84,6 +102,7 @@ pub(super) async fn serve(connection: Connection, shared: Arc<Shared>) {
     let peer = Peer {
         id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         remote,
+        name: remote.to_string(),
         local,
         checkers: watch::Sender::default(),
         producer: Mutex::new(shared.runtime.users().anyone()),
@@ -93,19 +112,19 @@ pub(super) async fn serve(connection: Connection, shared: Arc<Shared>) {
     };
     let (session, (reader, writer)) = (Session { shared, peer: peer.into() }, tokio::io::split(connection));
     let (line, waiting) = mpsc::channel(MAX_WAITING_WRITES);
-    let reading = async {
-        let read = tokio::select! {
-            read = session.read_requests(reader, line) => read,
-            () = session.ask_about_transactions() => Ok(()),
-            () = session.runtime().stopping() => Ok(()),
-        };
-        session.disconnected();
-        if let Some(malformed) = read.err().and_then(|error| error.downcast::<Malformed>().ok()) {
-            tracing::warn!("closing the connection from {remote}, which sent {malformed}");
-        }
-    };
+    // A task of its own, or a client that keeps the reader busy would get no responses meanwhile.
+    let writing = tokio::spawn(write_responses(writer, waiting, outgoing));
     // A client that sends oneway and closes at once must have all of it read, though writes fail.
-    _ = tokio::join!(reading, write_responses(writer, waiting, outgoing));
+    let read = tokio::select! {
+        read = session.read_requests(reader, line) => read,
+        () = session.ask_about_transactions() => Ok(()),
+        () = session.runtime().stopping() => Ok(()),
+    };
+    session.disconnected();
+    if let Some(malformed) = read.err().and_then(|error| error.downcast::<Malformed>().ok()) {
+        tracing::warn!("closing the connection from {remote}, which sent {malformed}");
+    }
+    _ = writing.await;
 }
 
 /// Writes what is ready, and what waits for a commit once that has come. It ends with `waiting`.
@@ -137,33 +156,42 @@ impl Session {
     ) -> Result<()> {
         // Dropping `waits` with the connection ends its long polls.
         let (mut buffer, mut waits) = (BytesMut::new(), JoinSet::new());
+        let mut last_read = 0;
         loop {
-            buffer.reserve(READ_SIZE);
-            if timeout(IDLE_LIMIT, reader.read_buf(&mut buffer)).await?? == 0 {
+            buffer.reserve(usize::clamp(2 * last_read, SMALLEST_READ, LARGEST_READ));
+            last_read = timeout(IDLE_LIMIT, reader.read_buf(&mut buffer)).await??;
+            if last_read == 0 {
                 return Ok(());
             }
             self.runtime().room().await?;
-            let mut responses = Vec::new();
+            let mut responses = Responses::default();
             let decoded = loop {
                 match Command::decode(&mut buffer) {
                     Ok(Some(command)) => self.handle(command, &mut responses, &mut waits),
                     other => break other,
+                }
+                if responses.at_once.len() >= LARGEST_READ {
+                    self.peer.send(std::mem::take(&mut responses.at_once)).await;
                 }
                 while waits.try_join_next().is_some() {}
                 if waits.len() >= MAX_WAITING_REQUESTS {
                     waits.join_next().await;
                 }
             };
+            self.peer.send(responses.at_once).await;
             // All that came together is answered together, once its effects are on disk.
-            if !responses.is_empty() {
+            if !responses.on_commit.is_empty() {
                 let ((), commit) = self.runtime().submit(|_, _| Ok(()))?;
-                line.send((responses, commit)).await.ok().context("the client takes no responses")?;
+                line.send((responses.on_commit, commit))
+                    .await
+                    .ok()
+                    .context("the client takes no responses")?;
             }
             decoded?;
         }
     }
 
-    fn handle(&self, command: Command, responses: &mut Vec<u8>, waits: &mut JoinSet<()>) {
+    fn handle(&self, command: Command, responses: &mut Responses, waits: &mut JoinSet<()>) {
         if command.is_response() {
             if let Some(asker) = self.peer.asked.lock().remove(&command.opaque) {
                 _ = asker.send(command);
@@ -171,24 +199,33 @@ impl Session {
             return;
         }
         match self.answer(&command).unwrap_or_else(|fault| Answer::Now(fault.into())) {
-            Answer::Now(response) if !command.is_oneway() => response.answering(&command).encode(responses),
-            Answer::Now(_) | Answer::Never => {}
-            Answer::Later(response) => {
-                let (command, session) = (command.without_content(), self.clone());
-                waits.spawn(async move {
-                    let (response, records) =
-                        response.await.unwrap_or_else(|fault| (fault.into(), Vec::new()));
-                    if !command.is_oneway()
-                        && let Ok(room) = session.peer.outbox.reserve().await
-                    {
-                        let mut response = response.answering(&command);
-                        if !records.is_empty() {
-                            response.body = encode_all(records, session.store_host(), &command).into();
-                        }
-                        room.send(frame(&response));
-                    }
-                });
+            Answer::Now(response) if !command.is_oneway() => {
+                response.answering(&command).encode(&mut responses.on_commit)
             }
+            Answer::Now(_) | Answer::Never => {}
+            // Most pulls of a busy consumer need no wait, and so no task.
+            Answer::Later(mut response) => match (&mut response).now_or_never() {
+                Some(ready) => self.put_response(ready, &command, &mut responses.at_once),
+                None => {
+                    let (command, session) = (command.without_content(), self.clone());
+                    waits.spawn(async move {
+                        let (ready, mut frame) = (response.await, Vec::new());
+                        if let Ok(room) = session.peer.outbox.reserve().await {
+                            session.put_response(ready, &command, &mut frame);
+                            room.send(frame);
+                        }
+                    });
+                }
+            },
+        }
+    }
+
+    fn put_response(&self, outcome: Outcome<(Command, Vec<Record>)>, request: &Command, out: &mut Vec<u8>) {
+        let (response, records) = outcome.unwrap_or_else(|fault| (fault.into(), Vec::new()));
+        if !request.is_oneway() {
+            response
+                .answering(request)
+                .encode_with(out, |out| put_all(out, records, self.store_host(), request));
         }
     }
 }

@@ -124,7 +124,7 @@ impl Session {
     pub(super) fn disconnected(&self) {
         let left = self.shared.clients.lock().replace(self.peer.id, None);
         _ = self.leave(left);
-        _ = self.runtime().run(|engine, now| engine.leave_all_groups(&self.peer.remote.to_string(), now));
+        _ = self.runtime().run(|engine, now| engine.leave_all_groups(&self.peer.name, now));
     }
 
     /// A classic consumer holds nothing that ends with it, so every departure is clean.
@@ -151,8 +151,7 @@ impl Session {
 
     /// What operators see of this connection's consumer in `group`.
     pub(super) fn consumer_name(&self, group: &str) -> String {
-        self.with_consumer(group, |client, _| client.id.clone())
-            .unwrap_or_else(|| self.peer.remote.to_string())
+        self.with_consumer(group, |client, _| client.id.clone()).unwrap_or_else(|| self.peer.name.clone())
     }
 
     /// A heartbeat does not say whether its consumer pulls or pops, so it joins when it does either.

@@ -1,6 +1,5 @@
 //! Messages as the classic protocol carries them: properties as one string, and binary records.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{BufMut, Bytes};
@@ -36,13 +35,18 @@ const PASSED_ON: [&str; 9] = [
     "TTL",
 ];
 
-pub(super) type Properties<'a> = BTreeMap<&'a str, &'a str>;
+/// Of two with one name, the later counts.
+pub(super) struct Properties<'a>(pub Vec<(&'a str, &'a str)>);
 
-pub(super) fn parse_properties(text: &str) -> Properties<'_> {
-    text.split('\u{2}')
-        .filter_map(|pair| pair.split_once('\u{1}'))
-        .filter(|(_, value)| !value.is_empty())
-        .collect()
+impl<'a> Properties<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let pairs = text.split(['\u{2}']).filter_map(|pair| pair.split_once(['\u{1}']));
+        Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.iter().rfind(|(other, _)| *other == name).map(|&(_, value)| value)
+    }
 }
 
 /// Leaves out what does not fit, since a client drops a record whose length has overflowed.
@@ -50,7 +54,10 @@ pub(super) fn join_properties<'a>(properties: impl IntoIterator<Item = (&'a str,
     let mut text = String::with_capacity(256);
     for (name, value) in properties {
         if !value.is_empty() && text.len() + name.len() + value.len() + 2 <= PROPERTIES_IN_A_RECORD {
-            text.extend([name, "\u{1}", value, "\u{2}"]);
+            text.push_str(name);
+            text.push('\u{1}');
+            text.push_str(value);
+            text.push('\u{2}');
         }
     }
     text
@@ -76,7 +83,7 @@ pub(super) fn codec_flags(codec: Codec) -> i32 {
 
 pub(super) fn message(properties: &Properties, body: Bytes) -> Message {
     let mut message = Message { body, ..Message::default() };
-    for (&name, &value) in properties {
+    for &(name, value) in &properties.0 {
         match name {
             "UNIQ_KEY" => message.id = value.into(),
             "TAGS" => message.tag = value.into(),
@@ -136,7 +143,7 @@ pub(super) struct Record {
 impl Record {
     pub fn new(engine: &Engine, found: Found) -> Self {
         let is_retry = Role::of(&found.topic) == Role::Retries;
-        let sent_as_retry = || found.message.reserved.get("RECONSUME_TIME")?.parse().ok();
+        let sent_as_retry = || found.message.failures_elsewhere();
         let failures = found.origin.as_ref().map(|origin| origin.failures).or_else(sent_as_retry);
         Self {
             flat_id: engine.flat_id(found.address),
@@ -176,7 +183,7 @@ impl Record {
     }
 
     /// Appends it to `out`, with its body in a form that `reader` can decompress.
-    pub fn encode(mut self, out: &mut Vec<u8>, store_host: SocketAddr, reader: &Command) {
+    pub fn encode(&mut self, out: &mut Vec<u8>, store_host: SocketAddr, reader: &Command) {
         match self.found.message.codec() {
             Codec::Identity | Codec::Zlib => {}
             Codec::Lz4 | Codec::Zstd if reader.is_modern() => {}
@@ -218,14 +225,17 @@ impl Record {
     }
 }
 
+pub(super) fn put_all(out: &mut Vec<u8>, mut records: Vec<Record>, store_host: SocketAddr, reader: &Command) {
+    out.reserve(records.iter().map(|record| record.found.message.body.len() + 256).sum());
+    records.iter_mut().for_each(|record| record.encode(out, store_host, reader));
+}
+
 pub(super) fn encode_all(
     records: impl IntoIterator<Item = Record>,
     store_host: SocketAddr,
     reader: &Command,
 ) -> Vec<u8> {
-    let records = Vec::from_iter(records);
-    let mut out =
-        Vec::with_capacity(records.iter().map(|record| record.found.message.body.len() + 256).sum());
-    records.into_iter().for_each(|record| record.encode(&mut out, store_host, reader));
+    let mut out = Vec::new();
+    put_all(&mut out, Vec::from_iter(records), store_host, reader);
     out
 }

@@ -25,7 +25,7 @@ impl Session {
         reply.message.decompress();
         (reply.message.codec, reply.timing) = (Codec::Identity.into(), Timing::Now);
 
-        let asker = send.properties.get("REPLY_TO_CLIENT").copied().unwrap_or_default();
+        let asker = send.properties.get("REPLY_TO_CLIENT").unwrap_or_default();
         let peer = self
             .shared
             .clients
@@ -46,7 +46,7 @@ impl Session {
             .with("sysFlag", codec_flags(Codec::Identity))
             .with("bornTimestamp", send.born_at.as_millis())
             .with("flag", send.flag)
-            .with("properties", join_properties(send.properties.iter().map(|(&name, &value)| (name, value))))
+            .with("properties", join_properties(send.properties.0.iter().copied()))
             .with("reconsumeTimes", 0)
             .with("unitMode", false)
             .with("bornHost", self.peer.remote)
@@ -62,7 +62,7 @@ impl Session {
         }
         // Go's helper for making a reply leaves it empty. It is passed on, but is no message to keep.
         if check_body(&reply.message.body).is_err() {
-            return Ok(self.stored([0], 0, 0));
+            return Ok(self.stored_as(0, 0));
         }
         let stored = self.runtime().commit(|engine, now| {
             if engine.find_topic(REPLY_TOPIC).is_err() {

@@ -69,11 +69,7 @@ impl Session {
                 // Such a send can fail a message of the topic that it names.
                 let failed =
                     send.properties.get("RETRY_TOPIC").filter(|_| send.topic.starts_with(RETRY_PREFIX));
-                failed
-                    .map(|&topic| Need::Consume(topic))
-                    .into_iter()
-                    .chain([Need::Publish(send.topic)])
-                    .collect()
+                failed.map(Need::Consume).into_iter().chain([Need::Publish(send.topic)]).collect()
             }
             END_TRANSACTION => by_id.map(Need::Publish).into_iter().collect(),
             SEND_BACK => by_id.map(Need::Consume).into_iter().chain([Need::Group(field("group"))]).collect(),

@@ -29,7 +29,7 @@ pub(super) struct Send<'a> {
 
 fn checked_properties(text: &str) -> Outcome<Properties<'_>> {
     match text.len() {
-        ..=MAX_PROPERTIES => Ok(record::parse_properties(text)),
+        ..=MAX_PROPERTIES => Ok(Properties::parse(text)),
         size => Err(Fault(
             ILLEGAL_MESSAGE,
             format!("the properties have {size} bytes, and the limit is {MAX_PROPERTIES}"),
@@ -63,7 +63,7 @@ impl<'a> Send<'a> {
             properties.get(name).map(|text| text.parse::<i64>().map_err(|_| unreadable(text))).transpose()
         };
         let positive = |number: i64| number.max(0) as u64;
-        Ok(if properties.get("TRAN_MSG") == Some(&"true") {
+        Ok(if properties.get("TRAN_MSG") == Some("true") {
             let immunity =
                 number("CHECK_IMMUNITY_TIME_IN_SECONDS")?.and_then(|seconds| u64::try_from(seconds).ok());
             Timing::Transaction { first_check: immunity.map(Duration::from_secs), checker: None }
@@ -85,7 +85,7 @@ impl<'a> Send<'a> {
         body: Bytes,
         session: &Session,
     ) -> Outcome<Outgoing> {
-        let (born_at, born_host) = (self.born_at.0, session.peer.remote.to_string());
+        let (born_at, born_host) = (self.born_at.0, session.peer.name.clone());
         let message = Message {
             flag,
             codec: self.codec.into(),
@@ -137,7 +137,7 @@ impl Session {
         Ok(self.runtime().run(|engine, now| {
             let route = engine.route(send.topic, send.queue, now)?.for_any_type();
             if let Timing::Transaction { checker, .. } = &mut batch[0].timing {
-                let group = send.properties.get("PGROUP").unwrap_or(&send.producer_group);
+                let group = send.properties.get("PGROUP").unwrap_or(send.producer_group);
                 let own = *checker.insert(engine.use_checker(group, now)?);
                 self.peer.checkers.send_if_modified(|checkers| checkers.insert(own));
             }
@@ -153,18 +153,26 @@ impl Session {
         mut batch: Vec<Outgoing>,
         now: Time,
     ) -> reentry_engine::Result<Command> {
-        batch.iter_mut().try_for_each(|outgoing| engine.check_send(route, outgoing, now).map(drop))?;
-        let id = batch[0].message.id.clone();
-        let addresses = batch.into_iter().map(|outgoing| Ok(engine.send(route, outgoing, now)?.address));
-        let addresses = addresses.collect::<reentry_engine::Result<Vec<_>>>()?;
-        let flat_ids = addresses.iter().map(|&address| engine.flat_id(address));
-        Ok(self.stored(flat_ids, route.queue(), addresses[0].offset).with("transactionId", id))
+        let response = success().with("transactionId", &batch[0].message.id);
+        let (mut ids, mut first_offset) = (String::new(), None);
+        engine.check_batch(route, &mut batch, now)?;
+        for outgoing in batch {
+            let address = engine.send(route, outgoing, now)?.address;
+            let id = record::offset_id(self.store_host(), engine.flat_id(address));
+            ids = if ids.is_empty() { id } else { ids + "," + &id };
+            first_offset.get_or_insert(address.offset);
+        }
+        Ok(stored(response, &ids, route.queue(), first_offset.unwrap_or_default()))
     }
 
-    pub(super) fn stored(&self, flat_ids: impl IntoIterator<Item = u64>, queue: u32, offset: u64) -> Command {
-        let ids: Vec<_> = flat_ids.into_iter().map(|id| record::offset_id(self.store_host(), id)).collect();
-        let response =
-            success().with("msgId", ids.join(",")).with("queueId", queue).with("queueOffset", offset);
-        response.with("MSG_REGION", "DefaultRegion").with("TRACE_ON", true)
+    /// The response to a send that stores nothing new.
+    pub(super) fn stored_as(&self, flat_id: u64, offset: u64) -> Command {
+        stored(success(), &record::offset_id(self.store_host(), flat_id), 0, offset)
     }
+}
+
+/// Adds to a response where a send is stored.
+fn stored(response: Command, offset_ids: &str, queue: u32, offset: u64) -> Command {
+    let response = response.with("msgId", offset_ids).with("queueId", queue).with("queueOffset", offset);
+    response.with("MSG_REGION", "DefaultRegion").with("TRACE_ON", "true")
 }

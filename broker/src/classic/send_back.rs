@@ -9,10 +9,11 @@ use reentry_engine::{
 };
 
 use super::Session;
-use super::record::Record;
+use super::record::address_at;
 use super::request::{Outcome, success};
 use super::send::Send;
 use super::wire::Command;
+use crate::runtime::SILENCE_LIMIT;
 
 /// What clients send when the program has set no limit, so it yields to the group's.
 const UNSET_LIMIT: u32 = 16;
@@ -37,10 +38,14 @@ impl Session {
         };
         let limit = limit(request.optional("maxReconsumeTimes")?);
         self.runtime().run(|engine, now| {
-            let address = super::record::address_at(engine, flat_id)?;
-            let delivered = engine.load_at(address)?;
-            let failures = Some(Record::new(engine, delivered).reconsume_times.saturating_add(1));
-            self.fail(engine, group, address, &Failure { reason: REASON.into(), retry, limit, failures }, now)
+            let address = address_at(engine, flat_id)?;
+            self.fail(
+                engine,
+                group,
+                address,
+                &Failure { reason: REASON.into(), retry, limit, failures: None },
+                now,
+            )
         })?;
         Ok(success())
     }
@@ -54,8 +59,9 @@ impl Session {
         now: Time,
     ) -> Result<Option<Fate>> {
         engine.require_unused(group, Mode::Lease)?;
-        self.join(engine, group, Mode::Offset, now)?;
-        engine.send_back(group, &self.consumer_name(group), address, failure, now)
+        let consumer = self.consumer_name(group);
+        engine.join(group, &consumer, Mode::Offset, Some(SILENCE_LIMIT), now)?;
+        engine.send_back(group, &consumer, address, failure, now)
     }
 
     /// A concurrent consumer sends this when its send-back has failed, and an orderly one when it has
@@ -76,7 +82,7 @@ impl Session {
                 ("the orderly listener reached its limit".into(), failure.failures.max(at_limit));
             failure = Failure { reason, retry: Retry::DeadLetter, limit, failures };
         }
-        let first_topic = send.properties.get("RETRY_TOPIC").copied().unwrap_or_default();
+        let first_topic = send.properties.get("RETRY_TOPIC").unwrap_or_default();
         let reports_failure = send.reconsume_times > 0 || failure.retry == Retry::DeadLetter;
         if reports_failure
             && let Some(response) = self.fail_original(group, first_topic, &copy.message, &failure)?
@@ -122,7 +128,7 @@ impl Session {
                     Ok((engine.flat_id(address), self.fail(engine, group, address, failure, now)?))
                 });
                 let (flat_id, fate) = failed?;
-                response = Some(self.stored([flat_id], 0, address.offset));
+                response = Some(self.stored_as(flat_id, address.offset));
                 if fate.is_some() {
                     break;
                 }

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
-use compact_str::{CompactString, ToCompactString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,6 +13,7 @@ pub const MAX_FRAME: usize = 16 << 20;
 /// The ordinal of RocketMQ 5.3.3, as which this broker answers.
 pub const VERSION: i32 = 479;
 
+const USUAL_HEADER: usize = 320;
 const RESPONSE: i32 = 1;
 const ONEWAY: i32 = 2;
 const LANGUAGES: [&str; 13] = [
@@ -87,7 +87,7 @@ impl Command {
 
     /// Adds a field.
     pub fn with(mut self, name: &str, value: impl Display) -> Self {
-        self.fields.set(name, value.to_compact_string());
+        self.fields.set(name, value);
         self
     }
 
@@ -134,20 +134,21 @@ impl Command {
         if buffer.len() < 4 + length {
             return Ok(None);
         }
-        let mut frame = buffer.split_to(4 + length).freeze().split_off(4);
+        let mut frame = &buffer[4..4 + length];
         let (encoding, header_length) = (frame.get_u8(), frame.get_uint(3) as usize);
         let header =
-            frame.get(..header_length).ok_or(Malformed::Header("is longer than the frame".into()))?;
+            frame.get(..header_length).ok_or_else(|| Malformed::Header("is longer than the frame".into()))?;
         let command = match encoding {
             0 => Self::from_json(header),
             1 => Self::from_binary(header),
             other => Err(Malformed::Header(format!("has the unknown encoding {other}"))),
-        };
-        Ok(Some(command?.with_body(frame.split_off(header_length))))
+        }?;
+        buffer.advance(8 + header_length);
+        Ok(Some(command.with_body(buffer.split_to(length - 4 - header_length))))
     }
 
     fn from_json(header: &[u8]) -> Result<Self, Malformed> {
-        let header: JsonHeader<Value, Fields> = serde_json::from_slice(header)
+        let header: JsonHeader<Value, Fields> = serde_json::from_str(text(header)?)
             .map_err(|error| Malformed::Header(format!("is not the JSON expected: {error}")))?;
         // Some clients write numbers and booleans bare.
         let text = |value| match value {
@@ -168,9 +169,6 @@ impl Command {
     }
 
     fn from_binary(mut header: &[u8]) -> Result<Self, Malformed> {
-        let text = |bytes: &[u8]| {
-            CompactString::from_utf8(bytes).map_err(|_| Malformed::Header("is not UTF-8".into()))
-        };
         let mut command = Self {
             code: header.try_get_i16()?.into(),
             language: LANGUAGES.get(usize::from(header.try_get_u8()?)).unwrap_or(&"OTHER"),
@@ -183,14 +181,20 @@ impl Command {
         };
         let mut fields = take_sized(&mut header, 4)?;
         while !fields.is_empty() {
-            command.fields.push(&text(take_sized(&mut fields, 2)?)?, text(take_sized(&mut fields, 4)?)?);
+            command.fields.push(text(take_sized(&mut fields, 2)?)?, text(take_sized(&mut fields, 4)?)?);
         }
         Ok(command)
     }
 
     /// Appends its frame to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_with(out, |_| {});
+    }
+
+    /// The same, with what `more_body` appends at the end of the body.
+    pub(super) fn encode_with(&self, out: &mut Vec<u8>, more_body: impl FnOnce(&mut Vec<u8>)) {
         let start = out.len();
+        out.reserve(USUAL_HEADER + self.body.len());
         out.put_u64(0);
         if self.is_binary {
             out.put_i16(self.code as i16);
@@ -216,10 +220,15 @@ impl Command {
         }
         let header_length = out.len() - start - 8;
         out.put_slice(&self.body);
-        let mut lengths = &mut out[start..];
-        lengths.put_u32((4 + header_length + self.body.len()) as u32);
+        more_body(out);
+        let (length, mut lengths) = (out.len() - start - 4, &mut out[start..]);
+        lengths.put_u32(length as u32);
         lengths.put_u32(u32::from(self.is_binary) << 24 | header_length as u32);
     }
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Malformed> {
+    str::from_utf8(bytes).map_err(|_| Malformed::Header("is not UTF-8".into()))
 }
 
 /// Takes a length of `width` bytes from the front, and then that many bytes.

@@ -18,7 +18,7 @@ use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
-use crate::net::{Gate, Port};
+use crate::net::{Connection, Gate, Port};
 use crate::runtime::{Runtime, SILENCE_LIMIT};
 
 /// Well over the largest message, so that an oversized one gets the error that names its fault.
@@ -62,8 +62,8 @@ async fn routes(runtime: &Runtime, store_host: String) -> Routes {
 /// Serves until the broker stops and the calls under way have ended.
 pub(crate) async fn serve(port: Port, gate: Gate, runtime: Runtime) {
     let (routes, (accepted, queue)) = (routes(&runtime, port.address().to_string()).await, mpsc::channel(64));
-    let accept = port.accept(gate.offering(b"h2"), runtime.clone(), async move |connection| {
-        _ = accepted.send(connection).await
+    let accept = port.accept(gate.offering(b"h2"), runtime.clone(), async move |connection: Connection| {
+        _ = accepted.send(connection.gathering_writes()).await
     });
     let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
     let serving =

@@ -2,13 +2,14 @@
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -17,6 +18,7 @@ use tokio_util::either::Either;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 /// HTTP/2's preface, after which its own pings take over. Every protocol's client begins with as much.
 const GREETING_BYTES: usize = 24;
+const WORTH_A_WRITE: usize = 8 << 10;
 
 pub(crate) struct Connection {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
@@ -24,6 +26,8 @@ pub(crate) struct Connection {
     pub remote: SocketAddr,
     /// How many bytes of the greeting are missing, and when they are overdue.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    /// If it gathers writes: whether the next has had its wait.
+    has_waited: Option<bool>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -45,7 +49,19 @@ impl Connection {
         };
         let remote = (remote.ip().to_canonical(), remote.port()).into();
         let greeting = Some((GREETING_BYTES, Box::pin(sleep_until(deadline))));
-        Ok(Self { stream, local, remote, greeting, _place: place })
+        Ok(Self { stream, local, remote, greeting, has_waited: None, _place: place })
+    }
+
+    /// Has each small write wait until the thread has run what else is ready. HTTP/2 would
+    /// otherwise make a system call for each response, of the hundreds that one commit releases.
+    pub fn gathering_writes(self) -> Self {
+        Self { has_waited: Some(false), ..self }
+    }
+
+    fn poll_gathered(&mut self, context: &mut Context, bytes: usize) -> Poll<()> {
+        let Some(has_waited) = &mut self.has_waited else { return Poll::Ready(()) };
+        *has_waited = !*has_waited && bytes < WORTH_A_WRITE;
+        if *has_waited { pin!(yield_now()).poll(context) } else { Poll::Ready(()) }
     }
 }
 
@@ -85,6 +101,7 @@ impl AsyncWrite for Connection {
         context: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_gathered(context, parts.iter().map(|part| part.len()).sum()));
         match &mut self.stream {
             Either::Left(plain) => Pin::new(plain).poll_write_vectored(context, parts),
             Either::Right(secure) => Pin::new(secure).poll_write_vectored(context, parts),

@@ -12,8 +12,20 @@ use super::{Runtime, State};
 
 /// How long a write stays unsynced when nobody waits for it: a lease, or anything under `flush = async`.
 const LAZY_SYNC: Duration = Duration::from_millis(100);
+/// How long after a write the next may wait if nobody waits for it. Waking for each lease costs more
+/// than writing it.
+const LAZY_WRITE: Duration = Duration::from_millis(1);
 /// How long the log is idle before a blank entry vouches for the last one.
 const VOUCH_AFTER: Duration = Duration::from_millis(100);
+
+/// What the writer is to be woken for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wake {
+    Never,
+    /// For a commit or the end. It looks for other work soon by itself.
+    IfUrgent,
+    ForAnyWork,
+}
 
 enum Work {
     Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>, removal: Option<Removal> },
@@ -25,6 +37,7 @@ struct LogWriter {
     runtime: Runtime,
     writer: Writer,
     last_write: Instant,
+    last_lazy_write: Instant,
     sync_by: Option<Instant>,
     saving: Option<JoinHandle<()>>,
     removing: Option<JoinHandle<()>>,
@@ -36,6 +49,7 @@ pub(super) fn spawn(runtime: Runtime, writer: Writer, rings: Receiver<()>) -> Jo
             runtime,
             writer,
             last_write: Instant::now(),
+            last_lazy_write: Instant::now(),
             sync_by: None,
             saving: None,
             removing: None,
@@ -80,7 +94,7 @@ impl LogWriter {
         }
     }
 
-    fn next_work(&self, state: &mut State) -> Result<Work> {
+    fn next_work(&mut self, state: &mut State) -> Result<Work> {
         let (now, vouch_at) = (Instant::now(), self.last_write + VOUCH_AFTER);
         if now >= vouch_at {
             state.engine.vouch();
@@ -89,16 +103,25 @@ impl LogWriter {
         let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
         let has_chores = store.checkpoint_is_due() || store.has_removal();
         let sync = is_awaited || has_chores || self.sync_by.is_some_and(|due| due <= now);
-        state.writer_is_idle = !sync && !store.has_batch();
-        Ok(match state.writer_is_idle {
-            true if state.closing => Work::Finish,
-            true => Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))),
-            false => {
+        let is_urgent = sync || state.wants_commit() || state.closing;
+        let rest_until = Some(self.last_lazy_write + LAZY_WRITE).filter(|&end| now < end && !is_urgent);
+        let (wake, work) = match rest_until {
+            Some(end) => (Wake::IfUrgent, Work::Wait(Some(end))),
+            None if sync || store.has_batch() => {
+                if !is_urgent {
+                    self.last_lazy_write = now;
+                }
                 let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
                 let (checkpoint, removal) = (checkpoint.map(Box::new), state.engine.take_removal());
-                Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal }
+                (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal })
             }
-        })
+            None if state.closing => (Wake::Never, Work::Finish),
+            None => {
+                (Wake::ForAnyWork, Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))))
+            }
+        };
+        state.wake_writer = wake;
+        Ok(work)
     }
 
     fn write(&mut self, batch: Batch, sync: bool) -> Result<()> {

@@ -25,6 +25,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use log_writer::Wake;
 pub(crate) use polls::{Polled, receive_from, receive_from_any};
 use watchers::Watchers;
 
@@ -58,7 +59,7 @@ struct State {
     engine: Engine,
     /// Callers that wait for a log entry to be committed, in its order.
     commits: VecDeque<(u64, oneshot::Sender<()>)>,
-    writer_is_idle: bool,
+    wake_writer: Wake,
     /// The writer is to finish: no more calls are taken.
     closing: bool,
     timer_wakes_at: Time,
@@ -105,7 +106,7 @@ impl Runtime {
         let state = State {
             engine,
             commits: VecDeque::new(),
-            writer_is_idle: false,
+            wake_writer: Wake::Never,
             closing: false,
             timer_wakes_at: Time(0),
         };
@@ -190,8 +191,15 @@ impl Runtime {
         let woken = state.engine.take_woken();
         let store = state.engine.store();
         let has_work = || store.has_batch() || store.has_removal() || store.checkpoint_is_due();
-        let ring = state.writer_is_idle && (has_work() || state.wants_commit() || state.closing);
-        state.writer_is_idle &= !ring;
+        let is_urgent = || state.wants_commit() || state.closing;
+        let ring = match state.wake_writer {
+            Wake::Never => false,
+            Wake::IfUrgent => is_urgent(),
+            Wake::ForAnyWork => is_urgent() || has_work(),
+        };
+        if ring {
+            state.wake_writer = Wake::Never;
+        }
         let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
         state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
         drop(guard);

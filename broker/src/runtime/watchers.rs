@@ -1,9 +1,9 @@
 //! Which long polls wait for what.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use reentry_engine::Interest;
 use tokio::sync::Notify;
@@ -39,7 +39,7 @@ impl Watchers {
         self.waiting
     }
 
-    pub fn wake(&mut self, woken: BTreeSet<Interest>) {
+    pub fn wake(&mut self, woken: HashSet<Interest>) {
         let lists = woken.iter().filter_map(|interest| self.by_interest.remove(interest));
         lists.flat_map(BTreeMap::into_values).for_each(|notify| notify.notify_one());
     }

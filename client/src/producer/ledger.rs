@@ -20,8 +20,8 @@ const REQUEST_MESSAGES: usize = 1024;
 type Flushed = oneshot::Sender<Result<(), FlushError>>;
 
 pub(super) enum Command {
-    Send(Queued),
-    Refuse(Queued, Error),
+    Send(Box<Queued>),
+    Refuse(Box<Queued>, Box<Error>),
     Flush(Flushed),
 }
 
@@ -93,15 +93,15 @@ impl Drop for Queued {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are sends")]
 enum Waiting {
-    Send(Queued),
+    Send(Box<Queued>),
     Flush(Flushed),
 }
 
 /// A request that will be answered.
 struct InFlight {
-    sends: Vec<Queued>,
+    #[expect(clippy::vec_box, reason = "a send stays where it was first put")]
+    sends: Vec<Box<Queued>>,
     flush: Option<Flushed>,
     /// The oneway messages that its response confirms.
     oneway: u64,
@@ -280,7 +280,7 @@ impl Ledger {
         Error::TimedOut(self.timeout)
     }
 
-    fn fail(&mut self, mut queued: Queued, error: &Error) {
+    fn fail(&mut self, mut queued: Box<Queued>, error: &Error) {
         self.room.add_permits(queued.cost);
         self.note_oneway(queued.is_oneway().into(), 0, error);
         queued.answer(Err(error.clone()));

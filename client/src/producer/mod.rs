@@ -154,9 +154,9 @@ impl Producer {
         let cost = (size + MESSAGE_OVERHEAD).min(self.options.buffer_bytes as usize);
         // The ledger gives the room back when it is done with the message.
         self.room.acquire_many(cost as u32).await.into_iter().for_each(|permit| permit.forget());
-        let queued = Queued::new(message, size, cost, retries, reply, self.options.timeout);
+        let queued = Box::new(Queued::new(message, size, cost, retries, reply, self.options.timeout));
         let command = match too_large {
-            Some(error) => Command::Refuse(queued, error),
+            Some(error) => Command::Refuse(queued, error.into()),
             None => Command::Send(queued),
         };
         // If the driver is gone, dropping the command answers it.

@@ -300,8 +300,7 @@ impl Engine {
                     let (failures, due) = (failures.saturating_add(1), Some(self.due_at_once(item, now)?.0));
                     let failed =
                         Failed { item, failures, consumer, reason: reason.into(), due, ..Failed::default() };
-                    self.strain(item.subscription, now);
-                    self.record(now, Event::Failed(failed))?;
+                    self.record_failure(failed, now)?;
                 }
             },
         }

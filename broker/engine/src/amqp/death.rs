@@ -123,8 +123,7 @@ impl Engine {
             is_fleeting: true,
             ..Failed::default()
         };
-        self.strain(item.subscription, now);
-        self.record(now, Event::Failed(failed))
+        self.record_failure(failed, now)
     }
 
     fn forward(&mut self, item: Item, queue: &QueueSet, reason: Reason, now: Time) -> Result<()> {

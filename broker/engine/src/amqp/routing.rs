@@ -8,7 +8,7 @@ use super::content::{Headers, as_integer, as_text};
 use super::records::{Envelope, ExchangeKind, Overflow};
 use super::{Host, Publication, full_name};
 use crate::error::require;
-use crate::record::{Event, Stored};
+use crate::record::Stored;
 use crate::state::amqp::{Destination, Exchange};
 use crate::{Address, Engine, Result, Time};
 
@@ -159,7 +159,7 @@ impl Engine {
             message.id = hex::encode_upper(self.random.u128(..).to_be_bytes());
         }
         self.traffic.stored += 1;
-        self.record(now, Event::Stored(Stored { address, message, copies, lifetime, ..Stored::default() }))?;
+        self.record_stored(now, &Stored { address, message, copies, lifetime, ..Stored::default() })?;
         passing_on
             .into_iter()
             .try_for_each(|item| self.dead_letter(item, super::death::Reason::MaxLength, now))?;

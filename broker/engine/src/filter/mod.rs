@@ -4,7 +4,7 @@ mod eval;
 mod lexer;
 mod parser;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::error::{quoted, require};
 use crate::message::tag_hint;
@@ -28,7 +28,10 @@ enum Test {
 impl Filter {
     /// The filter that every message passes.
     pub fn all() -> Self {
-        Self(Arc::new((FilterSource { sql: false, expression: "*".into() }, Test::All)))
+        static ALL: LazyLock<Filter> = LazyLock::new(|| {
+            Filter(Arc::new((FilterSource { sql: false, expression: "*".into() }, Test::All)))
+        });
+        ALL.clone()
     }
 
     /// Parses `*`, a list such as `paid || refunded`, or SQL92.

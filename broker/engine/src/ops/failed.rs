@@ -1,6 +1,6 @@
 //! A group's dead letters and waiting retries: walking them, selecting some, listing and counting.
 
-use super::read::steps_to_read;
+use super::read::{HISTORY_SHOWN, steps_to_read};
 use super::reasons::{Reasons, without_numbers};
 use crate::engine::STEP_LIMIT;
 use crate::record::{Event, Item};
@@ -168,7 +168,8 @@ impl Engine {
             let mut found = engine.load_for_listing(entry.address)?;
             if let (Failing::Waiting, Some((item, history))) = (list, entry.failure) {
                 let debt = engine.ledger().debt(item)?.unwrap_or_default();
-                found.origin = Some(engine.origin(item, debt.failures, Some(debt.due), history)?.into());
+                found.origin =
+                    Some(engine.origin(item, debt.failures, Some(debt.due), history, HISTORY_SHOWN)?.into());
             }
             budget.spend(&found);
             messages.push(found);
@@ -199,6 +200,7 @@ impl Engine {
     /// An operator must see that a damaged message is there, though it cannot be read.
     fn load_for_listing(&mut self, address: Address) -> Result<Found> {
         let slot = self.slot_at(address)?.expect("what is listed has a slot");
-        unless_fatal(self.load(address, slot))?.or_else(|_| self.found(Message::default(), address, slot))
+        unless_fatal(self.load(address, slot))?
+            .or_else(|_| self.found(Message::default(), address, slot, HISTORY_SHOWN))
     }
 }

@@ -125,11 +125,10 @@ impl Engine {
 
     /// The names of all topics, sorted, without lite topics.
     pub fn topic_names(&self) -> Vec<Arc<str>> {
-        self.topic_ids
-            .keys()
-            .filter(|name| !matches!(Role::of(name), Role::Lite | Role::Internal))
-            .cloned()
-            .collect()
+        let is_listed = |name: &&Arc<str>| !matches!(Role::of(name), Role::Lite | Role::Internal);
+        let mut names = Vec::from_iter(self.topic_ids.keys().filter(is_listed).cloned());
+        names.sort_unstable();
+        names
     }
 
     /// The names of all groups, sorted.

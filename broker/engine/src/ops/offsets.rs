@@ -12,7 +12,7 @@ use crate::{
 /// What [`Engine::pull`] found.
 #[derive(Debug)]
 pub struct Pulled {
-    /// The messages that match, in order.
+    /// The messages that match, in order, without their attempts.
     pub messages: Vec<Found>,
     /// Where the next pull begins.
     pub next: u64,
@@ -36,7 +36,7 @@ impl Engine {
         let end = self.topics[topic.0].queues[queue as usize].visible;
         let mut next = offset;
         let arrivals = Arrivals::new(self, topic.0, [(queue, offset)])?;
-        let reading = self.read_arrivals(arrivals, filter, budget, |passed| next = passed.offset + 1)?;
+        let reading = self.read_arrivals(arrivals, filter, budget, 0, |passed| next = passed.offset + 1)?;
         let oldest =
             self.store.index().slot_from(Address { topic: topic.0, queue, offset }.queue_key(), 0)?;
         let first = oldest.map_or(end, |slot| slot.offset.min(end));
@@ -143,12 +143,15 @@ impl Engine {
         let subscription =
             self.use_subscription(group, TopicId(address.topic), &Filter::all(), Start::Stock, now)?;
         let is_retry = self.topics[address.topic].role == Role::Retries;
-        let (item, failures) = match self.ledger().cause(address)?.filter(|_| is_retry) {
-            Some(cause) => (cause.item(), cause.failures),
-            None => {
-                let item = Item { subscription, queue: address.queue, offset: address.offset };
-                (item, failure.failures.unwrap_or(0).saturating_sub(1))
+        let (item, cause) =
+            (address.owed_to(subscription), self.ledger().cause(address)?.filter(|_| is_retry));
+        let (item, failures) = match (cause, failure.failures) {
+            (Some(cause), _) => (cause.item(), cause.failures),
+            (None, Some(failures)) => (item, failures.saturating_sub(1)),
+            (None, None) if is_retry => {
+                (item, self.load_at(address)?.message.failures_elsewhere().unwrap_or(0))
             }
+            (None, None) => (item, 0),
         };
         let rewound_at = self.subscriptions[subscription].rewound_at;
         let is_repeat = self.ledger().debt(item)?.is_some_and(|debt| debt.failures > failures)

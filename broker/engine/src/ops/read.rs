@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How many of a message's failures are shown. All are kept.
-const HISTORY_SHOWN: usize = 256;
+pub(crate) const HISTORY_SHOWN: usize = 256;
 /// A compressed body's size says nothing of what it becomes for a reader that lacks the codec.
 const MOST_COMPRESSED: usize = 32;
 
@@ -121,7 +121,7 @@ impl Engine {
     ) -> Result<Reading> {
         positions.resize(self.live_topic(topic.0)?.queues.len(), 0);
         let arrivals = Arrivals::new(self, topic.0, (0..).zip(positions.iter().copied()))?;
-        self.read_arrivals(arrivals, filter, budget, |passed| {
+        self.read_arrivals(arrivals, filter, budget, HISTORY_SHOWN, |passed| {
             positions[passed.queue as usize] = passed.offset + 1
         })
     }
@@ -131,6 +131,7 @@ impl Engine {
         mut arrivals: Arrivals,
         filter: &Filter,
         mut budget: Budget,
+        most_attempts: usize,
         mut pass: impl FnMut(Address),
     ) -> Result<Reading> {
         let (mut messages, mut steps) = (Vec::new(), 0);
@@ -140,7 +141,7 @@ impl Engine {
         {
             steps += 1;
             if filter.may_match(slot.hint) {
-                match unless_fatal(self.load(address, slot))? {
+                match unless_fatal(self.load_with(address, slot, most_attempts))? {
                     Ok(found) if !filter.matches(&found.message) => steps += steps_to_read(&found),
                     Ok(found) if !messages.is_empty() && !budget.fits(&found.message) => break,
                     Ok(found) => {
@@ -165,6 +166,10 @@ impl Engine {
     }
 
     pub(crate) fn load(&mut self, address: Address, slot: Slot) -> Result<Found> {
+        self.load_with(address, slot, HISTORY_SHOWN)
+    }
+
+    fn load_with(&mut self, address: Address, slot: Slot, most_attempts: usize) -> Result<Found> {
         let (_, Event::Stored(stored)) = self.read_record(slot.record)? else {
             unreachable!("a slot points at a message");
         };
@@ -172,7 +177,7 @@ impl Engine {
         if let Some(sequence) = stored.sequence.filter(|_| message.id.is_empty()) {
             message.id = hex::encode_upper(sequence.id());
         }
-        let mut found = self.found(message, address, slot)?;
+        let mut found = self.found(message, address, slot, most_attempts)?;
         let sent_to = found.origin.as_ref().and_then(|origin| origin.address).unwrap_or(address);
         if self.topics[sent_to.topic].has_forwarded
             && let Some(number) = self.ledger().history(sent_to, 0, u64::MAX)?
@@ -183,15 +188,23 @@ impl Engine {
         Ok(found)
     }
 
-    pub(crate) fn found(&mut self, message: Message, address: Address, slot: Slot) -> Result<Found> {
+    #[inline]
+    pub(crate) fn found(
+        &mut self,
+        message: Message,
+        address: Address,
+        slot: Slot,
+        most_attempts: usize,
+    ) -> Result<Found> {
         let topic = &self.topics[address.topic];
         let (topic, role) = (topic.name.clone(), topic.role);
         let has_origin = matches!(role, Role::DeadLetters | Role::Retries | Role::Waiting);
-        let origin = if has_origin { self.origin_at(address, role)?.map(Box::new) } else { None };
+        let origin =
+            if has_origin { self.origin_at(address, role, most_attempts)?.map(Box::new) } else { None };
         Ok(Found { message, topic, address, stored_at: Time(slot.time), origin })
     }
 
-    fn origin_at(&mut self, address: Address, role: Role) -> Result<Option<Origin>> {
+    fn origin_at(&mut self, address: Address, role: Role, most_attempts: usize) -> Result<Option<Origin>> {
         let Some(cause) = self.ledger().cause(address)? else {
             return Ok(self.ledger().holding(address)?.map(|holding| Origin {
                 topic: self.topics[holding.topic].name.clone(),
@@ -204,7 +217,7 @@ impl Engine {
         };
         let due =
             if role == Role::Waiting { self.ledger().debt(cause.item())?.map(|debt| debt.due) } else { None };
-        self.origin(cause.item(), cause.failures, due, cause.history).map(Some)
+        self.origin(cause.item(), cause.failures, due, cause.history, most_attempts).map(Some)
     }
 
     /// The failures of `item`, as far as the number `until` in the history.
@@ -214,9 +227,10 @@ impl Engine {
         failures: u32,
         due: Option<Time>,
         until: u64,
+        most_attempts: usize,
     ) -> Result<Origin> {
         let (mut attempts, address, mut until) = (Vec::new(), self.address_of(item), Some(until));
-        while let Some(latest) = until.filter(|_| attempts.len() < HISTORY_SHOWN)
+        while let Some(latest) = until.filter(|_| attempts.len() < most_attempts)
             && let Some(number) = self.ledger().history(address, item.subscription, latest)?
         {
             if let Ok((time, Event::Failed(Failed { consumer, reason, .. }))) =

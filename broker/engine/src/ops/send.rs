@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::error::require;
 use crate::message::stable_hash;
-use crate::record::{Event, Held, Stored};
+use crate::record::{Held, Stored};
 use crate::state::topics::{HALF_ID, SCHEDULE_ID};
 use crate::{Address, Engine, Message, MessageType, Result, Role, Sequence, Ticket, Time, TopicId};
 
@@ -118,9 +118,16 @@ impl Engine {
         })
     }
 
-    /// Refuses what [`Engine::send`] would refuse, so that a batch can be all or nothing. It marks
-    /// the message with its delivery time or as transactional, and gives the time it is held until.
-    pub fn check_send(&mut self, route: Route, outgoing: &mut Outgoing, now: Time) -> Result<Option<Time>> {
+    /// Refuses if [`Engine::send`] would refuse any of `batch`, so that it can be all or nothing.
+    pub fn check_batch(&mut self, route: Route, batch: &mut [Outgoing], now: Time) -> Result<()> {
+        match batch {
+            [_] => Ok(()),
+            _ => batch.iter_mut().try_for_each(|outgoing| self.check_send(route, outgoing, now).map(drop)),
+        }
+    }
+
+    /// Marks the message with its delivery time or as transactional, and gives the time it is held until.
+    fn check_send(&mut self, route: Route, outgoing: &mut Outgoing, now: Time) -> Result<Option<Time>> {
         let message = &mut outgoing.message;
         let deliver_at = match outgoing.timing {
             Timing::Now | Timing::Level(0) | Timing::Transaction { .. } => None,
@@ -191,7 +198,7 @@ impl Engine {
         };
         let held = held_until.map(|due| Held { topic, queue, due: due.0, owner });
         self.traffic.stored += 1;
-        self.record(now, Event::Stored(Stored { address, message, sequence, held, copies, lifetime: None }))?;
+        self.record_stored(now, &Stored { address, message, sequence, held, copies, lifetime: None })?;
         self.receipt(address, topic)
     }
 

@@ -176,26 +176,31 @@ impl Engine {
     ) -> Result<Fate> {
         let failures = failures_before.saturating_add(1).max(failure.failures.unwrap_or(0));
         let group = self.group_of(item.subscription).name.clone();
-        let rules = self.group_rules(&group);
         let delay = match failure.retry {
             _ if self.is_over_limit(&group, failures, failure.limit) => None,
             Retry::DeadLetter => None,
             Retry::After(delay) => self.check_delay(delay).map(|()| Some(delay))?,
             Retry::Level(level) => Some(self.config.level(level)),
-            Retry::Backoff => Some(rules.backoff[(failures as usize).min(rules.backoff.len()) - 1]),
+            Retry::Backoff => {
+                let backoff = self.group_rules(&group).backoff;
+                Some(backoff[(failures as usize).min(backoff.len()) - 1])
+            }
         };
         let shown_at = match delay {
             Some(Duration::ZERO) => None,
             Some(delay) => Some(self.end_of(SCHEDULE_ID, self.config.schedule_queue(delay))),
             None => self.place_for_dead_letter(item, now)?,
         };
-        let jitter_percent = if failure.retry == Retry::Backoff { rules.jitter_percent } else { 0 };
+        let jitter_percent = if failure.retry == Retry::Backoff {
+            self.group_of(item.subscription).settings.jitter_percent
+        } else {
+            0
+        };
         let due = delay.map(|delay| {
             let jitter = self.random.u64(..=micros(delay) / 100 * u64::from(jitter_percent));
             now + delay + Duration::from_micros(jitter)
         });
-        let most = if self.strain(item.subscription, now) { REASON_ON_FULL_DISK } else { usize::MAX };
-        let reason = label(&failure.reason[..failure.reason.floor_char_boundary(most)]).into();
+        let reason = label(&failure.reason).into();
         let failed = Failed {
             item,
             failures,
@@ -207,8 +212,16 @@ impl Engine {
             is_fleeting: false,
         };
         self.traffic.failed += 1;
-        self.record(now, Event::Failed(failed))?;
+        self.record_failure(failed, now)?;
         Ok(due.map_or(Fate::Dead, Fate::Retry))
+    }
+
+    /// On a full disk this shortens the reason, and slows the group.
+    pub(crate) fn record_failure(&mut self, mut failed: Failed, now: Time) -> Result<()> {
+        if self.strain(failed.item.subscription, now) {
+            failed.reason.truncate(failed.reason.floor_char_boundary(REASON_ON_FULL_DISK));
+        }
+        self.record(now, Event::Failed(failed))
     }
 
     /// Hands messages back with no failure counted, to return after `delay`. A handle whose lease

@@ -97,12 +97,8 @@ impl Engine {
     pub(super) fn apply_acks(&mut self, items: &Items, step: Step) -> Result<()> {
         self.subscriptions[items.subscription].strain = None;
         let mut retried = Vec::new();
-        let awaits_handling =
-            self.topics[self.subscriptions[items.subscription].topic].role.awaits_handling();
         for item in items.iter() {
-            if awaits_handling {
-                self.note_success(item)?;
-            }
+            self.note_success(item)?;
             if self.subscriptions[item.subscription].debts > 0
                 && self.lease(item).is_some_and(|lease| lease.failures.is_some())
                 && self.ledger().debt(item)?.is_some_and(|debt| debt.is_retry())

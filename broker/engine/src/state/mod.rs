@@ -69,7 +69,7 @@ impl Engine {
         Ok(())
     }
 
-    fn apply_stored(&mut self, stored: &Stored, step: Step) -> Result<()> {
+    pub(crate) fn apply_stored(&mut self, stored: &Stored, step: Step) -> Result<()> {
         self.enqueue(stored.address, step.slot(tag_hint(&stored.message.tag), stored.message.body.len()))?;
         stored.copies.iter().try_for_each(|&copy| self.point(stored.address, copy, step.time))?;
         stored.key_hashes().try_for_each(|hash| self.store.index().add_key(hash, step.location))?;
@@ -97,7 +97,7 @@ impl Stored {
 /// Things by id. Topics, groups and subscriptions draw their ids from one counter, and an id that
 /// the state or a live member holds always names something, so indexing does not fail. One that a
 /// caller has kept may name something that has been deleted since.
-pub(crate) struct ById<T>(std::collections::BTreeMap<u32, T>);
+pub(crate) struct ById<T>(foldhash::HashMap<u32, T>);
 
 impl<T> Default for ById<T> {
     fn default() -> Self {
@@ -118,16 +118,19 @@ impl<T> ById<T> {
         self.0.get(&id).is_some_and(condition).then(|| self.0.remove(&id))?
     }
 
-    pub fn entry(&mut self, id: u32) -> std::collections::btree_map::Entry<'_, u32, T> {
+    pub fn entry(&mut self, id: u32) -> std::collections::hash_map::Entry<'_, u32, T> {
         self.0.entry(id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.0.iter().map(|(&id, value)| (id, value))
+        self.ids().into_iter().map(|id| (id, &self[id]))
     }
 
+    /// In order, so that the same log always gives the same state.
     pub fn ids(&self) -> Vec<u32> {
-        self.0.keys().copied().collect()
+        let mut ids = Vec::from_iter(self.0.keys().copied());
+        ids.sort_unstable();
+        ids
     }
 }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message as _;
-use reentry_engine::{Budget, Delivery, Error, Filter, FilterSource, Message, Refusal, Result, Time, Timing};
+use reentry_engine::limits::check_message;
+use reentry_engine::{
+    Budget, Delivery, Error, Filter, FilterSource, Message, Outgoing, Refusal, Result, Sequence, Time, Timing,
+};
 use reentry_proto::v1::{self, Code};
 use tonic::{Response, Status};
 
@@ -48,7 +51,8 @@ pub(super) fn answer<T>(result: Result<T>) -> std::result::Result<Response<T>, S
     result.map(Response::new).map_err(status)
 }
 
-pub(super) fn outgoing(outgoing: v1::Outgoing) -> reentry_engine::Result<(Message, Timing)> {
+#[inline]
+pub(super) fn outgoing(outgoing: v1::Outgoing, sequence: Option<Sequence>) -> Result<Outgoing> {
     use v1::outgoing::Timing as Wire;
     let v1::Content { body, tag, keys, properties, message_group, amqp_properties } =
         outgoing.content.unwrap_or_default();
@@ -65,7 +69,9 @@ pub(super) fn outgoing(outgoing: v1::Outgoing) -> reentry_engine::Result<(Messag
             checker: None,
         },
     };
-    Ok((Message { body, tag, keys, properties, message_group, envelope, ..Message::default() }, timing))
+    let message = Message { body, tag, keys, properties, message_group, envelope, ..Message::default() };
+    check_message(&message)?;
+    Ok(Outgoing { message, timing, sequence })
 }
 
 pub(super) fn delivery(Delivery { found, handle, reconsume_times, .. }: Delivery) -> v1::Stored {

@@ -2,7 +2,6 @@
 //! responses wait in line for their commits.
 
 use futures_util::StreamExt;
-use reentry_engine::limits::check_message;
 use reentry_engine::{Engine, Outgoing, Receipt, Refusal, Result, Sequence, Time, unless_fatal};
 use reentry_proto::v1::{self, MAX_BATCH};
 use tokio::sync::mpsc;
@@ -81,9 +80,8 @@ fn check(request: v1::PublishRequest, caller: &Operator) -> Result<Vec<Checked>>
     }
     let check_batch = |v1::Batch { topic, first_sequence, oneway, messages }| {
         let messages = (0..).zip(messages).map(|(nth, outgoing)| {
-            let (message, timing) = convert::outgoing(outgoing)?;
             let sequence = Sequence { producer, number: first_sequence.wrapping_add(nth), settled_below };
-            check_message(&message).map(|()| Outgoing { message, timing, sequence: Some(sequence) })
+            convert::outgoing(outgoing, Some(sequence))
         });
         Checked {
             topic: caller.require(&[Need::Publish(&topic)]).map(|()| topic),
@@ -104,9 +102,9 @@ fn store(engine: &mut Engine, batch: Checked, response: &mut v1::PublishResponse
     for message in batch.messages {
         let result = match (&route, message) {
             (Err(refusal), _) => Err(refusal.clone()),
-            (Ok(route), message) => {
-                let sent = unless_fatal(message.and_then(|outgoing| engine.send(*route, outgoing, now)))?;
-                sent.map_err(|error| convert::refusal(&error))
+            (_, Err(error)) => Err(convert::refusal(&error)),
+            (Ok(route), Ok(outgoing)) => {
+                unless_fatal(engine.send(*route, outgoing, now))?.map_err(|error| convert::refusal(&error))
             }
         };
         match result {

@@ -70,9 +70,10 @@ impl Service {
         self.runtime.room().await?;
         let sent = self.runtime.commit(|engine, now| {
             let route = engine.route(&topic, None, now)?;
-            batch.iter_mut().try_for_each(|outgoing| engine.check_send(route, outgoing, now).map(drop))?;
+            engine.check_batch(route, &mut batch, now)?;
             let send = |outgoing: Outgoing| {
-                let (id, in_transaction) = (outgoing.message.id.clone(), outgoing.message.transactional);
+                let in_transaction = matches!(outgoing.timing, Timing::Transaction { .. });
+                let id = outgoing.message.id.clone();
                 Ok((id, in_transaction, engine.send(route, outgoing, now)?))
             };
             Ok((route.topic, batch.into_iter().map(send).collect::<engine::Result<Vec<_>>>()?))
