@@ -121,6 +121,13 @@ def test_damage_is_reported_and_not_backed_up_and_the_rest_is_salvaged(serve, tm
     assert run(serve(home=tmp_path / "new"), "consume", "t", "--count", 2).stdout == b"first\nthird\n"
 
 
+def test_a_directory_without_a_log_is_not_called_damaged(serve):
+    (broker := serve()).stop()
+    for file in broker.data.iterdir():
+        file.unlink()
+    assert "cannot find a log in" in tool(broker, "check").stderr
+
+
 def test_a_directory_of_a_newer_format_is_refused_untouched(serve):
     (broker := serve()).stop()
     with (broker.data / "0000000001.log").open("r+b") as segment:

@@ -80,7 +80,8 @@ impl Survey {
             segments.insert(number, Segment::open_without_header(&*disk, number, store_id)?);
         }
         if segments.is_empty() {
-            return Err(damage(&*disk, 1, 0, "there is no log here"));
+            let cause = std::io::ErrorKind::NotFound.into();
+            return Err(Error::Io { action: "find a log in", path: disk.path(""), cause });
         }
         segments.retain(|&number, segment| {
             let is_foreign = segment.header.store_id != store_id;
