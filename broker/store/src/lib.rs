@@ -165,7 +165,9 @@ impl Store {
     pub fn checkpoint(&mut self, state: Vec<u8>) -> Result<Checkpoint> {
         assert!(self.saving.is_none(), "one checkpoint at a time");
         let (applied_index, segment) = (self.log.seal(), self.log.head_number());
-        let (index, index_file, unneeded_pages) = self.index.freeze(&self.disk)?;
+        let is_busy = self.replay_cost >= self.options.checkpoint_bytes;
+        let recycles = is_busy && self.room().left > 4 * self.index.bytes();
+        let (index, index_file, unneeded_pages) = self.index.freeze(&self.disk, recycles)?;
         (self.saving, self.replay_cost, self.state_bytes) = (Some(segment), 0, state.len() as u64);
         let (store_id, state) = (self.log.store_id(), state.into());
         let contents =

@@ -173,11 +173,15 @@ impl Index {
     }
 
     /// Also gives the pages whose space can be given back once the checkpoint is saved.
-    pub(crate) fn freeze(&mut self, disk: &dyn Disk) -> Result<(IndexState, Arc<dyn File>, Vec<u32>)> {
+    pub(crate) fn freeze(
+        &mut self,
+        disk: &dyn Disk,
+        recycles: bool,
+    ) -> Result<(IndexState, Arc<dyn File>, Vec<u32>)> {
         self.write_key_run()?;
         self.write_spans()?;
         self.write_usage()?;
-        let (allocation, unneeded) = self.pager.freeze()?;
+        let (allocation, unneeded) = self.pager.freeze(recycles)?;
         let file = self.pager.file.clone();
         let file_size = file.size().context("read", disk, INDEX_FILE)?;
         let trees = self.trees.each_ref().map(|tree| (tree.root, tree.shape));

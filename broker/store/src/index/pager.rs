@@ -50,6 +50,8 @@ pub(crate) struct Pager {
     replaced: Vec<u32>,
     /// Pages that are free once the checkpoint under way is saved.
     releasing: Vec<u32>,
+    /// The same, but they keep their space.
+    recycling: Vec<u32>,
     /// Free pages whose space has been given back to the file system.
     holes: Vec<u32>,
     frames: Vec<Frame>,
@@ -67,6 +69,7 @@ impl Pager {
             allocation: Allocation { generation: saved.generation + 1, ..saved },
             replaced: Vec::new(),
             releasing: Vec::new(),
+            recycling: Vec::new(),
             holes: Vec::new(),
             frames: Vec::new(),
             frame_of: HashMap::default(),
@@ -171,20 +174,25 @@ impl Pager {
     }
 
     /// Writes every changed page, unsynced, and freezes them all for a checkpoint. Also gives the
-    /// pages that nothing needs once it is saved.
-    pub fn freeze(&mut self) -> Result<(Allocation, Vec<u32>)> {
+    /// pages whose space can be given back once it is saved. If it `recycles`, those are only the ones
+    /// that have lain free since the last: a busy index would need the others again at once.
+    pub fn freeze(&mut self, recycles: bool) -> Result<(Allocation, Vec<u32>)> {
         for frame in 0..self.frames.len() {
             self.write_back(frame)?;
         }
-        self.releasing.append(&mut self.replaced);
+        if recycles { &mut self.recycling } else { &mut self.releasing }.append(&mut self.replaced);
         self.releasing.append(&mut self.allocation.free);
-        let frozen = Allocation { free: [&self.holes[..], &self.releasing].concat(), ..self.allocation };
+        let frozen = Allocation {
+            free: [&self.holes[..], &self.releasing, &self.recycling].concat(),
+            ..self.allocation
+        };
         self.allocation.generation += 1;
         Ok((frozen, self.releasing.clone()))
     }
 
     pub fn checkpoint_saved(&mut self) {
         self.holes.append(&mut self.releasing);
+        self.allocation.free.append(&mut self.recycling);
     }
 
     fn load(&mut self, id: PageId) -> Result<usize> {

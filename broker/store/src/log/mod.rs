@@ -26,6 +26,8 @@ use crate::disk::{Disk, File};
 use crate::{Error, Result};
 use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, kind};
 
+/// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
+const FULL_ENTRY: usize = 1 << 20;
 /// Larger buffers are freed after a burst instead of being used again.
 const MAX_SPARE_BUFFER: usize = 8 << 20;
 
@@ -192,6 +194,10 @@ impl Log {
 
     /// Makes sure that there is an open entry which can take `bytes` more.
     fn open_entry(&mut self, bytes: usize) {
+        if self.open.len() > EntryHeader::SIZE && self.open.len() + bytes > FULL_ENTRY {
+            self.seal();
+            self.open.reserve(FULL_ENTRY);
+        }
         if self.open_position + self.open.len().max(EntryHeader::SIZE) + bytes > self.head.size {
             self.begin_segment(bytes);
         }

@@ -4,14 +4,18 @@
 use std::collections::BTreeMap;
 
 use reentry_store::disk::{Disk, MemoryDisk};
-use reentry_store::{Error, Location, Slot, Table};
+use reentry_store::{Error, Location, Options, Slot, Table};
 
-use crate::Harness;
+use crate::{Harness, options};
 
 /// Wide rows make deep trees out of few of them.
 const TABLE: Table<4, 40> = Table::new(0);
 
 type Model = BTreeMap<[u64; 4], u64>;
+
+fn always_busy() -> Options {
+    Options { checkpoint_bytes: 0, ..options() }
+}
 
 fn rows(log: &mut Harness) -> reentry_store::Result<Model> {
     let (mut rows, mut from) = (Model::new(), [0; 4]);
@@ -26,7 +30,10 @@ fn churn(log: &mut Harness, model: &mut Model, random: &mut fastrand::Rng) {
     let index = log.store.index();
     let (run, draining) = (random.usize(1..900), random.u8(..5) < 2);
     let (sequential, mut key) = (random.bool(), [random.u64(..3), 0, 0, random.u64(..3000)]);
+    let hops = random.bool();
     for _ in 0..run {
+        // Of these, 0 and 32 share a finger.
+        key[0] = if hops { random.choice([0, 1, 2, 32]).unwrap() } else { key[0] };
         key[3] = if sequential { key[3] + 1 } else { random.u64(..3000) };
         let next = model.range(key..).next().map(|(key, value)| (*key, [*value; 40]));
         assert_eq!(index.first_from(TABLE, key).unwrap(), next);
@@ -47,7 +54,8 @@ fn a_table_follows_a_model_through_checkpoints_and_power_cuts() {
     for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut disk = MemoryDisk::default();
-        let mut log = Harness::open(&disk).unwrap();
+        let options = if seed % 2 == 0 { options() } else { always_busy() };
+        let mut log = Harness::open_with(&disk, options.clone()).unwrap();
         let (mut model, mut saved) = (Model::new(), Model::new());
         for _ in 0..25 {
             churn(&mut log, &mut model, &mut random);
@@ -63,7 +71,7 @@ fn a_table_follows_a_model_through_checkpoints_and_power_cuts() {
             }
             if cut || !finishes {
                 disk = disk.after_power_cut(random.u64(..));
-                log = Harness::open(&disk).unwrap();
+                log = Harness::open_with(&disk, options.clone()).unwrap();
                 model = saved.clone();
                 assert_eq!(rows(&mut log).unwrap(), model, "seed {seed}");
             }
@@ -85,6 +93,18 @@ fn a_table_that_fills_and_drains_uses_its_pages_again() {
     assert_eq!(rows(&mut log).unwrap(), Model::new());
     let pages = disk.open("index").unwrap().size().unwrap() / 4096;
     assert!(pages < 150, "{pages} pages for 1,500 rows at 11 a page");
+}
+
+#[test]
+fn a_busy_index_keeps_the_pages_that_it_replaces_until_they_lie_unused() {
+    let mut log = Harness::open_with(&MemoryDisk::default(), always_busy()).unwrap();
+    let mut pages_after_writing = |rows| {
+        (0..rows).for_each(|n| log.store.index().insert(TABLE, [0, 0, 0, n], [n; 40]).unwrap());
+        log.checkpoint(b"").unwrap();
+        log.store.index().bytes() / 4096
+    };
+    let needed = pages_after_writing(1100);
+    assert_eq!([1100, 1100, 1100, 0].map(pages_after_writing), [2 * needed, 2 * needed, 2 * needed, needed]);
 }
 
 #[test]

@@ -225,3 +225,18 @@ fn a_data_directory_has_one_owner() {
     drop(owner);
     OsDisk::lock(&path).unwrap();
 }
+
+#[test]
+fn a_burst_is_several_entries_that_read_back_at_every_stage() {
+    let (disk, options) =
+        (MemoryDisk::default(), reentry_store::Options { segment_size: 16 << 20, ..crate::options() });
+    let mut log = Harness::open_with(&disk, options.clone()).unwrap();
+    let records = [400, 400, 400, 1500, 1, 400].map(|kibibytes| vec![kibibytes as u8; kibibytes << 10]);
+    let (first_entry, locations) = (log.store.last_index(), records.each_ref().map(|it| log.append(it)));
+    assert_eq!(log.store.last_index() - first_entry, 4);
+    for _ in 0..2 {
+        assert!(locations.map(|location| log.store.read(location).unwrap()) == records);
+        log.sync().unwrap();
+    }
+    assert!(Harness::open_with(&disk.after_power_cut(0), options).unwrap().replayed == records);
+}

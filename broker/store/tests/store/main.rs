@@ -22,8 +22,12 @@ struct Harness {
 
 impl Harness {
     fn open(disk: &MemoryDisk) -> Result<Self> {
+        Self::open_with(disk, options())
+    }
+
+    fn open_with(disk: &MemoryDisk, options: Options) -> Result<Self> {
         let Opened { store, writer, state, replay, torn_bytes } =
-            Store::open(Arc::new(disk.clone()), options())?;
+            Store::open(Arc::new(disk.clone()), options)?;
         let checked = |(location, record): (Location, bytes::Bytes)| {
             assert_eq!(store.read(location).unwrap(), record);
             record.to_vec()
