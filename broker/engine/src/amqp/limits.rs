@@ -26,8 +26,16 @@ pub(crate) struct Scale {
     /// For each queue of the topic, the offsets that `unread` covers.
     spans: Vec<std::ops::Range<u64>>,
     unread: u64,
-    /// Of those that have come back, and the subscription's version when that was summed.
-    returned: Option<(u64, u64)>,
+    /// Of those that have a debt, leased or not, once that has been summed.
+    owed: Option<u64>,
+    /// Of those among them that are leased, until one more is or one fewer.
+    leased: Option<u64>,
+}
+
+impl Scale {
+    pub fn forget_leased(&mut self) {
+        self.leased = None;
+    }
 }
 
 impl Engine {
@@ -58,6 +66,30 @@ impl Engine {
         Ok(())
     }
 
+    /// Puts a message on the scale as its debt begins, and takes it off as that ends.
+    pub(crate) fn weigh_debt(&mut self, item: Item, begins: bool) -> Result<()> {
+        if let Some(owed) = self.amqp_queue(item.subscription).and_then(|queue| queue.scale.owed) {
+            let weight = self.weight_of(item)?;
+            let owed = Some(if begins { owed + weight } else { owed - weight });
+            self.amqp_queue_mut(item.subscription).into_iter().for_each(|queue| queue.scale.owed = owed);
+        }
+        Ok(())
+    }
+
+    fn weigh_debts(&mut self, id: u32) -> Result<u64> {
+        let (mut from, mut bytes) = (Item { subscription: id, queue: 0, offset: 0 }, 0);
+        while let Some((item, _)) = self.ledger().debt_from(from)? {
+            bytes += self.weight_of(item)?;
+            from = Item { offset: item.offset + 1, ..item };
+        }
+        Ok(bytes)
+    }
+
+    fn weigh_leased_debts(&mut self, id: u32) -> Result<u64> {
+        let items = self.leased_items(id, |lease| lease.failures.is_some());
+        items.into_iter().map(|item| self.weight_of(item)).sum()
+    }
+
     fn ready_bytes(&mut self, id: u32) -> Result<u64> {
         let mut scale =
             self.amqp_queue_mut(id).map(|queue| std::mem::take(&mut queue.scale)).unwrap_or_default();
@@ -70,18 +102,9 @@ impl Engine {
             }
             *span = cursor..end;
         }
-        let version = self.subscriptions[id].version;
-        let mut returned =
-            scale.returned.filter(|&(_, summed_at)| summed_at == version).map(|(bytes, _)| bytes);
-        if returned.is_none() {
-            let (mut from, bytes) = (Item { subscription: id, queue: 0, offset: 0 }, returned.insert(0));
-            while let Some((item, _)) = self.ledger().debt_from(from)? {
-                *bytes += if self.lease(item).is_none() { self.weight_of(item)? } else { 0 };
-                from = Item { offset: item.offset + 1, ..item };
-            }
-        }
-        scale.returned = returned.map(|bytes| (bytes, version));
-        let bytes = scale.unread + returned.unwrap_or_default();
+        let owed = *scale.owed.insert(scale.owed.map_or_else(|| self.weigh_debts(id), Ok)?);
+        let leased = *scale.leased.insert(scale.leased.map_or_else(|| self.weigh_leased_debts(id), Ok)?);
+        let bytes = scale.unread + owed - leased;
         if let Some(queue) = self.amqp_queue_mut(id) {
             queue.scale = scale;
         }

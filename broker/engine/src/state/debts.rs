@@ -12,7 +12,9 @@ impl Engine {
         let failed = |debt: Option<Debt>| u64::from(debt.is_some_and(|debt| debt.failures > 0));
         subscription.debts = subscription.debts + u64::from(after.is_some()) - u64::from(before.is_some());
         subscription.failed_debts = subscription.failed_debts + failed(after) - failed(before);
-        subscription.version += 1;
+        if before.is_some() != after.is_some() {
+            self.weigh_debt(item, after.is_some())?;
+        }
         Ok(self.ledger().set_debt(item, after)?)
     }
 

@@ -34,8 +34,6 @@ pub(crate) struct Subscription {
     pub debts: u64,
     pub failed_debts: u64,
     pub leased_debts: u64,
-    /// Rises with every change to its debts.
-    pub version: u64,
     /// How many pieces of messages' history name it.
     pub history: u64,
     /// When it last took or passed a message.
@@ -104,7 +102,6 @@ impl Engine {
             debts: 0,
             failed_debts: 0,
             leased_debts: 0,
-            version: 0,
             history: 0,
             active_at: now,
             is_deleted: false,

@@ -21,7 +21,10 @@ impl Engine {
 
     pub(super) fn start_lease(&mut self, item: Item, lease: Lease) {
         let subscription = &mut self.subscriptions[item.subscription];
-        subscription.leased_debts += u64::from(lease.failures.is_some());
+        if lease.failures.is_some() {
+            subscription.leased_debts += 1;
+            subscription.queue.iter_mut().for_each(|queue| queue.scale.forget_leased());
+        }
         if !lease.acked {
             if let Some(until) = lease.terms.until.map(Time) {
                 subscription.deadlines.insert((until, item.queue, item.offset));
@@ -38,8 +41,10 @@ impl Engine {
         let subscription = &mut self.subscriptions[item.subscription];
         let was_full = subscription.leases.len() >= MAX_IN_FLIGHT;
         let lease = subscription.leases.remove(&(item.queue, item.offset))?;
-        subscription.leased_debts -= u64::from(lease.failures.is_some());
-        subscription.version += u64::from(lease.failures.is_some());
+        if lease.failures.is_some() {
+            subscription.leased_debts -= 1;
+            subscription.queue.iter_mut().for_each(|queue| queue.scale.forget_leased());
+        }
         if let Some(until) = lease.terms.until {
             subscription.deadlines.remove(&(Time(until), item.queue, item.offset));
         }

@@ -145,3 +145,35 @@ fn names_in_different_virtual_hosts_never_meet() {
     assert_eq!(names, ["a%2Fb", "a/b", "a%252Fb", "%25DLQ%25g", "a%2Fb/c", "a/b%2Fc"]);
     assert_eq!(broker.engine.group_names().len(), 6);
 }
+
+#[test]
+fn a_limit_of_bytes_follows_a_model_through_requeues_and_restarts() {
+    let ((mut broker, host), mut random) = (with_host(), fastrand::Rng::with_seed(1));
+    let limit = [("x-max-length-bytes", 1000.into()), ("x-overflow", name("reject-publish"))];
+    broker.declare(&host, "q", &limit, false);
+    let (mut ready, mut held, mut refusals) = (0, Vec::<Delivery>::new(), 0);
+    let size_of = |delivery: &Delivery| delivery.found.message.body.len();
+    for _ in 0..1500 {
+        match random.u8(..100) {
+            0 => {
+                broker.restart();
+                ready += held.drain(..).map(|delivery| size_of(&delivery)).sum::<usize>();
+            }
+            1..40 => {
+                let (size, before) = (random.usize(1..200), broker.engine.traffic().stored);
+                broker.publish(&host, "", "q", size);
+                let was_taken = broker.engine.traffic().stored > before;
+                assert_eq!(was_taken, ready + size <= 1000, "{size} bytes onto {ready}");
+                if was_taken { ready += size } else { refusals += 1 }
+            }
+            40..70 => held.extend(broker.get(&host, "q").inspect(|delivery| ready -= size_of(delivery))),
+            _ if held.is_empty() => {}
+            _ => {
+                let (delivery, requeue) = (held.swap_remove(random.usize(..held.len())), random.bool());
+                ready += if requeue { size_of(&delivery) } else { 0 };
+                broker.answer(Some(delivery), Answer::Reject { requeue });
+            }
+        }
+    }
+    assert!((100..500).contains(&refusals), "{refusals}");
+}
