@@ -59,9 +59,11 @@ impl Connection {
     }
 
     fn poll_gathered(&mut self, context: &mut Context, bytes: usize) -> Poll<()> {
-        let Some(has_waited) = &mut self.has_waited else { return Poll::Ready(()) };
-        *has_waited = !*has_waited && bytes < WORTH_A_WRITE;
-        if *has_waited { pin!(yield_now()).poll(context) } else { Poll::Ready(()) }
+        if self.has_waited == Some(false) && bytes < WORTH_A_WRITE {
+            self.has_waited = Some(true);
+            return pin!(yield_now()).poll(context);
+        }
+        Poll::Ready(())
     }
 }
 
@@ -102,10 +104,13 @@ impl AsyncWrite for Connection {
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_gathered(context, parts.iter().map(|part| part.len()).sum()));
-        match &mut self.stream {
+        let written = ready!(match &mut self.stream {
             Either::Left(plain) => Pin::new(plain).poll_write_vectored(context, parts),
             Either::Right(secure) => Pin::new(secure).poll_write_vectored(context, parts),
-        }
+        });
+        // Not before: each wait wakes the task, which a full socket would thus keep spinning.
+        self.has_waited = self.has_waited.map(|_| false);
+        Poll::Ready(written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -118,5 +123,44 @@ impl AsyncWrite for Connection {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+    use tokio::sync::Semaphore;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_small_write_to_a_full_socket_sleeps() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _deaf = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (socket, address) = listener.accept().await.unwrap();
+        let mut connection = Connection {
+            stream: Either::Left(socket),
+            local: address,
+            remote: address,
+            greeting: None,
+            has_waited: Some(false),
+            _place: Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap(),
+        };
+        let (patience, chunk) = (Duration::from_millis(200), vec![0; 1 << 20]);
+        while tokio::time::timeout(patience, connection.write(&chunk)).await.is_ok() {}
+
+        let mut polls = 0;
+        let twice_a_poll = std::future::poll_fn(|context| {
+            polls += 1;
+            let mut write =
+                || Pin::new(&mut connection).poll_write_vectored(context, &[IoSlice::new(b"ping")]);
+            _ = (write(), write());
+            Poll::<()>::Pending
+        });
+        _ = tokio::time::timeout(patience, twice_a_poll).await;
+        assert!(polls < 10, "{polls}");
     }
 }
