@@ -139,7 +139,10 @@ pub fn check_body(body: &[u8]) -> Result<()> {
 /// Checks a message against the limits that every RocketMQ client expects.
 pub fn check_message(message: &Message) -> Result<()> {
     let Message { id, body, tag, keys, properties, message_group, .. } = message;
-    check_body(body)?;
+    // AMQP allows an empty body, and such a message may be exported and sent back.
+    if !body.is_empty() || message.envelope.is_none() {
+        check_body(body)?;
+    }
     require!(
         id.is_empty() || is_legal_id(id),
         IllegalMessageId,

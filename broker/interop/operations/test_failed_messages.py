@@ -4,6 +4,7 @@ import base64
 import json
 
 import pika
+import pytest
 from brokers import eventually
 from wires import Grpc, amqp, drain, lines, run
 
@@ -69,6 +70,7 @@ def test_a_group_is_paused_reset_and_deleted(serve):
     broker.cli("group", "pause", "g")
     assert broker.cli("group", "reset", "g", "--to", "1h")[0]["lag"] == 1 and wire.receive("g", "t") == []
     assert b"--yes" in run(broker, "group", "reset", "g", "--to", "newest").stderr
+    assert b"is paused" in run(broker, "consume", "t", "--group", "g", "--idle-exit", "100ms").stderr
     broker.cli("group", "resume", "g")
     assert len(wire.receive("g", "t")) == 1
     broker.cli("group", "delete", "g", "--yes")
@@ -115,15 +117,16 @@ def test_reasons_that_differ_only_in_numbers_are_one_cause_if_they_are_many(serv
     assert len(broker.cli("dlq", "list", "g", "--reason", "timeout after #")) == 26
 
 
-def test_an_amqp_message_keeps_its_properties_through_an_export(serve):
+@pytest.mark.parametrize("body", [b"m", b""])
+def test_an_amqp_message_keeps_its_properties_through_an_export(serve, body):
     sent = pika.BasicProperties("text/plain", headers={"n": 1, "l": [1, 2]}, correlation_id="c", reply_to="r")
     with amqp(broker := serve()) as connection:
         (ch := connection.channel()).queue_declare("q")
-        ch.basic_publish("", "q", b"m", sent)
+        ch.basic_publish("", "q", body, sent)
         ch.basic_reject(ch.basic_get("q")[0].delivery_tag, requeue=False)
         exported = eventually(lambda: run(broker, "dlq", "export", "q").stdout)
         run(broker, "send", "q", "--json-lines", "-", input=exported)
-        assert ch.basic_get("q")[1:] == (sent, b"m")
+        assert ch.basic_get("q")[1:] == (sent, body)
 
 
 def test_json_lines_that_are_no_messages_are_named_and_the_rest_go_on(serve):

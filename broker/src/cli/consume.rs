@@ -86,7 +86,14 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
             let consumer = consumer.subscribe_with(&options.topic, filter).start(options.from);
             let at_once =
                 if options.exec.is_some() { 1 } else { options.count.unwrap_or(u64::MAX).min(256) as usize };
-            Source::Group(consumer.concurrency(at_once).stream().await?)
+            let consumer = consumer.concurrency(at_once).stream().await?;
+            if client.admin().group(group).await.is_ok_and(|group| group.paused) {
+                say(format_args!(
+                    "the group {} is paused, and gets nothing until `reentry group resume`",
+                    printable(group)
+                ));
+            }
+            Source::Group(consumer)
         }
         None => match await_topic(&client, &options, filter).await? {
             Some(reader) => Source::Topic(reader.into(), VecDeque::new()),

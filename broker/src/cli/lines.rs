@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
-use reentry::text::lines::{Line, read_lines};
+use reentry::text::lines::{Line, decoded, read_lines};
 use reentry_client::{Client, Message, PendingSend, Producer, ProducerOptions, Receipt, SendError};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -45,7 +44,7 @@ fn open(path: &Path) -> io::Result<(Box<dyn Read + Send>, ProgressBar)> {
         return Ok((Box::new(file), ProgressBar::hidden()));
     }
     let bar = progress_bar(found.len(), "{bytes}/{total_bytes}");
-    Ok((Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bar.wrap_read(file))), bar))
+    Ok((Box::new(decoded(bar.wrap_read(file))), bar))
 }
 
 #[derive(Default)]

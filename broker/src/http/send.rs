@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::rejection::BytesRejection;
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use reentry_engine::limits::{MAX_BODY, check_message};
 use reentry_engine::{Engine, Message, Outgoing, Timing};
 use serde::Deserialize;
@@ -13,7 +12,7 @@ use serde_json::json;
 use super::catalog::Caller;
 use super::fault::{Answer, Fault, Path, Query};
 use crate::access::Need;
-use crate::text::lines::read_lines;
+use crate::text::lines::{decoded, read_lines};
 use crate::text::units::Lapse;
 
 pub(super) const MAX_REQUEST: usize = 16 << 20;
@@ -98,7 +97,7 @@ async fn send_lines(caller: &Caller, topic: &str, mut template: Outgoing, body: 
         ));
     }
     let mut lines = Vec::new();
-    read_lines(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(body), MAX_BODY, |batch| {
+    read_lines(decoded(body), MAX_BODY, |batch| {
         lines.extend(batch);
         true
     })

@@ -224,7 +224,9 @@ pub fn parse_message(line: &[u8]) -> anyhow::Result<v1::Content> {
         _ => anyhow::bail!("it needs either body or body_base64"),
     };
     let (tag, message_group) = (tag.unwrap_or_default(), message_group.unwrap_or_default());
-    reentry_engine::limits::check_body(&body)?;
+    if !body.is_empty() || amqp_properties.is_none() {
+        reentry_engine::limits::check_body(&body)?;
+    }
     let amqp_properties = BASE64.decode(amqp_properties.unwrap_or_default())?.into();
     Ok(v1::Content { body: body.into(), tag, keys, properties, message_group, amqp_properties })
 }

@@ -3,11 +3,17 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A line without its ending, or `None` for one that is too long.
 pub type Line = Option<Bytes>;
+
+/// Turns what is marked as UTF-16 into UTF-8, and leaves all else as it is.
+pub fn decoded(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input)
+}
 
 /// Passes on what it has before any read that may block, so that a lone line leaves at once. It
 /// stops when `take` gives false.
