@@ -3,6 +3,7 @@
 `scripts/compare` runs it beside each peer, as `measure.py SIDE FILE`."""
 
 import json
+import mmap
 import os
 import re
 import subprocess
@@ -18,16 +19,28 @@ ROOT = Path(__file__).resolve().parents[2]
 Row = dict[str, Any]
 Rows = Iterator[Row]
 SECONDS = 3
+MADV_POPULATE_WRITE = 23
 OTHER_SIZES = (128, 64 << 10)
 CLASSIC, GRPC = ("--classic-server", "127.0.0.1:10911"), ("--server", "127.0.0.1:8081")
 
 
+def warm_memory() -> None:
+    """A hypervisor may take free memory away, and writing to a file then costs ten times the CPU."""
+    with mmap.mmap(-1, 4 << 30, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory.madvise(MADV_POPULATE_WRITE)
+
+
 def bench(workloads: str, *flags: object, size: int = 1024, seconds: float = SECONDS) -> list[Row]:
-    with tempfile.NamedTemporaryFile() as results:
-        terms = ["--runs", 1, "--size", size, "--seconds", seconds, "--json", results.name, *flags]
-        command = [ROOT / "target/release/reentry-bench", *workloads.split(), *terms]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-        return [{**run, "size": size} for run in json.load(results)["runs"]]
+    rows = []
+    for workload in workloads.split():
+        warm_memory()
+        with tempfile.NamedTemporaryFile() as results:
+            terms = ["--runs", 1, "--size", size, "--seconds", seconds, "--json", results.name, *flags]
+            command = [ROOT / "target/release/reentry-bench", workload, *terms]
+            subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+            rows += [{**run, "size": size} for run in json.load(results)["runs"]]
+    return rows
 
 
 def at_other_sizes(workloads: str, *flags: object) -> Rows:
@@ -64,6 +77,7 @@ def java(module: str, *arguments: object) -> list[str]:
 
 
 def java_sync_sends(pid: int) -> Row:
+    warm_memory()
     with subprocess.Popen(
         java("peer", "SyncSends", 10, SECONDS), stdout=subprocess.PIPE, text=True
     ) as sender:
@@ -87,7 +101,8 @@ def serving(data: str) -> Iterator[tuple[int, float]]:
 
 
 def reentry() -> Rows:
-    yield from bench("disk pipelined do-nothing unary classic classic-oneway amqp topics groups connections")
+    yield from bench("disk pipelined do-nothing unary classic classic-oneway amqp")
+    yield from bench("topics groups connections quiet-connections storm classic-storm")
     yield from bench("disk-single do-nothing-single single", seconds=1)
     yield from bench("oneway", size=128)
     yield from at_other_sizes("pipelined classic amqp")
@@ -98,7 +113,7 @@ def reentry() -> Rows:
 
 
 def reentry_large() -> Rows:
-    yield from bench("storm classic-storm redrive")
+    yield from bench("redrive")
     with tempfile.TemporaryDirectory() as data:
         with serving(data) as (pid, _):
             before = mebibytes(pid, "RssAnon")
@@ -122,12 +137,8 @@ def rocketmq() -> Rows:
     bench("unary", *flags, seconds=35)
     yield from bench("unary classic", *flags)
     yield from at_other_sizes("classic", *flags)
-    yield from bench("classic-oneway", *flags)
-
-
-def rocketmq_large() -> Rows:
-    bench("classic-storm", *CLASSIC, "--messages", 100_000)
-    yield from bench("classic-storm", *CLASSIC, "--pid", peer_pid())
+    bench("classic-storm", *flags, "--messages", 100_000)
+    yield from bench("classic-storm classic-oneway", *flags)
 
 
 def rocketmq_sync() -> Rows:
@@ -153,6 +164,7 @@ def kafka() -> Rows:
     server, count, tools = "127.0.0.1:9092", 16_000_000, "org.apache.kafka.tools"
     load = ["--topic", "logs", "--num-records", count, "--warmup-records", count // 2, "--throughput", -1]
     settings = [f"bootstrap.servers={server}", "acks=0", "batch.size=262144", "linger.ms=5"]
+    warm_memory()
     before = cpu_seconds(peer_pid())
     # Given only a size, it would spend its time on making each body anew.
     with tempfile.NamedTemporaryFile("w", buffering=1) as bodies:
@@ -181,8 +193,7 @@ def output(command: list[str]) -> str:
 
 
 SIDES: dict[str, Callable[[], Rows]] = {
-    it.__name__: it
-    for it in (reentry, reentry_large, rocketmq, rocketmq_large, rocketmq_sync, rabbitmq, nats, kafka)
+    it.__name__: it for it in (reentry, reentry_large, rocketmq, rocketmq_sync, rabbitmq, nats, kafka)
 }
 
 if __name__ == "__main__":

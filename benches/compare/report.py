@@ -74,7 +74,8 @@ RACES = [
     ("Stock gRPC, receive and ack", "receive", "Its sends", "reentry unary", 0.8),
     ("10,000 topics in turn", "topics", "One topic", "reentry pipelined", 0.7),
     ("1,000 groups", "groups", "One group", "reentry consume", 0.7),
-    ("5,000 busy connections", "connections", "One connection", "reentry classic", 0.7),
+    ("5,000 connections, one busy", "quiet-connections", "One connection", "reentry classic", 0.7),
+    ("5,000 connections, all busy", "connections", "One connection", "reentry classic", 0.7),
 ]
 SIZED = [
     ("Our client", "pipelined", "NATS JetStream", "nats nats"),

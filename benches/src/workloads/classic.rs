@@ -1,12 +1,13 @@
 //! Load over RocketMQ's classic protocol, with the JSON headers that its Java client writes.
 
-use std::collections::HashMap;
+use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
+use foldhash::HashMap;
 use reentry::classic::codes::{MAX_OFFSET, NOTHING_NEW, PULL, PULL_AGAIN, SEND_V2, SUCCESS, UPDATE_TOPIC};
-use reentry::classic::wire::{Command, take_sized};
+use reentry::classic::wire::{Command, VERSION, take_sized};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -17,6 +18,8 @@ use crate::report::{Measurement, Stopwatch};
 
 pub(super) const QUEUES: u64 = 8;
 pub(super) const BUSY: i32 = 2;
+pub(super) const ANSWERED: u8 = 0;
+const ONEWAY: u8 = 2;
 const WRITE_SIZE: usize = 64 << 10;
 /// Where a record's body begins, with IPv4 addresses.
 const BODY_AT: usize = 84;
@@ -105,18 +108,21 @@ impl Trial<'_> {
         Ok(connection)
     }
 
-    pub(super) fn classic_send(&self, number: u64, body: Bytes) -> Command {
-        let born_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        let mut send =
-            Command::new(SEND_V2).with("a", "bench").with("b", &self.topic).with("c", "TBW102").with("d", 4);
-        send.opaque = number as i32;
-        let properties = format!("UNIQ_KEY\u{1}{number:032X}\u{2}WAIT\u{1}true\u{2}");
-        send.with("e", number % QUEUES)
-            .with("f", 0)
-            .with("g", born_at)
-            .with("h", 0)
-            .with("i", properties)
-            .with_body(body)
+    /// Appends a send's frame. It is written out by hand, to leave the two cores to the broker.
+    pub(super) fn put_send(&self, out: &mut Vec<u8>, number: u64, body: &[u8], flag: u8) {
+        let (born_at, start) =
+            (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64, out.len());
+        let (topic, queue) = (&self.topic, number % QUEUES);
+        out.put_u64(0);
+        _ = write!(
+            out,
+            r#"{{"code":{SEND_V2},"language":"JAVA","version":{VERSION},"opaque":{number},"flag":{flag},"extFields":{{"a":"bench","b":"{topic}","c":"TBW102","d":"4","e":"{queue}","f":"0","g":"{born_at}","h":"0","i":"UNIQ_KEY\u0001{:X}\u0002WAIT\u0001true\u0002"}}}}"#,
+            1 << 127 | u128::from(number),
+        );
+        let (header, mut lengths) = (out.len() - start - 8, &mut out[start..]);
+        lengths.put_u32((4 + header + body.len()) as u32);
+        lengths.put_u32(header as u32);
+        out.put_slice(body);
     }
 
     /// A send that a broker turns away as busy is sent again, and its latency runs on.
@@ -126,13 +132,13 @@ impl Trial<'_> {
         mut schedule: Schedule,
     ) -> Result<Measurement> {
         let (mut connection, mut latencies) = (self.classic_connection().await?, Latencies::new());
-        let (stopwatch, mut pending) = (Stopwatch::start(Some(self.server)), HashMap::new());
+        let (stopwatch, mut pending) = (Stopwatch::start(Some(self.server)), HashMap::default());
         loop {
             while pending.len() < in_flight
                 && let Some(intended) = schedule.next()
             {
                 let (number, body) = (self.bodies.made(), self.bodies.make());
-                self.classic_send(number, body.clone()).encode(&mut connection.outgoing);
+                self.put_send(&mut connection.outgoing, number, &body, ANSWERED);
                 pending.insert(number, (intended, body));
             }
             if pending.is_empty() {
@@ -145,9 +151,10 @@ impl Trial<'_> {
             }
             let response = connection.response().await?;
             let number = response.opaque as u64;
-            let (intended, body) = pending.get(&number).context("a response to nothing")?.clone();
+            let (intended, body) = pending.get(&number).context("a response to nothing")?;
+            let intended = *intended;
             match response.code {
-                BUSY => self.classic_send(number, body).encode(&mut connection.outgoing),
+                BUSY => self.put_send(&mut connection.outgoing, number, body, ANSWERED),
                 SUCCESS => pending.remove(&number).into_iter().for_each(|_| latencies.record_since(intended)),
                 code => bail!("the broker said {code}: {}", response.remark),
             }
@@ -161,7 +168,7 @@ impl Trial<'_> {
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         while schedule.next().is_some() {
             let (number, body) = (self.bodies.made(), self.bodies.make());
-            self.classic_send(number, body).oneway().encode(&mut connection.outgoing);
+            self.put_send(&mut connection.outgoing, number, &body, ONEWAY);
             if connection.outgoing.len() >= WRITE_SIZE {
                 connection.flush().await?;
             }

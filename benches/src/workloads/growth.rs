@@ -9,7 +9,7 @@ use reentry::classic::codes::SUCCESS;
 use reentry_client::{Message, Outcome};
 
 use super::Trial;
-use super::classic::Connection;
+use super::classic::{ANSWERED, Connection};
 use super::native::next;
 use crate::load::Schedule;
 use crate::report::{Measurement, Stopwatch};
@@ -77,14 +77,14 @@ impl Trial<'_> {
         let (stopwatch, schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         let shared = RefCell::new((&mut *self, schedule));
-        let next_send = || {
+        let put_next_send = |out: &mut Vec<u8>| {
             let (trial, schedule) = &mut *shared.borrow_mut();
             let (_, number, body) = (schedule.next()?, trial.bodies.made(), trial.bodies.make());
-            Some(trial.classic_send(number, body))
+            trial.put_send(out, number, &body, ANSWERED);
+            Some(())
         };
         try_join_all(connections.iter_mut().map(async |connection| {
-            while let Some(send) = next_send() {
-                send.encode(&mut connection.outgoing);
+            while put_next_send(&mut connection.outgoing).is_some() {
                 ensure!(connection.response().await?.code == SUCCESS, "a send was refused");
             }
             Ok(())

@@ -1,8 +1,7 @@
 //! A backlog in which every message fails twice, to come back after a second, and then succeeds.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, bail};
+use foldhash::HashMap;
 use reentry::classic::codes::{NO_TOPIC, NOTHING_NEW, PULL, PULL_AGAIN, SEND_BACK, SUCCESS};
 use reentry::classic::wire::Command;
 use reentry_client::{Failure, Message, Outcome};
@@ -45,7 +44,7 @@ impl Trial<'_> {
         let queues = (0..QUEUES).map(|queue| self.pull_of(&self.topic, queue, 0));
         let mut pulls: Vec<_> =
             queues.chain([self.pull_of(&format!("%RETRY%{}", self.topic), 0, 0)]).collect();
-        let (mut pending, mut send_backs, mut last_opaque) = (HashMap::new(), Vec::new(), 0);
+        let (mut pending, mut send_backs, mut last_opaque) = (HashMap::default(), Vec::new(), 0);
         while self.bodies.missing() > 0 {
             let may_pull = pending.len() < MOST_IN_FLIGHT;
             for mut request in
