@@ -134,16 +134,13 @@ def others() -> str:
         ("Lookup by id among them, p99", latency("reentry find-by-id", 1), 100, " ms"),
     ]
     above = [
-        ("Redrive of them, a second", "redrive", 100_000),
-        ("Oneway lines stored a second", "oneway 128", 1_500_000),
+        ("Redrive of them, a second", figure("reentry redrive"), 100_000),
+        ("Oneway lines stored a second", figure("reentry oneway 128"), 1_500_000),
     ]
     rows = [
         [what, rounded(it) + unit, verdict(it < aim, f"under {aim:,}{unit}")] for what, it, aim, unit in below
     ]
-    rows += [
-        [what, rate(f"reentry {it}"), verdict(figure(f"reentry {it}") >= aim, f"{aim:,}")]
-        for what, it, aim in above
-    ]
+    rows += [[what, f"{it // 100 * 100:,.0f}", verdict(it >= aim, f"{aim:,}")] for what, it, aim in above]
     ours, theirs = (rounded(figure(f"{side} classic-storm", written)) for side in ("reentry", "rocketmq"))
     return table(
         "What, Figure, Target",
