@@ -16,21 +16,17 @@
 
 mod access;
 #[doc(hidden)]
-pub mod amqp;
-mod api;
-#[doc(hidden)]
-pub mod classic;
-mod grpc;
-mod http;
+pub mod listeners;
 mod net;
-mod runtime;
+mod node;
 mod server;
+mod service;
 mod settings;
 #[doc(hidden)]
 pub mod text;
 
 pub use access::User;
-pub use grpc::server_builder;
+pub use listeners::grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
 pub use server::{Addresses, Broker, Error};
 pub use settings::{Advertise, Settings, TlsFiles};

@@ -1,4 +1,4 @@
-//! Starts and stops a broker: its store, its runtime and its listeners.
+//! Starts and stops a broker: its store, its node and its listeners.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -8,9 +8,10 @@ use std::time::Duration;
 use reentry_store::disk::OsDisk;
 use tokio::task::JoinSet;
 
+use crate::Settings;
+use crate::listeners::{amqp, classic, grpc, http};
 use crate::net::{Gate, Port};
-use crate::runtime::{Running, Runtime};
-use crate::{Settings, amqp, classic, grpc, http};
+use crate::node::{Node, Running};
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -77,7 +78,7 @@ pub struct Addresses {
 /// A running broker. Dropping it stops it without waiting, which loses nothing acknowledged.
 pub struct Broker {
     addresses: Addresses,
-    runtime: Runtime,
+    node: Node,
     running: Running,
     listeners: JoinSet<()>,
 }
@@ -108,23 +109,23 @@ impl Broker {
 
         let open = move || {
             let disk = Arc::new(OsDisk::lock(&settings.data_dir)?);
-            let (runtime, running) = Runtime::start(disk, &settings)?;
+            let (node, running) = Node::start(disk, &settings)?;
             // If the engine has failed already, `shutdown` says why.
-            let repairs = runtime.run(|engine, _| Ok(engine.store().repairs().to_vec()));
+            let repairs = node.run(|engine, _| Ok(engine.store().repairs().to_vec()));
             for repair in repairs.unwrap_or_default() {
                 tracing::warn!("{repair}");
             }
-            Ok::<_, Error>((Gate::new(&settings)?, runtime, running, settings))
+            Ok::<_, Error>((Gate::new(&settings)?, node, running, settings))
         };
-        let (gate, runtime, running, settings) =
+        let (gate, node, running, settings) =
             tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
         let mut listeners = JoinSet::new();
-        grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), runtime.clone())));
-        amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), runtime.clone())));
-        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), runtime.clone())));
+        grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), node.clone())));
+        amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), node.clone())));
+        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), node.clone())));
         let others = namesrv.into_iter().chain(vip).collect();
-        classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, runtime.clone())));
-        Ok(Self { addresses, runtime, running, listeners })
+        classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, node.clone())));
+        Ok(Self { addresses, node, running, listeners })
     }
 
     /// Where it listens.
@@ -142,12 +143,12 @@ impl Broker {
 
     /// Waits until it stops by itself, as when the disk fails. [`Broker::shutdown`] then says why.
     pub async fn failed(&self) {
-        self.runtime.stopping().await;
+        self.node.stopping().await;
     }
 
     /// Lets calls finish, syncs the log, saves a checkpoint and frees the data directory.
     pub async fn shutdown(self) -> Result<(), Error> {
-        self.runtime.begin_stopping();
+        self.node.begin_stopping();
         _ = tokio::time::timeout(DRAIN_TIME, self.listeners.join_all()).await;
         self.running.finish().await
     }

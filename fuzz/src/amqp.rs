@@ -3,7 +3,9 @@
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use bytes::{BufMut, BytesMut};
-use reentry::amqp::frames::{FRAME_MAX, PROTOCOL_HEADER, Payload, decode, encode_content, encode_method};
+use reentry::listeners::amqp::frames::{
+    FRAME_MAX, PROTOCOL_HEADER, Payload, decode, encode_content, encode_method,
+};
 
 /// Between the frames of an input, which have neither size nor end, so that a mutation may change their length.
 const SEPARATOR: u8 = 0xCE;

@@ -1,8 +1,8 @@
 //! The classic protocol's frames, and the fields and bodies of its requests.
 
 use bytes::BytesMut;
-use reentry::classic::codes::SUCCESS;
-use reentry::classic::wire::{Command, put_sized};
+use reentry::listeners::classic::codes::SUCCESS;
+use reentry::listeners::classic::wire::{Command, put_sized};
 
 fn encoded(command: &Command) -> Vec<u8> {
     let mut frame = Vec::new();
@@ -10,7 +10,7 @@ fn encoded(command: &Command) -> Vec<u8> {
     frame
 }
 
-fn decoded(bytes: &[u8]) -> Result<Vec<Command>, reentry::classic::wire::Malformed> {
+fn decoded(bytes: &[u8]) -> Result<Vec<Command>, reentry::listeners::classic::wire::Malformed> {
     let mut buffer = BytesMut::from(bytes);
     std::iter::from_fn(|| Command::decode(&mut buffer).transpose()).collect()
 }

@@ -6,7 +6,7 @@ use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, que
 use amq_protocol::types::AMQPValue;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
-use reentry::amqp::frames::{self, FRAME_MAX, PROTOCOL_HEADER, Payload};
+use reentry::listeners::amqp::frames::{self, FRAME_MAX, PROTOCOL_HEADER, Payload};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 

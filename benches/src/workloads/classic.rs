@@ -6,8 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, BytesMut};
 use foldhash::HashMap;
-use reentry::classic::codes::{MAX_OFFSET, NOTHING_NEW, PULL, PULL_AGAIN, SEND_V2, SUCCESS, UPDATE_TOPIC};
-use reentry::classic::wire::{Command, VERSION, take_sized};
+use reentry::listeners::classic::codes::{
+    MAX_OFFSET, NOTHING_NEW, PULL, PULL_AGAIN, SEND_V2, SUCCESS, UPDATE_TOPIC,
+};
+use reentry::listeners::classic::wire::{Command, VERSION, take_sized};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 

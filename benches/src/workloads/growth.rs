@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use reentry::classic::codes::SUCCESS;
+use reentry::listeners::classic::codes::SUCCESS;
 use reentry_client::{Message, Outcome};
 
 use super::Trial;

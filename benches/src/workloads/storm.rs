@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
-use reentry::classic::codes::{NO_TOPIC, NOTHING_NEW, PULL, PULL_AGAIN, SEND_BACK, SUCCESS};
-use reentry::classic::wire::Command;
+use reentry::listeners::classic::codes::{NO_TOPIC, NOTHING_NEW, PULL, PULL_AGAIN, SEND_BACK, SUCCESS};
+use reentry::listeners::classic::wire::Command;
 use reentry_client::{Failure, Message, Outcome};
 
 use super::Trial;

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from brokers import ROOT
 from wires import Classic
 
-CODES = re.findall(r"const (\w+): i32 = (\w+);", (ROOT / "broker/src/classic/codes.rs").read_text())
+CODES = re.findall(r"const (\w+): i32 = (\w+);", (ROOT / "broker/src/listeners/classic/codes.rs").read_text())
 code = SimpleNamespace(**{name: int(number) for name, number in CODES})
 
 

@@ -183,7 +183,7 @@ CLASSIC = {
     "CONSUMER_RUNNING_INFO": ("A", QUEUE),
     "CONSUME_DIRECTLY": ("AC", {**QUEUE, "msgId": "<offset_id>"}),
 }
-REQUEST_CODES = (ROOT / "broker/src/classic/codes.rs").read_text().split("CONFIGURATION_CHANGES")[0]
+REQUEST_CODES = (ROOT / "broker/src/listeners/classic/codes.rs").read_text().split("CONFIGURATION_CHANGES")[0]
 
 
 @pytest.mark.parametrize(("name", "code"), re.findall(r"const (\w+): i32 = (\w+);", REQUEST_CODES))
@@ -214,7 +214,7 @@ HTTP = {
     "post /groups/{group}/reset": ("A", {"to": "oldest"}),
     "post /groups/{group}/jobs": ("A", {"action": "purge", "all": True}),
 }
-PATHS = json.loads((ROOT / "broker/src/http/openapi.json").read_text())["paths"]
+PATHS = json.loads((ROOT / "broker/src/listeners/http/openapi.json").read_text())["paths"]
 OPERATIONS = [f"{verb} {path}" for path in PATHS for verb in PATHS[path] if verb != "parameters"]
 
 

@@ -9,7 +9,7 @@ use reentry_engine::{Engine, Handle, Refusal, Result, quoted};
 use ring::hmac;
 use serde::Deserialize;
 
-use crate::runtime::Runtime;
+use crate::node::Node;
 
 /// One user's secret and rights. In a pattern, `*` stands for any run of characters.
 #[derive(Clone, Default, Deserialize)]
@@ -152,8 +152,8 @@ impl Principal {
 
     /// Checks rights in a call of the engine of its own. What depends on the broker's state may have
     /// changed by the next call, so the call that acts has to [`check`](Self::check) such a need.
-    pub fn require(&self, runtime: &Runtime, needs: &[Need]) -> Result<()> {
-        if self.is_anyone() { Ok(()) } else { runtime.run(|engine, _| self.check(engine, needs)) }
+    pub fn require(&self, node: &Node, needs: &[Need]) -> Result<()> {
+        if self.is_anyone() { Ok(()) } else { node.run(|engine, _| self.check(engine, needs)) }
     }
 
     /// Checks rights within the call of the engine that uses them.

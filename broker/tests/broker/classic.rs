@@ -2,8 +2,8 @@
 //! The clients themselves are run by `scripts/interop`.
 
 use bytes::{Buf, BytesMut};
-use reentry::classic::codes::*;
-use reentry::classic::wire::{Command, take_sized};
+use reentry::listeners::classic::codes::*;
+use reentry::listeners::classic::wire::{Command, take_sized};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

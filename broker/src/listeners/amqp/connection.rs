@@ -1,0 +1,294 @@
+//! One connection: its loop, and the frames that are for it and not for a channel.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use amq_protocol::protocol::{AMQPClass, basic, connection};
+use bytes::BytesMut;
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, SelectAll};
+use reentry_engine::{Departure, Engine, Time};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use super::caller::Caller;
+use super::channel::Channel;
+use super::consume::Arrival;
+use super::fault::{
+    CHANNEL_ERROR, COMMAND_INVALID, CONNECTION_FORCED, FRAME_ERROR, Fault, NOT_ALLOWED, Outcome,
+    SYNTAX_ERROR, UNEXPECTED_FRAME,
+};
+use super::frames::{self, Malformed, Payload};
+use super::handshake::{Terms, shake_hands};
+use super::heartbeats::Silence;
+use super::outbox::Outbox;
+use super::peer::Peer;
+use super::publish::Step;
+use crate::net::Connection;
+use crate::node::Node;
+
+const READ_SIZE: usize = 64 << 10;
+/// With this much unwritten, nothing more is leased; with the second, nothing more is read.
+const BACKLOG_FOR_DELIVERIES: usize = 1 << 20;
+const BACKLOG_FOR_READING: usize = 32 << 20;
+/// How often a blocked connection looks whether there is room again.
+const UNBLOCK_CHECK: Duration = Duration::from_millis(50);
+/// How long the last frames have to reach the client, and it has to close its end.
+const PARTING_TIME: Duration = Duration::from_secs(5);
+/// Closing a socket with bytes unread resets it, and the client might never see why.
+const DRAINING_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Session {
+    pub shared: Arc<Shared>,
+    pub terms: Terms,
+    pub peer: Peer,
+    pub outbox: Outbox,
+    pub channels: BTreeMap<u16, Channel>,
+    pub consumers: SelectAll<BoxStream<'static, Arrival>>,
+    /// Publishes and acks, which gather so that many go to the engine in one call.
+    pub steps: VecDeque<(u16, Step)>,
+    /// Whether the first of them waits for room on the disk. Nothing is read meanwhile.
+    pub is_blocked: bool,
+    /// The bytes of messages that are not whole yet, or wait for their transaction's commit.
+    pub held_bytes: usize,
+    /// Whether the engine has been told that the consumers can take nothing, as the socket is full.
+    pub is_stalled: bool,
+    /// Whether frames that have been read wait for the client to read our answers.
+    is_choked: bool,
+    /// A frame that waits for the steps before it.
+    next_frame: Option<(u16, Payload)>,
+}
+
+/// How a connection ended, if not by a fault.
+enum End {
+    Closed,
+    Lost,
+}
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Self {
+        let code = match malformed {
+            Malformed::Frame(_) => FRAME_ERROR,
+            Malformed::Unexpected(_) => UNEXPECTED_FRAME,
+            Malformed::Method => SYNTAX_ERROR,
+        };
+        code.because(malformed.to_string())
+    }
+}
+
+/// Reads until the client hangs up, or `patience` is over.
+async fn drain(reader: &mut (impl AsyncRead + Unpin), patience: Duration) {
+    _ = timeout(patience, tokio::io::copy(reader, &mut tokio::io::sink())).await;
+}
+
+pub(super) async fn serve(mut socket: Connection, shared: Arc<Shared>) {
+    let node = shared.node.clone();
+    let mut buffer = BytesMut::new();
+    let mut peer = Peer::new(socket.remote);
+    let handshake = shake_hands(&mut socket, &mut buffer, &mut peer, &shared);
+    let terms = match timeout(shared.handshake_time, handshake).await {
+        Ok(Ok(Some(terms))) => terms,
+        Ok(Ok(None)) => {
+            _ = socket.shutdown().await;
+            return drain(&mut socket, DRAINING_TIME).await;
+        }
+        Ok(Err(_)) => return,
+        Err(_) => {
+            return peer.note_refusal(&node, "TIMEOUT", "it did not sign in within handshake_time");
+        }
+    };
+    let (mut reader, writer) = tokio::io::split(socket);
+    let (outbox, writing) = Outbox::new(writer, terms.frame_max, terms.heartbeat);
+    let (channels, consumers, steps) = Default::default();
+    let mut session = Session {
+        shared,
+        terms,
+        peer,
+        outbox,
+        channels,
+        consumers,
+        steps,
+        is_blocked: false,
+        held_bytes: 0,
+        is_stalled: false,
+        is_choked: false,
+        next_frame: None,
+    };
+    let mut writing = tokio::spawn(writing);
+    let end = session.run(&mut reader, buffer).await;
+    let (is_lost, departure) = match &end {
+        Ok(End::Closed) => (false, Departure::Clean),
+        other => (other.is_ok(), Departure::Vanished),
+    };
+    // What a stopping broker has out comes back at its next start, and counts against no message.
+    if !session.node().is_stopping() {
+        _ = session.end(departure);
+    }
+    match &end {
+        Ok(End::Closed) => session
+            .outbox
+            .acknowledge(0, AMQPClass::Connection(connection::AMQPMethod::CloseOk(connection::CloseOk {}))),
+        Ok(End::Lost) => {}
+        Err(fault) => {
+            session.peer.note_fault(&node, fault);
+            session.outbox.method(0, fault.closing(0));
+        }
+    }
+    _ = session.outbox.send(&node);
+    drop(session);
+    if !is_lost && let Ok(Ok(Ok(mut writer))) = timeout(PARTING_TIME, &mut writing).await {
+        if matches!(end, Ok(End::Closed)) {
+            // A client that sees the end of the socket beside `close-ok` may report a lost connection.
+            tokio::select! {
+                () = drain(&mut reader, PARTING_TIME) => {}
+                () = node.stopping() => {}
+            }
+        }
+        _ = timeout(DRAINING_TIME, writer.shutdown()).await;
+        drain(&mut reader, DRAINING_TIME).await;
+    }
+    writing.abort();
+}
+
+impl Session {
+    pub fn node(&self) -> &Node {
+        &self.shared.node
+    }
+
+    /// Calls the engine, to check the caller's rights and to act in one hold of its lock.
+    pub fn call<T>(
+        &self,
+        call: impl FnOnce(&mut Engine, &Caller, Time) -> reentry_engine::Result<T>,
+    ) -> Outcome<T> {
+        Ok(self.node().run(|engine, now| call(engine, &self.terms.caller, now))?)
+    }
+
+    /// Whether there is room for deliveries. While there is none, other consumers get the messages.
+    pub fn may_deliver(&mut self) -> Outcome<bool> {
+        let is_stalled = self.outbox.backlog() >= BACKLOG_FOR_DELIVERIES || self.outbox.is_broken();
+        if is_stalled != self.is_stalled {
+            self.is_stalled = is_stalled;
+            self.call(|engine, _, _| {
+                for &member in self.channels.values().flat_map(|channel| channel.consumers.keys()) {
+                    engine.set_stalled(member, is_stalled);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(!is_stalled)
+    }
+
+    async fn run(&mut self, reader: &mut (impl AsyncRead + Unpin), mut buffer: BytesMut) -> Outcome<End> {
+        let node = self.node().clone();
+        let mut silence = Silence::new(self.terms.heartbeat);
+        loop {
+            let is_closed = self.take_frames(&mut buffer).await;
+            self.outbox.send(&node)?;
+            if is_closed? {
+                return Ok(End::Closed);
+            } else if self.is_blocked && self.outbox.is_broken() {
+                return Ok(End::Lost);
+            }
+            let backlog = self.outbox.backlog();
+            if self.is_choked && !self.is_blocked && backlog < BACKLOG_FOR_READING {
+                continue;
+            }
+            let may_read = !self.is_blocked && backlog < BACKLOG_FOR_READING;
+            let may_deliver = self.may_deliver()?;
+            // Its heartbeats are not read now. Only a blocked or reading client brings the loop round again.
+            if !may_read {
+                silence.end();
+            }
+            if buffer.capacity() - buffer.len() < READ_SIZE / 8 {
+                buffer.reserve(READ_SIZE);
+            }
+            tokio::select! {
+                biased;
+                () = node.stopping() => return Err(CONNECTION_FORCED.because("the broker is stopping")),
+                Some(arrival) = self.consumers.next(), if may_deliver => self.hand_over(arrival)?,
+                read = reader.read_buf(&mut buffer), if may_read => match read {
+                    Ok(1..) => silence.end(),
+                    _ => return Ok(End::Lost),
+                },
+                () = self.outbox.progress(), if backlog >= BACKLOG_FOR_DELIVERIES => {}
+                () = sleep(UNBLOCK_CHECK), if self.is_blocked => {}
+                () = silence.too_long() => {
+                    self.peer.note_refusal(&node, "TIMEOUT", "it missed its heartbeats");
+                    return Ok(End::Lost);
+                }
+            }
+            // A busy queue must not keep a cancel or an ack waiting.
+            if may_read
+                && let Some(Ok(1..)) = futures_util::FutureExt::now_or_never(reader.read_buf(&mut buffer))
+            {
+                silence.end();
+            }
+        }
+    }
+
+    /// Handles the whole frames in `buffer`, and gives whether the client has closed the connection.
+    async fn take_frames(&mut self, buffer: &mut BytesMut) -> Outcome<bool> {
+        if self.is_blocked && !self.take_steps().await? {
+            return Ok(false);
+        }
+        let handled = loop {
+            self.is_choked = self.outbox.backlog() >= BACKLOG_FOR_READING;
+            if self.is_choked {
+                break Ok(false);
+            }
+            let frame = match self
+                .next_frame
+                .take()
+                .map_or_else(|| frames::decode(buffer, self.terms.frame_max), |it| Ok(Some(it)))
+            {
+                Ok(Some(frame)) => frame,
+                Ok(None) => break Ok(false),
+                Err(malformed) => break Err(malformed.into()),
+            };
+            use basic::AMQPMethod::{Ack, Nack, Publish, Reject};
+            let may_gather = match &frame.1 {
+                Payload::Method(AMQPClass::Basic(Publish(_) | Ack(_) | Nack(_) | Reject(_))) => true,
+                other => !matches!(other, Payload::Method(_)),
+            };
+            if !may_gather && !self.take_steps().await? {
+                self.next_frame = Some(frame);
+                return Ok(false);
+            }
+            match self.handle(frame).await {
+                Ok(false) => {}
+                other => break other,
+            }
+        };
+        // What came before a fault is not lost with it.
+        self.take_steps().await.and(handled)
+    }
+
+    async fn handle(&mut self, (number, payload): (u16, Payload)) -> Outcome<bool> {
+        use connection::AMQPMethod::{Close, CloseOk, UpdateSecret, UpdateSecretOk};
+        match (number, payload) {
+            (_, Payload::Heartbeat) => Ok(false),
+            (0, Payload::Method(AMQPClass::Connection(Close(_) | CloseOk(_)))) => Ok(true),
+            (0, Payload::Method(AMQPClass::Connection(UpdateSecret(update)))) => {
+                if self.node().users().by_password(&self.terms.user, update.new_secret.as_bytes()).is_err() {
+                    return Err(NOT_ALLOWED.because("the new secret is wrong").of((10, 70)));
+                }
+                self.outbox.method(0, AMQPClass::Connection(UpdateSecretOk(connection::UpdateSecretOk {})));
+                Ok(false)
+            }
+            (_, Payload::Method(AMQPClass::Connection(_))) => {
+                Err(COMMAND_INVALID.because("unexpected method of the connection class"))
+            }
+            (0, _) => Err(CHANNEL_ERROR.because("channel 0 is for the connection itself")),
+            (number, payload) => self.handle_on_channel(number, payload).await.map(|()| false),
+        }
+    }
+
+    fn end(&mut self, departure: Departure) -> Outcome {
+        for channel in std::mem::take(&mut self.channels).into_values() {
+            self.release(channel, departure)?;
+        }
+        self.call(|engine, caller, now| engine.close_host(&caller.host, now))
+    }
+}

@@ -1,0 +1,83 @@
+//! The gRPC port: RocketMQ 5's API, Reentry's own, health and reflection.
+
+mod native;
+mod refusals;
+mod rocketmq;
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::time::Duration;
+
+use reentry_proto::rocketmq::messaging_service_server::MessagingServiceServer;
+use reentry_proto::v1::MAX_REQUEST_BYTES;
+use reentry_proto::v1::admin_server::AdminServer;
+use reentry_proto::v1::broker_server::BrokerServer;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::Status;
+use tonic::service::Routes;
+use tonic::transport::Server;
+
+use self::refusals::Reporting;
+use crate::net::{Connection, Gate, Port};
+use crate::node::{Node, SILENCE_LIMIT};
+
+/// Well over the largest message, so that an oversized one gets the error that names its fault.
+const MAX_STOCK_REQUEST_BYTES: usize = 64 << 20;
+const MAX_CALLS_PER_CONNECTION: u32 = 10_000;
+
+type Responses<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+/// The broker's HTTP/2 settings, so that a benchmark's baseline server can have the same.
+#[doc(hidden)]
+pub fn server_builder() -> Server {
+    Server::builder()
+        .initial_stream_window_size(8 << 20)
+        .initial_connection_window_size(16 << 20)
+        .max_frame_size(1 << 20)
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        // After a stall, all of a connection's calls may have timed out before the broker reads any.
+        .http2_max_pending_accept_reset_streams(Some(MAX_CALLS_PER_CONNECTION as usize))
+        .http2_keepalive_interval(Some(Duration::from_secs(20)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+}
+
+async fn routes(node: &Node, store_host: String) -> Routes {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<MessagingServiceServer<rocketmq::Service>>().await;
+    reporter.set_serving::<BrokerServer<native::Service>>().await;
+    reporter.set_serving::<AdminServer<native::Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(reentry_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let stock = rocketmq::Service::new(node.clone(), store_host);
+    Routes::new(MessagingServiceServer::new(stock).max_decoding_message_size(MAX_STOCK_REQUEST_BYTES))
+        .add_service(
+            BrokerServer::new(native::Service(node.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(AdminServer::new(native::Service(node.clone())))
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the descriptors were made by the build"))
+        .add_service(reflection().build_v1alpha().expect("the descriptors were made by the build"))
+}
+
+/// Serves until the broker stops and the calls under way have ended.
+pub(crate) async fn serve(port: Port, gate: Gate, node: Node) {
+    let (routes, (accepted, queue)) = (routes(&node, port.address().to_string()).await, mpsc::channel(64));
+    let accept = port.accept(gate.offering(b"h2"), node.clone(), async move |connection: Connection| {
+        _ = accepted.send(connection.gathering_writes()).await
+    });
+    let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
+    let service = Reporting { inner: routes.prepare(), node: node.clone() };
+    let serving = server_builder().serve_with_incoming_shutdown(service, incoming, node.stopping());
+    if let ((), Err(error)) = tokio::join!(accept, serving) {
+        tracing::error!("the gRPC server failed: {error}");
+    }
+}
+
+fn unavailable() -> Status {
+    Status::unavailable("the broker is stopping")
+}

@@ -1,0 +1,133 @@
+//! Sending, and ending what a send began: a transaction or a timer.
+
+use reentry_engine::limits::check_message;
+use reentry_engine::{self as engine, Codec, Outgoing, Ticket, Timing};
+use reentry_proto::rocketmq::*;
+
+use super::convert::{duration, name, time};
+use super::status::{Fault, Outcome, ok};
+use super::{Caller, Service};
+
+fn outgoing(message: Message) -> Outcome<Outgoing> {
+    let system = message.system_properties.unwrap_or_default();
+    if system.priority.is_some() || system.message_type() == MessageType::Priority {
+        return Err(Fault::new(Code::NotImplemented, "priority messages are not served"));
+    }
+    if system.message_id.is_empty() {
+        return Err(Fault::new(Code::IllegalMessageId, "the message has no id"));
+    }
+    let timing = match (system.message_type(), system.delivery_timestamp) {
+        (MessageType::Transaction, Some(_)) => {
+            return Err(Fault::new(
+                Code::MessagePropertyConflictWithType,
+                "a message in a transaction cannot be timed",
+            ));
+        }
+        (MessageType::Transaction, None) => Timing::Transaction {
+            first_check: duration(system.orphaned_transaction_recovery_duration),
+            checker: None,
+        },
+        (_, Some(at)) => Timing::At(time(at)),
+        (_, None) => Timing::Now,
+    };
+    let message = engine::Message {
+        codec: if system.body_encoding() == Encoding::Gzip { Codec::Gzip } else { Codec::Identity }.into(),
+        id: system.message_id,
+        body: message.body,
+        tag: system.tag.unwrap_or_default(),
+        keys: system.keys.into_iter().filter(|key| !key.is_empty()).collect(),
+        properties: message.user_properties,
+        message_group: system.message_group.unwrap_or_default(),
+        lite_topic: system.lite_topic.unwrap_or_default(),
+        born_at: system.born_timestamp.map_or(0, |born| time(born).0),
+        born_host: system.born_host,
+        trace_context: system.trace_context.unwrap_or_default(),
+        ..engine::Message::default()
+    };
+    check_message(&message)?;
+    Ok(Outgoing { message, timing, sequence: None })
+}
+
+impl Service {
+    /// A batch is stored whole or refused whole, since most clients read only the top status.
+    pub(super) async fn send(
+        &self,
+        caller: &Caller,
+        request: SendMessageRequest,
+    ) -> Outcome<SendMessageResponse> {
+        let topic = match &request.messages[..] {
+            [first, rest @ ..] if rest.iter().all(|other| name(&other.topic) == name(&first.topic)) => {
+                name(&first.topic).to_owned()
+            }
+            _ => {
+                return Err(Fault::new(
+                    Code::MessageCorrupted,
+                    "a request has one or more messages, all for one topic",
+                ));
+            }
+        };
+        let mut batch = request.messages.into_iter().map(outgoing).collect::<Outcome<Vec<_>>>()?;
+        self.node.room().await?;
+        let sent = self.node.commit(|engine, now| {
+            let route = engine.route(&topic, None, now)?;
+            engine.check_batch(route, &mut batch, now)?;
+            let send = |outgoing: Outgoing| {
+                let in_transaction = matches!(outgoing.timing, Timing::Transaction { .. });
+                let id = outgoing.message.id.clone();
+                Ok((id, in_transaction, engine.send(route, outgoing, now)?))
+            };
+            Ok((route.topic, batch.into_iter().map(send).collect::<engine::Result<Vec<_>>>()?))
+        });
+        let (topic, receipts) = sent.await?;
+        let entries = receipts.into_iter().map(|(message_id, in_transaction, receipt)| {
+            let mut entry = SendResultEntry {
+                status: ok(),
+                message_id,
+                offset: receipt.address.offset as i64,
+                ..Default::default()
+            };
+            let ticket = receipt.ticket.map(|ticket| ticket.to_string()).unwrap_or_default();
+            if in_transaction {
+                if let Ok(member) = caller.member_name() {
+                    self.sessions.note_transaction(&member, topic);
+                }
+                entry.transaction_id = ticket;
+            } else {
+                entry.recall_handle = ticket;
+            }
+            entry
+        });
+        Ok(SendMessageResponse { status: ok(), entries: entries.collect() })
+    }
+
+    pub(super) async fn resolve(
+        &self,
+        _: &Caller,
+        request: EndTransactionRequest,
+    ) -> Outcome<EndTransactionResponse> {
+        let ticket: Ticket = request.transaction_id.parse()?;
+        // Go's client sends no resolution for "unknown", which leaves the transaction open.
+        if request.resolution() != TransactionResolution::Unspecified {
+            let commit = request.resolution() == TransactionResolution::Commit;
+            self.node
+                .commit(|engine, now| engine.end_transaction(name(&request.topic), ticket, commit, now))
+                .await?;
+        }
+        Ok(EndTransactionResponse { status: ok() })
+    }
+
+    pub(super) async fn recall(
+        &self,
+        _: &Caller,
+        request: RecallMessageRequest,
+    ) -> Outcome<RecallMessageResponse> {
+        let recall = |engine: &mut engine::Engine, now| {
+            engine.recall(name(&request.topic), request.recall_handle.parse()?, now)
+        };
+        match self.node.commit(recall).await.map_err(Fault::from) {
+            Ok(id) => Ok(RecallMessageResponse { status: ok(), message_id: id.unwrap_or_default() }),
+            Err(Fault::Refused(Code::InvalidTransactionId, why)) => Err(Fault::new(Code::BadRequest, why)),
+            Err(other) => Err(other),
+        }
+    }
+}

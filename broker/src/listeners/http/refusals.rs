@@ -1,0 +1,51 @@
+//! Gives every refused request to the broker's log of refusals.
+
+use std::net::SocketAddr;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::Fault;
+use crate::node::{Client, Node};
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub(super) struct Remote(pub SocketAddr);
+
+fn note(node: &Node, Remote(address): Remote, agent: &str, status: StatusCode, message: &str) {
+    // A user agent is a product, a slash and a version, or several of those.
+    let language = agent;
+    let version = agent.split_once('/').and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
+    let kind = status.canonical_reason().unwrap_or_default();
+    node.refusals().note(&Client { protocol: "http", address, language, version }, kind, message);
+}
+
+pub(super) async fn log_refusal(
+    State(node): State<Node>,
+    Extension(remote): Extension<Remote>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let agent = request.headers().get(header::USER_AGENT).cloned();
+    let method = request.method().clone();
+    let uri = request.uri().clone();
+    let response = next.run(request).await;
+    let status = response.status();
+    if status.is_client_error() || status.is_server_error() {
+        let agent = agent.as_ref().map(|agent| String::from_utf8_lossy(agent.as_bytes())).unwrap_or_default();
+        let cause = response.extensions().get::<Fault>().map_or("", Fault::text);
+        // The query is left out, as it may have a key or a part of a body.
+        note(&node, remote, &agent, status, &format!("{method} {}: {cause}", uri.path()));
+    }
+    response
+}
+
+/// For a connection that has ended with `error`. What is not HTTP never reaches the router.
+pub(super) fn log_if_malformed(node: &Node, remote: Remote, error: &hyper::Error) {
+    if error.is_parse() {
+        note(node, remote, "", StatusCode::BAD_REQUEST, &format!("it did not speak HTTP/1: {error}"));
+    }
+}

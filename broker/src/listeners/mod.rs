@@ -1,0 +1,7 @@
+//! The protocols that clients speak. A listener only translates between its protocol and the
+//! [service](crate::service). It holds no rule, and it uses no other listener.
+
+pub mod amqp;
+pub mod classic;
+pub(crate) mod grpc;
+pub(crate) mod http;

@@ -1,0 +1,172 @@
+//! The thread that writes and syncs the log: group commit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use reentry_engine::{Flush, Result, Writer};
+use reentry_store::{Batch, Checkpoint, Removal};
+
+use super::{Node, State};
+
+/// How long a write stays unsynced when nobody waits for it: a lease, or anything under `flush = async`.
+const LAZY_SYNC: Duration = Duration::from_millis(100);
+/// How long after a write the next may wait if nobody waits for it. Waking for each lease costs more
+/// than writing it.
+const LAZY_WRITE: Duration = Duration::from_millis(1);
+/// How long the log is idle before a blank entry vouches for the last one.
+const VOUCH_AFTER: Duration = Duration::from_millis(100);
+
+/// What the writer is to be woken for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wake {
+    Never,
+    /// For a commit or the end. It looks for other work soon by itself.
+    IfUrgent,
+    ForAnyWork,
+}
+
+enum Work {
+    Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>, removal: Option<Removal> },
+    Wait(Option<Instant>),
+    Finish,
+}
+
+struct LogWriter {
+    node: Node,
+    writer: Writer,
+    last_write: Instant,
+    last_lazy_write: Instant,
+    sync_by: Option<Instant>,
+    saving: Option<JoinHandle<()>>,
+    removing: Option<JoinHandle<()>>,
+}
+
+pub(super) fn spawn(node: Node, writer: Writer, rings: Receiver<()>) -> JoinHandle<()> {
+    let run = move || {
+        let mut log = LogWriter {
+            node,
+            writer,
+            last_write: Instant::now(),
+            last_lazy_write: Instant::now(),
+            sync_by: None,
+            saving: None,
+            removing: None,
+        };
+        let failure = match catch_unwind(AssertUnwindSafe(|| log.run(&rings).and_then(|()| log.finish()))) {
+            Ok(result) => result.err().map(crate::Error::from),
+            Err(_) => Some(crate::Error::Panicked),
+        };
+        let mut state = log.node.0.state.lock();
+        match failure {
+            Some(failure) => _ = log.node.fail(&mut state, failure),
+            None => *state = None,
+        }
+        drop(state);
+        log.await_checkpoint();
+        log.removing.take().map(JoinHandle::join);
+    };
+    thread::Builder::new().name("log-writer".into()).spawn(run).expect("the system can start a thread")
+}
+
+impl LogWriter {
+    fn run(&mut self, rings: &Receiver<()>) -> Result<()> {
+        loop {
+            let node = self.node.clone();
+            let (committed, work) = node.with_state(|state| {
+                state.engine.advance(self.writer.progress());
+                let done = state.commits.partition_point(|(entry, _)| *entry <= state.engine.committed());
+                let committed: Vec<_> = state.commits.drain(..done).collect();
+                Ok((committed, self.next_work(state)?))
+            })?;
+            committed.into_iter().for_each(|(_, done)| _ = done.send(()));
+            match work {
+                Work::Write { batch, sync, checkpoint, removal } => {
+                    self.write(batch, sync)?;
+                    checkpoint.into_iter().for_each(|checkpoint| self.save(*checkpoint));
+                    removal.into_iter().for_each(|removal| self.remove(removal));
+                }
+                Work::Wait(Some(deadline)) => _ = rings.recv_deadline(deadline),
+                Work::Wait(None) => _ = rings.recv(),
+                Work::Finish => return Ok(()),
+            }
+        }
+    }
+
+    fn next_work(&mut self, state: &mut State) -> Result<Work> {
+        let (now, vouch_at) = (Instant::now(), self.last_write + VOUCH_AFTER);
+        if now >= vouch_at {
+            state.engine.vouch();
+        }
+        let store = state.engine.store();
+        let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
+        let has_chores = store.checkpoint_is_due() || store.has_removal();
+        let sync = is_awaited || has_chores || self.sync_by.is_some_and(|due| due <= now);
+        let is_urgent = sync || state.wants_commit() || state.closing;
+        let rest_until = Some(self.last_lazy_write + LAZY_WRITE).filter(|&end| now < end && !is_urgent);
+        let (wake, work) = match rest_until {
+            Some(end) => (Wake::IfUrgent, Work::Wait(Some(end))),
+            None if sync || store.has_batch() => {
+                if !is_urgent {
+                    self.last_lazy_write = now;
+                }
+                let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
+                let (checkpoint, removal) = (checkpoint.map(Box::new), state.engine.take_removal());
+                (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal })
+            }
+            None if state.closing => (Wake::Never, Work::Finish),
+            None => {
+                (Wake::ForAnyWork, Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))))
+            }
+        };
+        state.wake_writer = wake;
+        Ok(work)
+    }
+
+    fn write(&mut self, batch: Batch, sync: bool) -> Result<()> {
+        self.writer.write(batch)?;
+        if sync && !self.writer.is_synced() {
+            let began = Instant::now();
+            self.writer.sync()?;
+            self.node.0.sync_times.observe(began.elapsed().as_secs_f64());
+        }
+        self.last_write = Instant::now();
+        self.sync_by =
+            (!self.writer.is_synced()).then(|| self.sync_by.unwrap_or(self.last_write + LAZY_SYNC));
+        Ok(())
+    }
+
+    fn save(&mut self, checkpoint: Checkpoint) {
+        self.await_checkpoint();
+        let (node, durable) = (self.node.clone(), self.writer.durable_index());
+        self.saving = Some(thread::spawn(move || {
+            let saved = checkpoint.save(durable);
+            _ = node.with_state(|state| Ok(saved.map(|saved| state.engine.checkpoint_saved(saved))?));
+        }));
+    }
+
+    /// Removing a large file takes long enough to hold up commits.
+    fn remove(&mut self, removal: Removal) {
+        let (node, durable, earlier) = (self.node.clone(), self.writer.durable_index(), self.removing.take());
+        self.removing = Some(thread::spawn(move || {
+            earlier.map(JoinHandle::join);
+            let removed = removal.run(durable);
+            _ = node.with_state(|state| removed.map(|()| state.engine.removed())?);
+        }));
+    }
+
+    fn await_checkpoint(&mut self) {
+        self.saving.take().map(JoinHandle::join);
+    }
+
+    /// A last checkpoint makes the next start quick, and vouches for the end of the log.
+    fn finish(&mut self) -> Result<()> {
+        self.await_checkpoint();
+        self.node.with_state(|state| {
+            let checkpoint = state.engine.checkpoint()?;
+            state.engine.flush(&mut self.writer)?;
+            Ok(checkpoint.save(self.writer.durable_index()).map(drop)?)
+        })
+    }
+}

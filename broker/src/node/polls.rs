@@ -1,0 +1,123 @@
+//! Long polls, which every listener shares.
+
+use std::time::Duration;
+
+use reentry_engine::{
+    Budget, Check, Delivery, Engine, Interest, MemberId, Refusal, Result, SubscriptionId, Time, TopicId, Want,
+};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Node, stopped, watchers};
+
+/// How long past its end a poll goes on while it has messages to pass over.
+const OVERTIME: Duration = Duration::from_millis(250);
+
+/// What one look for messages came to.
+pub(crate) enum Polled<T> {
+    Ready(T),
+    /// There is more to look at, after others have had their turn.
+    Again,
+    Wait(Vec<Interest>),
+}
+
+impl<T> Polled<Vec<T>> {
+    pub fn unless_empty(found: Vec<T>, more: bool, interests: impl FnOnce() -> Vec<Interest>) -> Self {
+        match found.is_empty() {
+            false => Self::Ready(found),
+            true if more => Self::Again,
+            true => Self::Wait(interests()),
+        }
+    }
+}
+
+/// Takes a batch from any subscription of `member`.
+pub(crate) fn receive_from_any(
+    engine: &mut Engine,
+    member: MemberId,
+    want: &Want,
+    now: Time,
+) -> Result<Polled<Vec<Delivery>>> {
+    receive_from(engine, member, engine.subscriptions_of(member)?, want, now)
+}
+
+/// Takes a batch from one of `subscriptions`. It starts with one chosen at random, so that a busy
+/// topic does not starve the rest.
+pub(crate) fn receive_from(
+    engine: &mut Engine,
+    member: MemberId,
+    mut subscriptions: Vec<(SubscriptionId, TopicId)>,
+    want: &Want,
+    now: Time,
+) -> Result<Polled<Vec<Delivery>>> {
+    let first = fastrand::usize(..subscriptions.len().max(1));
+    subscriptions.rotate_left(first);
+    let (mut interests, mut more) = (vec![Interest::Member(member)], false);
+    for (subscription, topic) in subscriptions {
+        let received = engine.receive(member, subscription, want, now)?;
+        if !received.deliveries.is_empty() {
+            return Ok(Polled::Ready(received.deliveries));
+        }
+        more |= received.more;
+        interests.extend([Interest::Subscription(subscription), Interest::Topic(topic)]);
+    }
+    Ok(if more { Polled::Again } else { Polled::Wait(interests) })
+}
+
+impl Node {
+    /// A long poll: looks until something is ready, `until` has passed or the broker stops.
+    /// Cancelling it loses nothing, as what is ready is returned without a further wait.
+    pub async fn poll<T>(
+        &self,
+        until: Option<Instant>,
+        mut look: impl FnMut(&mut Engine, Time) -> Result<Polled<T>>,
+    ) -> Result<Option<T>> {
+        let expiry = async {
+            match until {
+                Some(until) => sleep_until(until).await,
+                None => std::future::pending().await,
+            }
+        };
+        let (mut expiry, most) = (std::pin::pin!(expiry), self.0.max_waiting_polls);
+        while !self.is_stopping() {
+            // Watching begins under the engine's lock, so that no wake-up can slip by.
+            let (polled, watch) = self.run(|engine, now| match look(engine, now)? {
+                Polled::Wait(_) if until.is_some() && self.0.watchers.lock().len() >= most => {
+                    Err(Refusal::TooMany
+                        .because(format!("{most} polls are waiting, which is the limit (max_waiting_polls)")))
+                }
+                Polled::Wait(interests) => {
+                    Ok((Polled::Again, Some(watchers::watch(&self.0.watchers, interests))))
+                }
+                other => Ok((other, None)),
+            })?;
+            match (polled, watch) {
+                (Polled::Ready(value), _) => return Ok(Some(value)),
+                (_, Some(watch)) => tokio::select! {
+                    () = watch.woken() => {}
+                    () = &mut expiry => break,
+                    () = self.stopping() => break,
+                },
+                _ if until.is_some_and(|until| Instant::now() > until + OVERTIME) => break,
+                _ => tokio::task::yield_now().await,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for transactions of `topics` to come due for a check, and takes some. Rival producers
+    /// each hold back for a random part of `reserve`, so that one who cannot answer gets not all.
+    pub async fn next_checks(&self, topics: &[TopicId], reserve: Duration) -> Result<Vec<Check>> {
+        let due = self.poll(None, |engine, now| {
+            for &topic in topics {
+                if engine.has_check(topic, now)? {
+                    return Ok(Polled::Ready(topic));
+                }
+            }
+            Ok(Polled::Wait(topics.iter().copied().map(Interest::Checks).collect()))
+        });
+        let topic = due.await?.ok_or_else(stopped)?;
+        sleep(reserve.mul_f64(fastrand::f64())).await;
+        let budget = Budget { messages: 256, ..Budget::default() };
+        self.commit(|engine, now| engine.take_checks(topic, budget, now)).await
+    }
+}

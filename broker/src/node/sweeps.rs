@@ -1,0 +1,73 @@
+//! Drives retention, and has sends wait for it when that will make room for them.
+
+use std::time::Duration;
+
+use reentry_engine::Result;
+use reentry_store::MAX_UNWRITTEN;
+use tokio::time::{Instant, sleep};
+
+use super::Node;
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// While space is short, the sweeper waits for a snapshot or a removal, or for consumers.
+const SWEEP_SOON: Duration = Duration::from_millis(2);
+const SWEEP_WHEN_FULL: Duration = Duration::from_millis(50);
+/// Within the three seconds that clients give a send.
+const LONGEST_WAIT: Duration = Duration::from_millis(800);
+
+impl Node {
+    /// Waits while the disk is far behind, or retention is about to make room. It comes before a send.
+    pub async fn room(&self) -> Result<()> {
+        let mut patience = None;
+        loop {
+            let (is_behind, wants_sweep, awaits_sweep) = self.run(|engine, _| {
+                Ok((
+                    engine.store().unwritten_bytes() > MAX_UNWRITTEN,
+                    engine.wants_sweep(),
+                    engine.awaits_sweep(),
+                ))
+            })?;
+            if wants_sweep {
+                self.0.space_is_short.notify_one();
+            }
+            if is_behind {
+                self.commit(|_, _| Ok(())).await?;
+            } else if awaits_sweep && Instant::now() < *patience.get_or_insert(Instant::now() + LONGEST_WAIT)
+            {
+                sleep(SWEEP_SOON).await;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The broker's own work waits for the disk sooner than sends do, so as not to hold them up.
+    pub(super) async fn catch_up(&self) -> Result<()> {
+        let is_behind = self.run(|engine, _| Ok(engine.store().unwritten_bytes() > MAX_UNWRITTEN / 4))?;
+        if is_behind { self.commit(|_, _| Ok(())).await } else { Ok(()) }
+    }
+
+    pub(super) async fn keep_sweeping(self) -> Result<()> {
+        while !self.is_stopping() {
+            let (has_more, pause) = self.run(|engine, now| {
+                let has_more = engine.sweep(now)?;
+                let pause = match (engine.wants_sweep(), engine.is_short_of_space()) {
+                    (true, _) => SWEEP_SOON,
+                    (_, true) => SWEEP_WHEN_FULL,
+                    _ => SWEEP_EVERY,
+                };
+                Ok((has_more, pause))
+            })?;
+            if has_more {
+                self.catch_up().await?;
+            }
+            tokio::select! {
+                () = tokio::task::yield_now(), if has_more => {}
+                () = sleep(pause) => {}
+                () = self.0.space_is_short.notified(), if pause > SWEEP_SOON => {}
+                () = self.stopping() => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! Topics and groups.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reentry_engine::amqp::full_name;
+use reentry_engine::{
+    Engine, FilterSource, GroupChange, MessageType, Mode, Refusal, Result, SCHEDULE_TOPIC, Time, unless_fatal,
+};
+use reentry_proto::v1::{self, TopicType, micros};
+
+use super::Operator;
+use crate::access::{Need, Principal};
+
+const TYPES: [(TopicType, MessageType); 6] = [
+    (TopicType::Any, MessageType::Any),
+    (TopicType::Normal, MessageType::Normal),
+    (TopicType::Fifo, MessageType::Fifo),
+    (TopicType::Delay, MessageType::Delay),
+    (TopicType::Transaction, MessageType::Transaction),
+    (TopicType::Lite, MessageType::Lite),
+];
+
+/// Describes a topic, without the groups that `reader` may not see.
+fn topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
+    let mut report = engine.topic_report(name)?;
+    report.groups.retain(|group| reader.allows(engine, Need::Group(group)));
+    let levels = if name == SCHEDULE_TOPIC { &engine.config().delay_levels[..] } else { &[] };
+    let queues = report.queues.iter().enumerate().map(|(number, queue)| v1::Queue {
+        first: queue.first,
+        end: queue.end,
+        messages: queue.messages,
+        delay: levels.get(number).copied().map(micros),
+    });
+    Ok(v1::Topic {
+        name: name.into(),
+        topic_type: TYPES
+            .iter()
+            .find(|(_, ours)| *ours == report.accepts)
+            .map_or(0, |(wire, _)| (*wire).into()),
+        queues: queues.collect(),
+        groups: report.groups.iter().map(ToString::to_string).collect(),
+        bytes: report.bytes,
+        max_age: micros(report.max_age),
+        max_bytes: report.max_bytes,
+    })
+}
+
+/// Describes a group, without the topics and exchanges that `reader` may not see.
+fn group(engine: &mut Engine, reader: &Principal, name: &str, now: Time) -> Result<v1::Group> {
+    let mut report = engine.group_report(name, now)?;
+    let may_see = |name: &str| reader.allows(engine, Need::Use(name));
+    report.subscriptions.retain(|subscription| may_see(&subscription.topic));
+    if let Some(queue) = &mut report.queue {
+        queue.bindings.retain(|(exchange, _)| may_see(exchange));
+        queue
+            .dead_letter_exchange
+            .take_if(|exchange| !exchange.is_empty() && !may_see(&full_name(&queue.virtual_host, exchange)));
+    }
+    let topics = report.subscriptions.into_iter().map(|subscription| v1::Progress {
+        topic: subscription.topic.to_string(),
+        filters: (subscription.filters.into_iter())
+            .map(|FilterSource { sql, expression }| v1::Filter { sql, expression })
+            .collect(),
+        lag: subscription.lag,
+        in_flight: subscription.in_flight,
+        retrying: subscription.retrying,
+        lag_bytes: subscription.lag_bytes,
+        lag_age: subscription.oldest_unread.map_or(0, |time| micros(now.since(time))),
+    });
+    let members = report
+        .members
+        .iter()
+        .map(|member| v1::Member { name: member.name.to_string(), in_flight: member.in_flight });
+    let amqp = report.queue.map(|queue| v1::AmqpQueue {
+        virtual_host: queue.virtual_host,
+        name: queue.name,
+        durable: queue.durable,
+        retries: queue.retries,
+        dead_letter_exchange: queue.dead_letter_exchange,
+        bindings: queue.bindings.into_iter().map(|(exchange, key)| v1::Binding { exchange, key }).collect(),
+    });
+    Ok(v1::Group {
+        name: name.into(),
+        offset_mode: report.mode == Mode::Offset,
+        backoff: report.rules.backoff.into_iter().map(micros).collect(),
+        max_reconsume_times: report.rules.max_reconsume_times,
+        jitter_percent: report.rules.jitter_percent,
+        fifo: report.rules.fifo,
+        topics: topics.collect(),
+        members: members.collect(),
+        dead_letters: report.dead_letters,
+        paused: report.rules.paused,
+        absent: report.is_absent,
+        amqp,
+    })
+}
+
+impl Operator {
+    /// Describes what the caller may see, one at a time, so that a long list keeps nobody waiting.
+    async fn list<T>(
+        &self,
+        names: fn(&Engine) -> Vec<Arc<str>>,
+        need: fn(&str) -> Need,
+        describe: fn(&mut Engine, &Principal, &str, Time) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut described = Vec::new();
+        for name in self.node.run(|engine, _| Ok(names(engine)))? {
+            let outcome = self.node.run(|engine, now| {
+                self.principal.check(engine, &[need(&name)])?;
+                describe(engine, &self.principal, &name, now)
+            });
+            // It may be another user's, or have been deleted meanwhile.
+            described.extend(unless_fatal(outcome)?);
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(described)
+    }
+
+    pub async fn topics(&self) -> Result<Vec<v1::Topic>> {
+        self.list(Engine::topic_names, |name| Need::Use(name), topic).await
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<v1::Topic> {
+        self.call(&[Need::Use(name)], |engine, now| topic(engine, &self.principal, name, now)).await
+    }
+
+    pub async fn set_topic(&self, request: v1::SetTopicRequest) -> Result<v1::Topic> {
+        let accepts =
+            TYPES.iter().find(|(wire, _)| Some((*wire).into()) == request.topic_type).map(|(_, ours)| *ours);
+        let name = &request.name;
+        self.call(&[Need::Admin(name)], |engine, now| {
+            engine.set_topic(name, request.queues, accepts, now)?;
+            engine.limit_topic(name, request.max_age.map(Duration::from_micros), request.max_bytes, now)?;
+            topic(engine, &self.principal, name, now)
+        })
+        .await
+    }
+
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        self.call(&[Need::Admin(name)], |engine, now| engine.delete_topic(name, now)).await
+    }
+
+    pub async fn groups(&self) -> Result<Vec<v1::Group>> {
+        self.list(Engine::group_names, |name| Need::Group(name), group).await
+    }
+
+    pub async fn group(&self, name: &str) -> Result<v1::Group> {
+        self.call(&[Need::Group(name)], |engine, now| group(engine, &self.principal, name, now)).await
+    }
+
+    pub async fn set_group(&self, request: v1::SetGroupRequest) -> Result<v1::Group> {
+        let v1::SetGroupRequest {
+            name,
+            backoff,
+            max_reconsume_times,
+            jitter_percent,
+            fifo,
+            paused,
+            amqp_retry,
+        } = request;
+        let backoff = backoff.map(|backoff| backoff.delays.into_iter().map(Duration::from_micros).collect());
+        let change = GroupChange {
+            backoff,
+            max_reconsume_times,
+            jitter_percent,
+            fifo,
+            paused,
+            amqp_retry,
+            ..GroupChange::default()
+        };
+        self.call(&[Need::Admin(&name)], |engine, now| {
+            if paused.is_some() {
+                // To pause a misspelt group would make it, and leave the right one running.
+                engine.group_report(&name, now)?;
+            }
+            engine.set_group(&name, change, now).and_then(|()| group(engine, &self.principal, &name, now))
+        })
+        .await
+    }
+
+    /// Has the group begin anew in one of the topics that it reads, or in all.
+    pub async fn reset_group(
+        &self,
+        v1::ResetGroupRequest { name, topic, start }: v1::ResetGroupRequest,
+    ) -> Result<v1::Group> {
+        let start = super::start(start);
+        self.call(&[Need::Admin(&name)], |engine, now| {
+            // Such consumers keep their own positions, and would commit them over the new ones.
+            engine.require_unused(&name, Mode::Offset)?;
+            let read = engine.group_report(&name, now)?.subscriptions.into_iter().map(|it| it.topic);
+            let chosen: Vec<_> = read.filter(|read| topic.is_empty() || **read == *topic).collect();
+            if chosen.is_empty() {
+                let what = if topic.is_empty() { "any topic" } else { &topic };
+                return Err(Refusal::TopicNotFound.because(format!("the group {name} does not read {what}")));
+            }
+            for topic in chosen {
+                let topic = engine.find_topic(&topic)?;
+                let subscription = engine.subscription(&name, topic, start, now)?;
+                let mut positions = (0..).zip(engine.positions(topic, start, now)?);
+                positions.try_for_each(|(queue, offset)| engine.reset(subscription, queue, offset, now))?;
+            }
+            group(engine, &self.principal, &name, now)
+        })
+        .await
+    }
+
+    pub async fn delete_group(&self, name: &str) -> Result<()> {
+        self.call(&[Need::Admin(name)], |engine, now| engine.delete_group(name, now)).await
+    }
+}

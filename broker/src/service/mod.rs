@@ -1,0 +1,3 @@
+//! The operations that listeners call.
+
+pub(crate) mod admin;
