@@ -1,4 +1,4 @@
-"""The README's commands, and the packaged files, as a user would take them."""
+"""The README's commands, the list of metrics and the packaged files, as a user would take them."""
 
 import os
 import re
@@ -9,6 +9,8 @@ import urllib.request
 from pathlib import Path
 
 from brokers import ROOT
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from wires import Http
 
 BINARY = Path(os.environ["BINARY_UNDER_TEST"])
 
@@ -66,3 +68,24 @@ def test_the_archive_works_wherever_it_is_unpacked(tmp_path):
         finally:
             demo.terminate()
     assert demo.returncode == 0
+
+
+def test_the_manual_explains_exactly_the_metrics_that_are_served(serve):
+    broker = serve()
+    # A metric shows its labels only if it has a sample, so there must be a topic and a group that reads it.
+    broker.cli("send", "orders", "order 7")
+    broker.cli("consume", "orders", "--group", "billing", "--count", 1)
+    served = []
+    for family in text_string_to_metric_families(Http(broker).ok("GET", "/metrics")):
+        name = f"{family.name}_total" if family.type == "counter" else family.name
+        labels = {label for sample in family.samples for label in sample.labels} - {"le"}
+        served.append((name, family.type, sorted(labels)))
+
+    explained = []
+    for row in (ROOT / "docs/metrics.md").read_text().splitlines():
+        if row.startswith("| `reentry_"):
+            name, kind, labels, meaning = (cell.strip() for cell in row.strip("|").split("|"))
+            assert meaning, f"{name} has no meaning"
+            explained.append((name.strip("`"), kind, sorted(re.findall(r"`(\w+)`", labels))))
+
+    assert served and sorted(explained) == sorted(served)
