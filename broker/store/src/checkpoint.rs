@@ -1,5 +1,5 @@
-//! The checkpoint file: the index's roots and the caller's state as of one log entry. It only
-//! saves time, so one that is missing, damaged or of another version means a longer replay.
+//! The checkpoint file holds the index's roots and the caller's state, as of one log entry. It only saves
+//! time. If it is missing, damaged or of another version, the replay is just longer.
 
 use std::sync::Arc;
 
@@ -11,20 +11,20 @@ use crate::{Result, snapshot};
 
 pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
 const MAGIC: [u8; 8] = *b"REENTRYC";
-/// Covers this file and the pages of the index.
+/// The version of both this file and the pages of the index.
 const LAYOUT_VERSION: u32 = 2;
 
 pub(crate) struct Contents {
     pub store_id: u64,
     pub term: u64,
     pub applied_index: u64,
-    /// The segment of that entry.
+    /// The segment that holds the entry `applied_index`.
     pub segment: u32,
     pub index: IndexState,
     pub state: Bytes,
 }
 
-/// A checkpoint that has been taken and waits to be saved, which any thread may do.
+/// A checkpoint that has been taken, but not yet saved. Any thread may save it.
 pub struct Checkpoint {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) index_file: Arc<dyn File>,
@@ -40,15 +40,16 @@ pub struct Saved {
 }
 
 impl Checkpoint {
-    /// Saves the checkpoint in place of the last one, and a snapshot if one was wanted.
+    /// Saves the checkpoint, which replaces the last one. Also saves a snapshot if one was requested.
     ///
     /// # Panics
-    /// Unless `durable_index` shows that the log is on disk as far as the checkpoint reaches.
+    /// If the checkpoint includes an entry after `durable_index`.
     pub fn save(self, durable_index: u64) -> Result<Saved> {
         assert!(self.contents.applied_index <= durable_index, "a checkpoint never runs ahead of the log");
         self.index_file.sync().context("sync", &*self.disk, INDEX_FILE)?;
         let bytes = self.contents.encode();
-        let (disk, index_file) = (&*self.disk, &*self.index_file);
+        let disk = &*self.disk;
+        let index_file = &*self.index_file;
         create_atomically(disk, CHECKPOINT_FILE, |file| {
             file.write_at(&bytes, 0).context("write", disk, CHECKPOINT_FILE)
         })?;

@@ -16,10 +16,10 @@ pub enum Error {
     /// A file was written by a later release.
     #[error("{} has format version {version}, which only a newer Reentry can read", path.display())]
     NewerFormat { path: PathBuf, version: u32 },
-    /// The index cannot be trusted. Its checkpoint is gone, so the next open rebuilds it.
+    /// The index cannot be trusted. Its checkpoint has been deleted, so the next open rebuilds it.
     #[error("the index {} is damaged at page {page} and must be rebuilt from the log", path.display())]
     IndexDamaged { path: PathBuf, page: u32 },
-    /// A write or sync failed before, after which nothing on disk can be vouched for.
+    /// An earlier write or sync failed, so the store cannot know what is on disk.
     #[error("the log takes no more writes after a failed write or sync")]
     Stopped,
 }

@@ -1,5 +1,6 @@
-//! The snapshot: all tables and the owner's state as of one entry. It stands for the log up to
-//! there, so that segments can go. Unlike a checkpoint it cannot be made again from the log.
+//! The snapshot holds all tables and the caller's state, as of one log entry. It replaces the log up to
+//! that entry, so that old segments can be deleted. After that, it cannot be rebuilt from the log as a
+//! checkpoint can.
 
 use bytes::Bytes;
 use prost::Message;
@@ -14,7 +15,7 @@ pub(crate) const SNAPSHOT_FILE: &str = "snapshot.log";
 const MAGIC: [u8; 8] = *b"REENTRYS";
 const WRITE_SIZE: usize = 1 << 20;
 
-/// The first part of the file. Rows follow, and then a part with none.
+/// The first part of the file. Parts with rows follow, and a part without rows marks the end.
 #[derive(Clone, Message)]
 pub(crate) struct Head {
     #[prost(uint32, tag = "1")]
@@ -25,7 +26,7 @@ pub(crate) struct Head {
     term: u64,
     #[prost(uint64, tag = "4")]
     pub applied_index: u64,
-    /// The segment of that entry. Those before it may go.
+    /// The segment that holds the entry `applied_index`. Earlier segments may be deleted.
     #[prost(uint32, tag = "5")]
     pub segment: u32,
     #[prost(bytes = "bytes", tag = "6")]
@@ -36,7 +37,7 @@ pub(crate) struct Head {
 struct Part {
     #[prost(message, optional, tag = "1")]
     rows: Option<Rows>,
-    /// From 1, so that a part out of place shows.
+    /// Parts are numbered from 1, so that a missing or misplaced part is detected.
     #[prost(uint64, tag = "2")]
     number: u64,
 }
@@ -56,10 +57,12 @@ fn put(buffer: &mut Vec<u8>, part: &impl Message) {
     buffer.extend(bytes);
 }
 
-/// Writes what a checkpoint holds in place of the last snapshot, and gives its size.
+/// Writes the contents of a checkpoint as the new snapshot, and returns its size.
 pub(crate) fn save(disk: &dyn Disk, index_file: &dyn File, contents: &Contents) -> Result<u64> {
     let Contents { store_id, term, applied_index, segment, .. } = *contents;
-    let (mut buffer, mut size, mut number) = (MAGIC.to_vec(), 0, 0);
+    let mut buffer = MAGIC.to_vec();
+    let mut size = 0;
+    let mut number = 0;
     let state = contents.state.clone();
     put(&mut buffer, &Head { format: FORMAT_VERSION, store_id, term, applied_index, segment, state });
     create_atomically(disk, SNAPSHOT_FILE, |file| {

@@ -1,4 +1,4 @@
-//! How much room the store has, and giving back that of segments which nothing points into.
+//! Measures the store's space, and frees the segments that no slot points into.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use crate::disk::{Context, Disk};
 use crate::log::Segment;
 use crate::{Result, Store};
 
-/// The most that can wait for the writer, which must find space whatever happens to the disk.
+/// The most bytes that can wait for the writer. There must be space for them even if the disk fills.
 pub const MAX_UNWRITTEN: usize = 32 << 20;
-/// Room for acks and checkpoints, however small the log.
+/// The space that is reserved for acks and checkpoints, even if the log is small.
 const LEAST_RESERVE: u64 = 4 << 20;
-/// Less than this in pages that nothing needs is not worth a checkpoint.
+/// Unneeded pages are worth a checkpoint only if they take more than this.
 const LEAST_BLOAT: u64 = 1 << 20;
 /// How much of the index consumers may change, and so copy, between two checkpoints.
 const PAGES_REWRITTEN: u64 = 64 << 20;
@@ -18,17 +18,17 @@ const PAGES_REWRITTEN: u64 = 64 << 20;
 /// The space that the store takes and has, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Room {
-    /// What the log, the snapshot and the index take.
+    /// The space that the log, the snapshot and the index use.
     pub used: u64,
-    /// What is kept back so that the store can clean up.
+    /// The space that is reserved so that the store can clean up.
     pub reserve: u64,
-    /// What may still be appended without touching that.
+    /// How much may still be appended without using the reserve.
     pub left: u64,
-    /// Whether `max_bytes` is what limits that, and not the file system.
+    /// Whether `left` is limited by `max_bytes`, and not by the file system.
     pub is_capped: bool,
 }
 
-/// A segment as the owner sees it.
+/// What the store's caller can know about a segment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SegmentReport {
     /// Its number.
@@ -37,14 +37,14 @@ pub struct SegmentReport {
     pub bytes: u64,
     /// Whether records are still appended to it.
     pub is_head: bool,
-    /// Whether the snapshot stands for it, so that it may go.
+    /// Whether the snapshot covers it, so that it may be deleted.
     pub is_covered: bool,
 }
 
-/// Files that the store has let go of, which any thread may remove.
+/// Files that the store no longer uses. Any thread may remove them.
 pub struct Removal {
     disk: Arc<dyn Disk>,
-    /// Unmapping is what frees the space, and takes as long as removing.
+    /// The space is freed only when these are unmapped, and that takes as long as removing the files.
     segments: Vec<Segment>,
     after_index: u64,
 }
@@ -53,7 +53,7 @@ impl Removal {
     /// Removes them.
     ///
     /// # Panics
-    /// Unless `durable_index` shows that the records which emptied them are on disk.
+    /// If the records that emptied these segments come after `durable_index`.
     pub fn run(self, durable_index: u64) -> Result<()> {
         assert!(self.after_index <= durable_index, "a segment outlives what points into it");
         for name in self.segments.into_iter().map(|segment| Segment::name(segment.header.number)) {
@@ -64,12 +64,13 @@ impl Removal {
 }
 
 impl Store {
-    /// The room as of the last [`Store::measure`], less what has been appended since.
+    /// The space as of the last [`Store::measure`], minus what has been appended since.
     pub fn room(&self) -> Room {
-        let (log, tables) = (self.log.bytes(), self.index.bytes() + self.state_bytes);
+        let log = self.log.bytes();
+        let tables = self.index.bytes() + self.state_bytes;
         let used = log + tables + self.snapshot_bytes;
-        // One segment to carry records into, what is on its way to the disk, and the next
-        // checkpoint and snapshot, which are written beside the last ones.
+        // The reserve covers one segment of relocated records, and the data that waits for the writer. It
+        // also covers the next checkpoint and snapshot, which are written before the old ones are deleted.
         let segment = self.options.segment_size as u64;
         let reserve = (segment + segment.min(MAX_UNWRITTEN as u64)).min(log)
             + tables.min(PAGES_REWRITTEN)
@@ -92,7 +93,7 @@ impl Store {
         Ok(())
     }
 
-    /// The size of new segments, which is less than was asked for where there is little space.
+    /// The size of new segments. On a small disk, it is less than the configured size.
     pub fn segment_size(&self) -> usize {
         self.options.segment_size
     }
@@ -100,16 +101,17 @@ impl Store {
     /// The first segment whose number is `number` or higher.
     pub fn segment_from(&self, number: u32) -> Option<SegmentReport> {
         let (number, bytes) = self.log.segment_from(number)?;
-        let (is_head, is_covered) = (number == self.log.head_number(), number < self.first_uncovered);
+        let is_head = number == self.log.head_number();
+        let is_covered = number < self.first_uncovered;
         Some(SegmentReport { number, bytes, is_head, is_covered })
     }
 
-    /// Ends the segment that is appended to, so that it can go.
+    /// Ends the current segment, so that it can be deleted.
     pub fn roll(&mut self) {
         self.log.roll();
     }
 
-    /// Has the next checkpoint, which is then due, bring a snapshot.
+    /// Makes a checkpoint due, and has it write a snapshot too.
     pub fn want_snapshot(&mut self) {
         self.wants_snapshot = true;
     }
@@ -135,15 +137,15 @@ impl Store {
         self.wants_snapshot || self.saving.is_some()
     }
 
-    /// Lets go of a segment, for [`Store::take_removal`], and gives its bytes.
+    /// Stops using a segment, and returns its size. [`Store::take_removal`] then returns its file.
     ///
     /// # Panics
-    /// Unless the snapshot covers it and no slot points into it.
+    /// If the snapshot does not cover the segment, or if a slot points into it.
     pub fn retire(&mut self, number: u32) -> u64 {
         let is_empty = self.index.usage(number).is_none_or(|usage| usage.records == 0);
         assert!(is_empty && number < self.first_uncovered, "segment {number} is still needed");
         let (bytes, segment) = self.log.retire(number);
-        // The file system has the space back only once the file is gone.
+        // The file system gets the space back only when the file has been removed.
         self.capacity = self.capacity.saturating_sub(bytes);
         self.retired.extend(segment);
         bytes
@@ -156,11 +158,13 @@ impl Store {
 
     /// Takes the retired segments. They may be removed once the next batch is durable.
     pub fn take_removal(&mut self) -> Option<Removal> {
-        let (disk, after_index) = (Arc::new(self.disk.clone()), self.log.last_index());
+        let disk = Arc::new(self.disk.clone());
+        let after_index = self.log.last_index();
         self.has_removal().then(|| Removal { disk, segments: std::mem::take(&mut self.retired), after_index })
     }
 
-    /// Drops up to `rows` of what the index has of segments that are gone. Gives whether there is more.
+    /// Deletes up to `rows` index rows that belong to deleted segments. Returns whether there is more to
+    /// do.
     pub fn tidy(&mut self, rows: usize) -> Result<bool> {
         let gone = self.index.segments().find(|&(number, _)| !self.log.has_segment(number));
         let Some((number, _)) = gone else { return Ok(false) };

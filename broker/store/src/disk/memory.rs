@@ -16,7 +16,7 @@ const SECTOR: usize = 512;
 #[derive(Clone, Default)]
 pub struct MemoryDisk {
     directory: Arc<Mutex<Directory>>,
-    fuse: Fuse,
+    countdown: FailureCountdown,
     blocks: Arc<Blocks>,
 }
 
@@ -38,12 +38,12 @@ struct Directory {
     synced: BTreeMap<String, MemoryFile>,
 }
 
-/// How many more changes succeed, if that is limited.
+/// The number of changes that will still succeed. `None` means that no failure is planned.
 #[derive(Clone, Default)]
-struct Fuse(Arc<Mutex<Option<u64>>>);
+struct FailureCountdown(Arc<Mutex<Option<u64>>>);
 
-impl Fuse {
-    fn burn(&self) -> io::Result<()> {
+impl FailureCountdown {
+    fn tick(&self) -> io::Result<()> {
         match &mut *self.0.lock() {
             Some(0) => return Err(io::Error::other("simulated disk failure")),
             Some(left) => *left -= 1,
@@ -56,7 +56,7 @@ impl Fuse {
 #[derive(Clone)]
 struct MemoryFile {
     content: Arc<Mutex<Content>>,
-    fuse: Fuse,
+    countdown: FailureCountdown,
 }
 
 struct Content {
@@ -64,21 +64,21 @@ struct Content {
     bytes: Vec<u8>,
     size: usize,
     blocks: Arc<Blocks>,
-    /// What each sector written since the last sync held before.
+    /// The old contents of each sector that was written since the last sync.
     unsynced: BTreeMap<usize, Vec<u8>>,
-    /// Sectors that a failed sync has given up on, as Linux does: no later sync writes them.
+    /// Sectors that were dropped by a failed sync. As on Linux, no later sync writes them.
     abandoned: BTreeSet<usize>,
 }
 
 impl MemoryDisk {
     /// Lets `changes` more writes, syncs or renames succeed, and fails all later ones.
     pub fn fail_after(&self, changes: u64) {
-        *self.fuse.0.lock() = Some(changes);
+        *self.countdown.0.lock() = Some(changes);
     }
 
     /// Ends the failures that [`MemoryDisk::fail_after`] began.
     pub fn heal(&self) {
-        *self.fuse.0.lock() = None;
+        *self.countdown.0.lock() = None;
     }
 
     /// Sets the size of the file system, as if others took or freed space. Files keep what they have.
@@ -91,7 +91,8 @@ impl MemoryDisk {
         self.blocks.taken.load(Relaxed)
     }
 
-    /// The disk as found after a power cut: each unsynced sector and name is kept, lost or torn, by `seed`.
+    /// The disk as it is after a power cut. `seed` decides whether each unsynced sector and name is kept,
+    /// lost or torn.
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let percent_lost = random.choice([0, 5, 50, 100]).unwrap_or_default();
@@ -122,7 +123,7 @@ impl MemoryDisk {
         self.blocks.taken.fetch_add(bytes.len() as u64, Relaxed);
         let (unsynced, abandoned) = Default::default();
         let content = Content { bytes, size, blocks: self.blocks.clone(), unsynced, abandoned };
-        MemoryFile { content: Arc::new(Mutex::new(content)), fuse: self.fuse.clone() }
+        MemoryFile { content: Arc::new(Mutex::new(content)), countdown: self.countdown.clone() }
     }
 }
 
@@ -132,7 +133,7 @@ impl Disk for MemoryDisk {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let file = self.new_file(Vec::new(), 0);
         MemoryFile::unlinked(self.directory.lock().current.insert(name.into(), file.clone()));
         Ok(Arc::new(file))
@@ -143,7 +144,7 @@ impl Disk for MemoryDisk {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let files = &mut self.directory.lock().current;
         let file = files.remove(from).ok_or(io::ErrorKind::NotFound)?;
         MemoryFile::unlinked(files.insert(to.into(), file));
@@ -151,7 +152,7 @@ impl Disk for MemoryDisk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         MemoryFile::unlinked(Some(
             self.directory.lock().current.remove(name).ok_or(io::ErrorKind::NotFound)?,
         ));
@@ -159,7 +160,7 @@ impl Disk for MemoryDisk {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let mut directory = self.directory.lock();
         directory.synced = directory.current.clone();
         Ok(())
@@ -176,7 +177,7 @@ impl Disk for MemoryDisk {
 }
 
 impl MemoryFile {
-    /// Frees the space of a file that has lost its name, though a power cut may bring it back.
+    /// Frees the space of a file that was removed or replaced. A power cut may still bring the file back.
     fn unlinked(file: Option<Self>) {
         if let Some(file) = file {
             let content = &mut *file.content.lock();
@@ -233,7 +234,7 @@ impl File for MemoryFile {
     }
 
     fn set_size(&self, size: u64) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let mut content = self.content.lock();
         content.size = size as usize;
         content.free_from(size as usize);
@@ -241,13 +242,13 @@ impl File for MemoryFile {
     }
 
     fn allocate(&self, range: Range<u64>) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         self.content.lock().take_space(range.end as usize)
     }
 
     /// Only the end of a file gives its space back.
     fn discard(&self, range: Range<u64>) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let mut content = self.content.lock();
         if range.end as usize >= content.bytes.len() {
             content.free_from(range.start as usize);
@@ -263,7 +264,7 @@ impl File for MemoryFile {
     }
 
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
-        self.fuse.burn()?;
+        self.countdown.tick()?;
         let content = &mut *self.content.lock();
         let end = position as usize + bytes.len();
         content.take_space(end)?;
@@ -274,7 +275,7 @@ impl File for MemoryFile {
 
     fn sync(&self) -> io::Result<()> {
         let Content { unsynced, abandoned, .. } = &mut *self.content.lock();
-        self.fuse.burn().inspect_err(|_| abandoned.extend(unsynced.keys()))?;
+        self.countdown.tick().inspect_err(|_| abandoned.extend(unsynced.keys()))?;
         unsynced.retain(|sector, _| abandoned.contains(sector));
         Ok(())
     }

@@ -21,15 +21,15 @@ use crate::{Error, Result};
 pub trait Disk: Send + Sync {
     /// The names of its files, in any order.
     fn list(&self) -> io::Result<Vec<String>>;
-    /// Makes an empty file, in place of any other of that name.
+    /// Creates an empty file. It replaces any file of that name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Opens a file to read and write.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
-    /// Renames a file atomically, over any other of the new name.
+    /// Renames a file atomically. It replaces any file that has the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// Removes a file, unless there is none.
+    /// Removes a file if it exists.
     fn remove_if_there(&self, name: &str) -> io::Result<()> {
         self.remove(name)
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
@@ -38,7 +38,7 @@ pub trait Disk: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// The size of its file system.
     fn space(&self) -> io::Result<Space>;
-    /// How an error names a file to the operator.
+    /// The path of a file, as errors show it to the operator.
     fn path(&self, name: &str) -> PathBuf;
 }
 
@@ -59,9 +59,9 @@ fn is_full(error: &io::Error) -> bool {
 pub trait File: Send + Sync {
     /// Its length in bytes.
     fn size(&self) -> io::Result<u64>;
-    /// A position from which on the file is known to hold only zeros.
+    /// A position after which the file is known to hold only zeros.
     fn data_end(&self) -> io::Result<u64>;
-    /// Cuts the file, or grows it with zeros that take no space.
+    /// Truncates the file, or extends it with zeros that use no space.
     fn set_size(&self, size: u64) -> io::Result<()>;
     /// Reserves space for `range`, without changing the size or any byte.
     fn allocate(&self, range: Range<u64>) -> io::Result<()>;
@@ -73,7 +73,7 @@ pub trait File: Send + Sync {
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     /// Makes its writes durable.
     fn sync(&self) -> io::Result<()>;
-    /// A view of the whole file that follows later writes and outlives this handle.
+    /// A view of the whole file. It shows later writes, and stays valid after this handle is dropped.
     fn map(&self) -> io::Result<Arc<dyn Mapping>>;
 }
 
@@ -84,7 +84,7 @@ pub trait Mapping: Send + Sync {
     /// # Panics
     /// If the range reaches outside the file.
     fn slice(self: Arc<Self>, range: Range<usize>) -> Bytes;
-    /// Copies a few bytes, on the same terms.
+    /// Copies a few bytes. The rules of [`Mapping::slice`] apply.
     fn copy(&self, position: usize, into: &mut [u8]);
 }
 
@@ -99,7 +99,7 @@ impl<T> Context<T> for io::Result<T> {
     }
 }
 
-/// Makes the file `name` appear whole or not at all.
+/// Creates the file `name` so that a crash leaves either all of it or nothing.
 pub(crate) fn create_atomically(
     disk: &dyn Disk,
     name: &str,

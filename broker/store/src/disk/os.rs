@@ -21,12 +21,12 @@ const LOCK_FILE: &str = "lock";
 pub struct OsDisk {
     path: PathBuf,
     directory: fs::File,
-    /// None if it is open only to read.
+    /// This is `None` if the directory is open only for reading.
     lock_file: Option<fs::File>,
 }
 
 impl OsDisk {
-    /// Locks the directory at `path`, which is made, for its owner alone, if it is missing.
+    /// Locks the directory at `path`. If it is missing, it is created with access for its owner only.
     pub fn lock(path: &Path) -> Result<Self> {
         let failed = |cause| Error::Io { action: "use the data directory", path: path.into(), cause };
         create_durably(&std::path::absolute(path).map_err(failed)?).map_err(failed)?;
@@ -38,7 +38,8 @@ impl OsDisk {
                 Err(Error::Io { action: "lock the data directory", path: path.into(), cause })
             }
         };
-        // This lock keeps out releases that know no lock file, and holds if someone removes that file.
+        // The lock on the directory keeps out releases that do not know the lock file. It also works if
+        // someone removes that file.
         take_lock(&directory)?;
         let mut disk = Self { path: path.into(), directory, lock_file: None };
         let lock_file = disk.open_lock_file().context("open", &disk, LOCK_FILE)?;
@@ -57,13 +58,13 @@ impl OsDisk {
                 .open(self.path(LOCK_FILE))
         };
         match open() {
-            // A full disk must not stop a start, and the reserve is made again.
+            // A full disk must not prevent a start. The reserve is created again later.
             Err(error) if is_full(&error) => self.remove_if_there(RESERVE_FILE).and_then(|()| open()),
             opened => opened,
         }
     }
 
-    /// Opens the directory at `path` only to read, which a broker that runs there does not mind.
+    /// Opens the directory at `path` only for reading. This is safe while a broker runs there.
     pub fn read_only(path: &Path) -> Result<Self> {
         let failed = |cause| Error::Io { action: "read the data directory", path: path.into(), cause };
         Ok(Self { path: path.into(), directory: fs::File::open(path).map_err(failed)?, lock_file: None })
@@ -85,9 +86,12 @@ impl Drop for OsDisk {
     }
 }
 
-/// Syncs each parent too: a power cut must not take the directory and its log away.
+/// Creates a directory and syncs each parent, so that a power cut cannot lose the directory and its log.
 fn create_durably(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    let Some(parent) = path.parent() else { return Ok(()) };
+    if path.is_dir() {
+        return Ok(());
+    }
     if path.exists() {
         return Err(io::ErrorKind::NotADirectory.into());
     }
@@ -188,7 +192,7 @@ impl File for OsFile {
     }
 }
 
-/// Raw, so that no reference ever covers the part of a segment that is still being written.
+/// The mapping is raw, so that no reference ever covers the part of a segment that is still being written.
 struct OsMapping(MmapRaw);
 
 impl OsMapping {

@@ -1,5 +1,5 @@
-//! Space set aside in a file, and given back bit by bit to any write that finds the disk full. So
-//! the store goes on, and can clean up, even when others have taken all that was free.
+//! Reserves space in a file. When a write finds the disk full, a part of that space is freed for it. So the
+//! store can continue and clean up, even when other programs have taken all free space.
 
 use std::io;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Disk, File, Mapping, Space, is_full};
 
 pub(super) const RESERVE_FILE: &str = "reserve";
-/// Allocating takes long on some file systems, so the reserve grows by this much at a time.
+/// Allocating is slow on some file systems, so the reserve grows by at most this much at a time.
 const GROWTH: u64 = 32 << 20;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Reserved {
         self.0.was_drawn_on.load(Ordering::Relaxed)
     }
 
-    /// Brings the reserve nearer to `wanted`, as far as there is space, and gives its size.
+    /// Resizes the reserve towards `wanted`, as far as there is space. Returns its new size.
     pub fn resize(&self, wanted: u64) -> io::Result<u64> {
         let _resizing = self.0.resizing.lock();
         self.0.was_drawn_on.store(false, Ordering::Relaxed);

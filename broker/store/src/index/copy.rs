@@ -1,4 +1,4 @@
-//! Whole tables out of one index and into another, as runs of rows.
+//! Copies whole tables out of one index and into another, as runs of rows.
 
 use super::page::{Page, PageId};
 use super::pager::read_page;
@@ -7,7 +7,8 @@ use super::{Index, IndexState, TABLES};
 use crate::Result;
 use crate::disk::{Disk, File};
 
-/// Consecutive rows of one table. Each word is its difference from the one above, which is mostly small.
+/// Consecutive rows of one table. Each word is stored as its difference from the same word in the previous
+/// row, because that difference is usually small.
 #[derive(prost::Message)]
 pub(crate) struct Rows {
     #[prost(uint32, tag = "1")]
@@ -20,7 +21,7 @@ pub(crate) struct Rows {
     differences: Vec<i64>,
 }
 
-/// Reads the tables as a checkpoint has them, in order. Its pages do not change, so this needs no lock.
+/// Reads the tables of a checkpoint, in order. Their pages do not change, so this needs no lock.
 pub(crate) fn read_frozen(
     disk: &dyn Disk,
     file: &dyn File,
@@ -28,7 +29,8 @@ pub(crate) fn read_frozen(
     mut take: impl FnMut(Rows) -> Result<()>,
 ) -> Result<()> {
     for (table, &(root, Shape { key_words, value_words })) in (0..).zip(&state.trees) {
-        let (keys, width) = (usize::from(key_words), usize::from(key_words + value_words));
+        let keys = usize::from(key_words);
+        let width = usize::from(key_words + value_words);
         let mut unread = Vec::from_iter(root);
         while let Some(id) = unread.pop() {
             let page = read_page(disk, file, id, state.allocation.salt)?;

@@ -1,21 +1,21 @@
-//! From the hash of a key to the records filed under it.
+//! The key index, which maps the hash of a key to the records that have that key.
 //!
-//! Hashes arrive in no order, and a tree would pay a page for each. So they are gathered and
-//! written as sorted runs: adding one is cheap, and a search probes each run, newest first. A run
-//! belongs to one segment, and goes with it.
+//! Hashes arrive in random order, so inserting each into a tree would change one page per hash. Instead
+//! they are collected and written as sorted runs. Adding a hash is then cheap, and a search looks in each
+//! run, newest first. A run belongs to one segment, and is deleted with it.
 
 use super::{Index, Table};
 use crate::{Location, Result};
 
-/// Segment (32 bits), run (16), hash (48) and position (32). The first two count down, so that the
-/// newest comes first.
+/// The key of a row is the segment (32 bits), the run (16), the hash (48) and the position (32). The first
+/// two count down, so that the newest run comes first.
 pub(super) const KEYS: Table<2, 0> = Table(1);
 const RUN: u64 = 1 << 16;
 const HASH_MASK: u64 = (1 << 48) - 1;
 const RUN_LENGTH: usize = 16 << 10;
 const PROBES_PER_STEP: usize = 1024;
 
-/// Where a search goes on. It begins with the default.
+/// The point at which a search continues. A new search starts with the default value.
 pub type KeyCursor = [u64; 2];
 
 pub(super) fn first_word_of(segment: u32) -> u64 {
@@ -23,8 +23,8 @@ pub(super) fn first_word_of(segment: u32) -> u64 {
 }
 
 impl Index {
-    /// Files the record that was appended last under `hash`. Only 48 bits are kept, so a search
-    /// must confirm what it finds.
+    /// Adds the most recently appended record under `hash`. Only 48 bits are kept, so the caller of a
+    /// search must check each record that it finds.
     pub fn add_key(&mut self, hash: u64, record: Location) -> Result<()> {
         self.enter_segment(record.segment())?;
         self.unsorted_keys.push([hash & HASH_MASK, record.to_word()]);
@@ -32,9 +32,10 @@ impl Index {
     }
 
     pub(super) fn write_key_run(&mut self) -> Result<()> {
-        let (segment, mut keys) = (first_word_of(self.open_segment), std::mem::take(&mut self.unsorted_keys));
+        let segment = first_word_of(self.open_segment);
+        let mut keys = std::mem::take(&mut self.unsorted_keys);
         let newest = self.first_from(KEYS, [segment, 0])?.filter(|(key, _)| key[0] >> 32 == segment >> 32);
-        // Should the numbers run out, the last run grows instead.
+        // If there are no more run numbers, the last run grows instead.
         let run = newest.map_or(u16::MAX, |(key, _)| ((key[0] / RUN) as u16).saturating_sub(1));
         let run = segment + u64::from(run) * RUN;
         keys.sort_unstable();
@@ -43,7 +44,8 @@ impl Index {
         })
     }
 
-    /// Does a bounded step of the search for `hash`. Gives records, and where to go on if there is more.
+    /// Does a bounded step of the search for `hash`. Returns the records found, and a cursor if the search
+    /// is not finished.
     pub fn find_key(&mut self, hash: u64, mut from: KeyCursor) -> Result<(Vec<Location>, Option<KeyCursor>)> {
         let hash = hash & HASH_MASK;
         let unsorted = self.unsorted_keys.iter().rev().filter(|key| key[0] == hash && from == [0; 2]);

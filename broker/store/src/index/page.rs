@@ -7,8 +7,8 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 const PAGE_WORDS: usize = PAGE_BYTES / 8;
 const ROW_WORDS: usize = PAGE_WORDS - 3;
 
-/// A page's number in the file, and the checkpoint generation in which it was written there.
-/// Both are checked on reading, so a stale page cannot pass for the one that replaced it.
+/// A page's number in the file, and the checkpoint generation in which it was written. Reading checks both,
+/// so an old page cannot be mistaken for the page that replaced it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PageId {
     pub number: u32,
@@ -30,9 +30,9 @@ impl PageId {
 pub(crate) struct Page {
     pub is_leaf: bool,
     pub rows: usize,
-    /// Where an insert would go if it continued the last one, which tells appends from random inserts.
+    /// The row after the last inserted row. It lets a split distinguish appends from random inserts.
     pub after_last_insert: usize,
-    /// The word at which the rows begin. Tables drain from the front, which thus moves nothing.
+    /// The word at which the rows begin. Tables drain from the front, and with this no rows need to move.
     start: usize,
     words: [u64; ROW_WORDS],
 }
@@ -79,7 +79,7 @@ impl Page {
         Err(low)
     }
 
-    /// The same over all rows, and quick if the answer is `near` or the one after it.
+    /// Binary search over all rows. It is quick if the answer is the row `near` or the next one.
     #[inline]
     pub fn search_near<const K: usize>(
         &self,
@@ -87,7 +87,8 @@ impl Page {
         near: usize,
         width: usize,
     ) -> Result<usize, usize> {
-        let (low, high) = (near.min(self.rows.saturating_sub(1)), self.rows.min(near + 2));
+        let low = near.min(self.rows.saturating_sub(1));
+        let high = self.rows.min(near + 2);
         match self.search(key, low..high, width) {
             Err(nth) if nth == low => self.search(key, 0..low, width),
             Err(nth) if nth == high => self.search(key, high..self.rows, width),
@@ -124,16 +125,19 @@ impl Page {
 
     /// Moves the rows from `nth` on into a new page.
     pub fn split_off(&mut self, nth: usize, width: usize) -> Self {
-        let (mut right, moved) = (Self::new(self.is_leaf), nth * width..self.rows * width);
+        let mut right = Self::new(self.is_leaf);
+        let moved = nth * width..self.rows * width;
         right.words[..moved.len()].copy_from_slice(&self.words[self.start..][moved]);
-        (right.rows, self.rows) = (self.rows - nth, nth);
+        right.rows = self.rows - nth;
+        self.rows = nth;
         right
     }
 
     pub fn encode(&self, id: PageId, salt: u64, bytes: &mut [u8; PAGE_BYTES]) {
         let shape = self.rows as u64 | (self.after_last_insert as u64) << 16 | u64::from(self.is_leaf) << 32;
         let (words, _) = bytes.as_chunks_mut::<8>();
-        (words[1], words[2]) = ((id.to_word() ^ salt).to_le_bytes(), shape.to_le_bytes());
+        words[1] = (id.to_word() ^ salt).to_le_bytes();
+        words[2] = shape.to_le_bytes();
         for (bytes, word) in words[3..].iter_mut().zip(&self.words[self.start..]) {
             *bytes = word.to_le_bytes();
         }

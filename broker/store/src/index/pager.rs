@@ -1,8 +1,8 @@
 //! The index file's pages, behind a cache of fixed size.
 //!
-//! A page that a checkpoint names is never overwritten. Its first change moves it to a free
-//! place, and the old place is used again only once a newer checkpoint is on disk. So the file
-//! needs no journal: whatever a crash leaves, the last checkpoint's pages are whole.
+//! A page that a checkpoint refers to is never overwritten. Its first change copies it to a free page. The
+//! old page is reused only after a newer checkpoint is on disk. So the file needs no journal: after any
+//! crash, the pages of the last checkpoint are intact.
 
 use std::io;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use crate::{Error, Result};
 
 pub(crate) const INDEX_FILE: &str = "index";
 
-/// What a checkpoint keeps of the pager.
+/// The pager's state, as a checkpoint stores it.
 #[derive(Default)]
 pub(crate) struct Allocation {
-    /// Differs between two builds of an index, so that their pages cannot be mixed up.
+    /// This differs each time that an index is built, so pages of two builds cannot be mixed up.
     pub salt: u64,
     pub generation: u32,
     pub page_count: u32,
@@ -31,13 +31,13 @@ struct Frame {
     page: Box<Page>,
     dirty: bool,
     recently_used: bool,
-    /// Rises when the frame gets another page, or its page another range of keys.
+    /// This increases when the frame gets another page, or when its page gets another range of keys.
     stamp: u64,
 }
 
-/// A short cut to a page in the cache, good for as long as [`Pager::holds`] it.
+/// A direct reference to a page in the cache. It is valid for as long as [`Pager::holds`] says so.
 #[derive(Clone, Copy)]
-pub(crate) struct Cached {
+pub(crate) struct CachedPage {
     frame: usize,
     stamp: u64,
 }
@@ -46,11 +46,11 @@ pub(crate) struct Pager {
     disk: Arc<dyn Disk>,
     pub file: Arc<dyn File>,
     allocation: Allocation,
-    /// Pages of the last checkpoint that the next will not name.
+    /// Pages that the last checkpoint uses, and that the next checkpoint will not use.
     replaced: Vec<u32>,
-    /// Pages that are free once the checkpoint under way is saved.
+    /// Pages that become holes when the current checkpoint has been saved.
     releasing: Vec<u32>,
-    /// The same, but they keep their space.
+    /// Pages that become free at the same time, but keep their space on the disk.
     recycling: Vec<u32>,
     /// Free pages whose space has been given back to the file system.
     holes: Vec<u32>,
@@ -84,26 +84,26 @@ impl Pager {
         Ok(&self.frames[frame].page)
     }
 
-    pub fn cache(&mut self, id: PageId) -> Result<Cached> {
-        self.load(id).map(|frame| Cached { frame, stamp: self.frames[frame].stamp })
+    pub fn cache(&mut self, id: PageId) -> Result<CachedPage> {
+        self.load(id).map(|frame| CachedPage { frame, stamp: self.frames[frame].stamp })
     }
 
     #[inline]
-    pub fn holds(&self, cached: Cached) -> bool {
+    pub fn holds(&self, cached: CachedPage) -> bool {
         self.frames[cached.frame].stamp == cached.stamp
     }
 
     #[inline]
-    pub fn at(&mut self, cached: Cached) -> &Page {
+    pub fn at(&mut self, cached: CachedPage) -> &Page {
         debug_assert!(self.holds(cached));
         let frame = &mut self.frames[cached.frame];
         frame.recently_used = true;
         &frame.page
     }
 
-    /// Gives nothing for a checkpoint's page.
+    /// Returns `None` if a checkpoint uses the page, because such a page must not change.
     #[inline]
-    pub fn at_mut(&mut self, cached: Cached) -> Option<&mut Page> {
+    pub fn at_mut(&mut self, cached: CachedPage) -> Option<&mut Page> {
         debug_assert!(self.holds(cached));
         let frame = &mut self.frames[cached.frame];
         (frame.id.generation == self.allocation.generation).then(|| {
@@ -112,9 +112,11 @@ impl Pager {
         })
     }
 
-    /// Ends the short cuts to a page.
-    pub fn restamp(&mut self, id: PageId) {
-        self.frame_of.get(&id.number).into_iter().for_each(|&frame| self.frames[frame].stamp += 1);
+    /// Invalidates every [`CachedPage`] that refers to the page.
+    pub fn invalidate(&mut self, id: PageId) {
+        if let Some(&frame) = self.frame_of.get(&id.number) {
+            self.frames[frame].stamp += 1;
+        }
     }
 
     fn is_writable(&self, id: PageId) -> bool {
@@ -128,7 +130,8 @@ impl Pager {
         Ok(&mut self.frames[frame].page)
     }
 
-    /// Gives the id under which the page may be changed. Its parent must be told of a new one.
+    /// Returns the id under which the page may be changed. If that id is new, the caller must store it in
+    /// the parent.
     pub fn make_writable(&mut self, id: PageId) -> Result<PageId> {
         if self.is_writable(id) { Ok(id) } else { self.copy(id) }
     }
@@ -150,37 +153,47 @@ impl Pager {
     }
 
     pub fn free(&mut self, id: PageId) {
-        self.restamp(id);
+        self.invalidate(id);
         if let Some(frame) = self.frame_of.remove(&id.number) {
             self.frames[frame].dirty = false;
             self.vacant.push(frame);
         }
-        if self.is_writable(id) { &mut self.allocation.free } else { &mut self.replaced }.push(id.number);
+        if self.is_writable(id) {
+            self.allocation.free.push(id.number);
+        } else {
+            self.replaced.push(id.number);
+        }
     }
 
     pub fn bytes(&self) -> u64 {
         (self.allocation.page_count as usize - self.holes.len()) as u64 * PAGE_BYTES as u64
     }
 
-    /// What a checkpoint would give back.
+    /// The space that a checkpoint would give back to the file system.
     pub fn unneeded_bytes(&self) -> u64 {
         ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64
     }
 
-    /// Gives back the free pages of the checkpoint that it was opened from, which a crash may have left.
+    /// Gives back the space of the free pages after opening, because a crash may have left them allocated.
     pub fn discard_free(&mut self) {
         discard_pages(&*self.file, self.allocation.free.clone());
         self.holes.append(&mut self.allocation.free);
     }
 
-    /// Writes every changed page, unsynced, and freezes them all for a checkpoint. Also gives the
-    /// pages whose space can be given back once it is saved. If it `recycles`, those are only the ones
-    /// that have lain free since the last: a busy index would need the others again at once.
+    /// Writes every changed page, without a sync, and freezes all pages for a checkpoint. Also returns the
+    /// pages whose space can be given back when the checkpoint has been saved.
+    ///
+    /// If `recycles` is true, it returns only the pages that have been free since the last checkpoint. A
+    /// busy index would need the others again immediately.
     pub fn freeze(&mut self, recycles: bool) -> Result<(Allocation, Vec<u32>)> {
         for frame in 0..self.frames.len() {
             self.write_back(frame)?;
         }
-        if recycles { &mut self.recycling } else { &mut self.releasing }.append(&mut self.replaced);
+        if recycles {
+            self.recycling.append(&mut self.replaced);
+        } else {
+            self.releasing.append(&mut self.replaced);
+        }
         self.releasing.append(&mut self.allocation.free);
         let frozen = Allocation {
             free: [&self.holes[..], &self.releasing, &self.recycling].concat(),
@@ -203,7 +216,7 @@ impl Pager {
         self.fetch(id)
     }
 
-    /// Apart from `load`, whose every call would otherwise set up a stack frame for three pages.
+    /// This is separate from `load`, so that a cache hit does not set up a stack frame for three pages.
     #[inline(never)]
     fn fetch(&mut self, id: PageId) -> Result<usize> {
         let page = read_page(&*self.disk, &*self.file, id, self.allocation.salt);
@@ -220,7 +233,10 @@ impl Pager {
         } else {
             let frame = self.vacant.pop().map_or_else(|| self.evict(), Ok)?;
             let reused = &mut self.frames[frame];
-            (reused.id, *reused.page, reused.dirty, reused.recently_used) = (id, page, dirty, true);
+            reused.id = id;
+            *reused.page = page;
+            reused.dirty = dirty;
+            reused.recently_used = true;
             reused.stamp += 1;
             frame
         };
@@ -260,7 +276,7 @@ pub(crate) fn read_page(disk: &dyn Disk, file: &dyn File, id: PageId, salt: u64)
     page.ok_or_else(|| Error::IndexDamaged { path: disk.path(INDEX_FILE), page: id.number })
 }
 
-/// Gives their space back. Where the file system cannot take it, the pages are merely used again.
+/// Gives the space of `pages` back to the file system. If that fails, the pages are still reused later.
 pub(crate) fn discard_pages(file: &dyn File, mut pages: Vec<u32>) {
     pages.sort_unstable();
     for run in pages.chunk_by(|a, b| a + 1 == *b) {

@@ -1,42 +1,43 @@
-//! The index of every queue: from an offset to a record, and from a segment back to the slots that
-//! point into it. Offsets may have gaps, and several slots may point at one record.
+//! The index of every queue. An index slot maps an offset in a queue to a record. Offsets may have gaps,
+//! and several slots may point to one record.
 //!
-//! Most records have one slot, made as they are appended. The way back to those is a row for each
-//! queue and segment. Only a record that is shared or has moved gets a row for each of its slots.
+//! Retention also needs the reverse: the slots that point into a segment. Most records have one slot, which
+//! is created when the record is appended. One row for each queue and segment, a *span*, is enough to find
+//! those. A record that is shared or has been relocated is *listed*: it gets one row for each of its slots.
 
 use super::{Index, Table};
 use crate::{Location, Result};
 
 const SLOTS: Table<2, 3> = Table(0);
-/// (segment, queue) to the first and last offset that were appended there.
+/// Maps (segment, queue) to the first and the last offset that were appended in that segment.
 pub(super) const SPANS: Table<2, 2> = Table(2);
-/// (record, queue, offset).
+/// Has a key (record, queue, offset) for each slot of a listed record.
 const LISTED: Table<3, 0> = Table(3);
-/// Segment to its [`Usage`], as of the last checkpoint.
+/// Maps a segment to its [`Usage`], as of the last checkpoint.
 pub(super) const USAGE: Table<1, 3> = Table(4);
 const IS_LISTED: u64 = 1 << 63;
 
-/// A queue and an offset in it.
+/// The address of a slot: a queue, and an offset in it.
 pub type Place = [u64; 2];
 
-/// One place in a queue. Slots of different queues sort by arrival.
+/// The index's row for one offset of a queue. Slots of different queues sort in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
-    /// When it was added, in microseconds since 1970; below 2^52.
+    /// When it was added, in microseconds since 1970. This must be below 2^52.
     pub time: u64,
-    /// The record that it stands for.
+    /// The record that it points to.
     pub record: Location,
     /// Its number in the queue.
     pub offset: u64,
-    /// [`Slot::HINT_BITS`] bits by which a reader can pass over a record without reading it.
+    /// [`Slot::HINT_BITS`] bits that let a reader skip a record without reading it.
     pub hint: u16,
     /// The size of the record.
     pub size: u32,
-    /// The part of that size which the owner counts; below 2^31.
+    /// The part of that size which the store's caller counts. This must be below 2^31.
     pub weight: u32,
 }
 
-/// What slots keep alive in a segment.
+/// The records of a segment that slots still point to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// How many of its records have a slot.
@@ -47,7 +48,7 @@ pub struct Usage {
     pub oldest: u64,
 }
 
-/// How far a walk through the slots of a segment has come.
+/// The progress of a walk through the slots of a segment.
 #[derive(Clone, Copy, Debug)]
 pub struct Walk {
     segment: u32,
@@ -68,8 +69,10 @@ impl Slot {
     const HINT_MASK: u64 = (1 << Self::HINT_BITS) - 1;
 
     fn from_row(offset: u64, [record, packed, sizes]: [u64; 3]) -> Self {
-        let (time, hint) = (packed >> Self::HINT_BITS, (packed & Self::HINT_MASK) as u16);
-        let (size, weight) = (sizes as u32, ((sizes & !IS_LISTED) >> 32) as u32);
+        let time = packed >> Self::HINT_BITS;
+        let hint = (packed & Self::HINT_MASK) as u16;
+        let size = sizes as u32;
+        let weight = ((sizes & !IS_LISTED) >> 32) as u32;
         Self { offset, record: Location::from_word(record), time, hint, size, weight }
     }
 
@@ -80,15 +83,15 @@ impl Slot {
 }
 
 impl Index {
-    /// Gives the record that was appended last its first slot.
+    /// Adds the first slot of the most recently appended record.
     pub fn add_slot(&mut self, queue: u64, slot: Slot) -> Result<()> {
         self.enter_segment(slot.record.segment())?;
         self.open_spans.entry(queue).or_insert([slot.offset; 2])[1] = slot.offset;
-        self.count_in(slot);
+        self.add_to_usage(slot);
         self.insert(SLOTS, [queue, slot.offset], slot.row())
     }
 
-    /// Gives the record at `from` a further slot, made at `time`. There is none if `from` is a gap.
+    /// Adds a slot at `to` for the record at `from`. Returns `None` if `from` is a gap.
     pub fn share_slot(&mut self, from: Place, to: Place, time: u64) -> Result<Option<Slot>> {
         let Some(row) = self.get(SLOTS, from)? else { return Ok(None) };
         let first = Slot::from_row(from[1], row);
@@ -99,7 +102,7 @@ impl Index {
         self.put_listed(to[0], slot).map(|()| Some(slot))
     }
 
-    /// Points all slots of one record at its copy of `size` bytes, which was appended last.
+    /// Points all slots of one record to its copy, which has `size` bytes and was appended most recently.
     pub fn move_slots(&mut self, places: &[Place], record: Location, size: u32) -> Result<()> {
         let mut is_first = true;
         for &[queue, offset] in places {
@@ -107,7 +110,7 @@ impl Index {
                 let slot = Slot { record, size, ..before };
                 self.put_listed(queue, slot)?;
                 if std::mem::take(&mut is_first) {
-                    self.count_in(slot);
+                    self.add_to_usage(slot);
                 }
             }
         }
@@ -125,7 +128,8 @@ impl Index {
             }
         }
         let usage = self.usage.get_mut(&slot.record.segment()).expect("a slot counts in its segment");
-        (usage.records, usage.bytes) = (usage.records - 1, usage.bytes - u64::from(slot.size));
+        usage.records -= 1;
+        usage.bytes -= u64::from(slot.size);
         Ok(Some(slot))
     }
 
@@ -135,10 +139,11 @@ impl Index {
         self.insert(SLOTS, [queue, slot.offset], [record, packed, sizes | IS_LISTED])
     }
 
-    fn count_in(&mut self, slot: Slot) {
+    fn add_to_usage(&mut self, slot: Slot) {
         let empty = Usage { oldest: slot.time, ..Usage::default() };
         let usage = self.usage.entry(slot.record.segment()).or_insert(empty);
-        (usage.records, usage.bytes) = (usage.records + 1, usage.bytes + u64::from(slot.size));
+        usage.records += 1;
+        usage.bytes += u64::from(slot.size);
         usage.oldest = usage.oldest.min(slot.time);
     }
 
@@ -153,7 +158,7 @@ impl Index {
         Ok(row.map(|(key, value)| Slot::from_row(key[1], value)))
     }
 
-    /// The lowest offset, up to `end`, from which on the queue was filled at `time` or later.
+    /// The offset of the first slot that was added at `time` or later, but at most `end`.
     pub fn offset_at(&mut self, queue: u64, time: u64, end: u64) -> Result<u64> {
         let (mut low, mut high) = (0, end);
         while low < high {
@@ -166,9 +171,11 @@ impl Index {
         Ok(low.min(end))
     }
 
-    /// The places of a record that was ever shared or moved. Any other has only its first, if that.
+    /// The addresses of all slots of a listed record. Any other record has at most its first slot, and
+    /// gives an empty list.
     pub fn listed_places(&mut self, record: Location) -> Result<Vec<Place>> {
-        let (mut places, mut from) = (Vec::new(), [record.to_word(), 0, 0]);
+        let mut places = Vec::new();
+        let mut from = [record.to_word(), 0, 0];
         while let Some(([word, queue, offset], [])) = self.first_from(LISTED, from)?
             && word == from[0]
         {
@@ -178,13 +185,14 @@ impl Index {
         Ok(places)
     }
 
-    /// What slots keep alive in `segment`, if it ever held a record that had one.
+    /// The usage of `segment`, if any of its records has ever had a slot.
     pub fn usage(&self, segment: u32) -> Option<Usage> {
         self.usage.get(&segment).copied()
     }
 
-    /// One step of a walk: all slots of one record, each with its queue; or none, for a step that
-    /// only moved on. A record that is shared while the walk is under way may be missed.
+    /// Does one step of a walk, and returns all slots of one record, each with its queue. The list is empty
+    /// if the step found no record, and `None` marks the end. The walk may miss a record that becomes
+    /// shared during it.
     pub fn walk(&mut self, walk: &mut Walk) -> Result<Option<Vec<(u64, Slot)>>> {
         if let Some(from) = walk.next_listed {
             let record = self.first_from(LISTED, [from, 0, 0])?.map(|(key, _)| Location::from_word(key[0]));

@@ -1,44 +1,46 @@
-//! A B+tree of fixed-width rows. A branch row is a child's lowest key and its page; the first
-//! row's key is not consulted. Pages are freed when empty and never merged, which suits tables
-//! that fill at one end and drain at the other.
+//! A B+tree of fixed-width rows.
+//!
+//! A row in a branch holds the lowest key of a child, and the child's page. The key of the first row is not
+//! used. A page is freed when it is empty, and pages are never merged. This suits tables that fill at one
+//! end and drain at the other.
 
 use super::page::{Page, PageId};
-use super::pager::{Cached, Pager};
+use super::pager::{CachedPage, Pager};
 use crate::Result;
 
 const MAX_KEY_WORDS: usize = 4;
-const FINGERS: usize = 32;
+const LEAF_HINTS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Tree {
     pub root: Option<PageId>,
     pub shape: Shape,
-    /// Leaves used lately, by a hash of the first word of a key. Each queue is a run of nearby keys,
-    /// and so mostly skips the descent.
-    fingers: Box<[Option<Finger>; FINGERS]>,
-    last_finger: usize,
+    /// Hints to the leaves that were used recently, by a hash of the first word of a key. The keys of one
+    /// queue are close together, so most lookups need not descend from the root.
+    leaf_hints: Box<[Option<LeafHint>; LEAF_HINTS]>,
+    last_hint: usize,
 }
 
-/// The widths of a table's rows.
+/// The number of words in the key and in the value of a table's rows.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shape {
     pub key_words: u8,
     pub value_words: u8,
 }
 
-/// A leaf and the keys that belong in it: from `low`, up to but not including `high`.
+/// A cached leaf, and the range of keys that belong in it. The range includes `low` and excludes `high`.
 #[derive(Clone, Copy)]
-struct Finger {
-    leaf: Cached,
-    /// The row that was asked for last.
-    near: usize,
+struct LeafHint {
+    leaf: CachedPage,
+    /// The row that the last lookup found. The next search starts there.
+    last_row: usize,
     low: [u64; MAX_KEY_WORDS],
     high: Option<[u64; MAX_KEY_WORDS]>,
 }
 
-/// Where a key is, or would be.
-struct Spot {
-    leaf: Cached,
+/// The row that has a key, or the row at which the key would be inserted.
+struct Lookup {
+    leaf: CachedPage,
     row: std::result::Result<usize, usize>,
 }
 
@@ -77,7 +79,7 @@ impl Tree {
         pager: &mut Pager,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        let Some(Spot { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
+        let Some(Lookup { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
         Ok(Some(value::<K, V>(pager.at(leaf), nth)))
     }
 
@@ -86,12 +88,12 @@ impl Tree {
         pager: &mut Pager,
         mut key: [u64; K],
     ) -> Result<Option<([u64; K], [u64; V])>> {
-        while let Some(Spot { leaf, row: Ok(nth) | Err(nth) }) = self.find::<K, V>(pager, key)? {
+        while let Some(Lookup { leaf, row: Ok(nth) | Err(nth) }) = self.find::<K, V>(pager, key)? {
             let page = pager.at(leaf);
             if nth < page.rows {
                 return Ok(Some((page.key(nth, K + V), value::<K, V>(page, nth))));
             }
-            let Some(high) = self.fingers[self.last_finger].and_then(|finger| finger.high) else { break };
+            let Some(high) = self.leaf_hints[self.last_hint].and_then(|hint| hint.high) else { break };
             key = narrow(&high);
         }
         Ok(None)
@@ -103,8 +105,8 @@ impl Tree {
         key: [u64; K],
         value: [u64; V],
     ) -> Result<()> {
-        let Some(Spot { leaf, row }) = self.find::<K, V>(pager, key)? else {
-            return self.plant::<K, V>(pager).and_then(|()| self.insert(pager, key, value));
+        let Some(Lookup { leaf, row }) = self.find::<K, V>(pager, key)? else {
+            return self.create_root::<K, V>(pager).and_then(|()| self.insert(pager, key, value));
         };
         let page = self.writable_leaf(pager, leaf, key)?;
         match row {
@@ -116,7 +118,7 @@ impl Tree {
     }
 
     #[inline(never)]
-    fn plant<const K: usize, const V: usize>(&mut self, pager: &mut Pager) -> Result<()> {
+    fn create_root<const K: usize, const V: usize>(&mut self, pager: &mut Pager) -> Result<()> {
         self.root = Some(pager.add(Page::new(true))?);
         self.shape = Shape { key_words: K as u8, value_words: V as u8 };
         Ok(())
@@ -131,7 +133,7 @@ impl Tree {
         value: &[u64],
     ) -> Result<()> {
         let (mut path, leaf) = self.writable_path(pager, key)?;
-        pager.restamp(leaf);
+        pager.invalidate(leaf);
         let mut sibling = split(pager, leaf, nth, key, value)?;
         while let Some((branch, followed)) = path.pop() {
             let (separator, right) = (sibling.0, [sibling.1.to_word()]);
@@ -154,7 +156,7 @@ impl Tree {
         pager: &mut Pager,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        let Some(Spot { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
+        let Some(Lookup { leaf, row: Ok(nth) }) = self.find::<K, V>(pager, key)? else { return Ok(None) };
         let page = self.writable_leaf(pager, leaf, key)?;
         let removed = value::<K, V>(page, nth);
         page.remove(nth, K + V);
@@ -164,7 +166,8 @@ impl Tree {
         Ok(Some(removed))
     }
 
-    /// Frees the empty leaf of `key` unless it is the root, the branches that this empties, and a root left with one child.
+    /// Frees the empty leaf of `key`, unless it is the root. Also frees the branches that become empty, and
+    /// a root that is left with one child.
     fn free_leaf<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<()> {
         let (mut path, mut empty) = self.writable_path(pager, key)?;
         while let Some((branch, followed)) = path.pop() {
@@ -187,43 +190,45 @@ impl Tree {
         Ok(())
     }
 
-    /// Also makes the leaf's finger the last. A leaf's range may have grown since a finger was set,
-    /// which costs a descent; it shrinks only by a split, which ends the finger.
+    /// Finds the row for `key`, and leaves `last_hint` pointing at the hint for its leaf.
+    ///
+    /// An old hint is never wrong. If the leaf's range has grown, the hint only misses, which costs a
+    /// descent. The range shrinks only in a split, and a split invalidates the hint.
     #[inline]
     fn find<const K: usize, const V: usize>(
         &mut self,
         pager: &mut Pager,
         key: [u64; K],
-    ) -> Result<Option<Spot>> {
-        let covers = |finger: &Option<Finger>| {
-            finger.as_ref().is_some_and(|Finger { leaf, low, high, .. }| {
+    ) -> Result<Option<Lookup>> {
+        let covers = |hint: &Option<LeafHint>| {
+            hint.as_ref().is_some_and(|LeafHint { leaf, low, high, .. }| {
                 narrow(low) <= key
                     && high.as_ref().is_none_or(|high| key < narrow(high))
                     && pager.holds(*leaf)
             })
         };
-        if !covers(&self.fingers[self.last_finger]) {
-            self.last_finger = (key[0].wrapping_add((key[0] >> 32) * 11) % FINGERS as u64) as usize;
-            if !covers(&self.fingers[self.last_finger]) {
-                self.fingers[self.last_finger] = self.descend(pager, key)?;
+        if !covers(&self.leaf_hints[self.last_hint]) {
+            self.last_hint = (key[0].wrapping_add((key[0] >> 32) * 11) % LEAF_HINTS as u64) as usize;
+            if !covers(&self.leaf_hints[self.last_hint]) {
+                self.leaf_hints[self.last_hint] = self.descend(pager, key)?;
             }
         }
-        Ok(self.fingers[self.last_finger].as_mut().map(|finger| {
-            let row @ (Ok(nth) | Err(nth)) = pager.at(finger.leaf).search_near(&key, finger.near, K + V);
-            finger.near = nth;
-            Spot { leaf: finger.leaf, row }
+        Ok(self.leaf_hints[self.last_hint].as_mut().map(|hint| {
+            let row @ (Ok(nth) | Err(nth)) = pager.at(hint.leaf).search_near(&key, hint.last_row, K + V);
+            hint.last_row = nth;
+            Lookup { leaf: hint.leaf, row }
         }))
     }
 
     #[inline(never)]
-    fn descend<const K: usize>(&self, pager: &mut Pager, key: [u64; K]) -> Result<Option<Finger>> {
+    fn descend<const K: usize>(&self, pager: &mut Pager, key: [u64; K]) -> Result<Option<LeafHint>> {
         let Some(mut id) = self.root else { return Ok(None) };
         let (mut low, mut high) = ([0; MAX_KEY_WORDS], None);
         loop {
             let leaf = pager.cache(id)?;
             let page = pager.at(leaf);
             if page.is_leaf {
-                return Ok(Some(Finger { leaf, near: page.after_last_insert, low, high }));
+                return Ok(Some(LeafHint { leaf, last_row: page.after_last_insert, low, high }));
             }
             let nth = child_row(page, &key);
             if nth > 0 {
@@ -240,7 +245,7 @@ impl Tree {
     fn writable_leaf<'a, const K: usize>(
         &mut self,
         pager: &'a mut Pager,
-        mut leaf: Cached,
+        mut leaf: CachedPage,
         key: [u64; K],
     ) -> Result<&'a mut Page> {
         if pager.at_mut(leaf).is_none() {
@@ -250,7 +255,8 @@ impl Tree {
         Ok(pager.at_mut(leaf).expect("it was made writable"))
     }
 
-    /// Makes each page down to the leaf of `key` writable. Every change of shape begins here.
+    /// Makes every page from the root to the leaf of `key` writable. Each change to the tree's structure
+    /// begins here.
     fn writable_path<const K: usize>(&mut self, pager: &mut Pager, key: [u64; K]) -> Result<(Path, PageId)> {
         let mut id = pager.make_writable(self.root.expect("a tree that is changed has a root"))?;
         self.root = Some(id);
@@ -272,7 +278,7 @@ impl Tree {
     }
 }
 
-/// Inserts into a full page by splitting it, and gives the new right page with its lowest key.
+/// Inserts into a full page by splitting it. Returns the new right page and its lowest key.
 fn split<const K: usize>(
     pager: &mut Pager,
     id: PageId,
@@ -283,7 +289,7 @@ fn split<const K: usize>(
     let width = K + value.len();
     let left = pager.get_mut(id)?;
     let at_end = nth == left.rows;
-    // Splitting a run of appends where it stands leaves full pages behind, not half-full ones.
+    // If rows are being appended, split at the new row. That leaves full pages instead of half-full ones.
     let cut = if nth == left.after_last_insert && nth > 0 { nth } else { left.rows / 2 };
     let mut right = left.split_off(cut, width);
     if nth > cut || at_end {

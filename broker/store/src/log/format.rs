@@ -11,7 +11,7 @@ const SEGMENT_MAGIC: [u8; 8] = *b"REENTRYL";
 /// The header has a block to itself, so that appending never rewrites it.
 pub(crate) const FIRST_ENTRY: usize = 4096;
 pub(crate) const ENTRY_ALIGNMENT: usize = 8;
-/// A lone broker never holds an election.
+/// A single broker never holds an election, so its term does not change.
 pub(crate) const LONE_TERM: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +60,8 @@ impl SegmentHeader {
         }
     }
 
-    /// Binds an entry to its place, so that neither stale bytes nor a message body can pass for one.
+    /// The checksum includes the entry's location. So old bytes on the disk, or bytes in a message's body,
+    /// cannot be mistaken for an entry.
     fn entry_checksum(&self, position: usize, covered: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&self.store_id.to_le_bytes());
@@ -80,7 +81,8 @@ pub(crate) mod kind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct EntryHeader {
     pub payload_size: usize,
-    /// Covers the records' frames, whose checksums cover the rest: each byte is summed once.
+    /// The checksum of the records' frames. Each frame has the checksum of its record, so no byte is
+    /// checksummed twice.
     pub frames_checksum: u32,
     pub version: u8,
     pub kind: u8,
@@ -109,9 +111,12 @@ impl EntryHeader {
     pub fn decode(segment: &SegmentHeader, position: usize, bytes: &[u8]) -> Option<Self> {
         let (mut checksum, covered) = bytes.get(..Self::SIZE)?.split_at(4);
         let mut fields = covered;
-        let (payload_size, frames_checksum) = (fields.get_u32_le() as usize, fields.get_u32_le());
+        let payload_size = fields.get_u32_le() as usize;
+        let frames_checksum = fields.get_u32_le();
         let [version, kind, 0, 0] = fields.get_u32_le().to_le_bytes() else { return None };
-        let (term, index, durable_index) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
+        let term = fields.get_u64_le();
+        let index = fields.get_u64_le();
+        let durable_index = fields.get_u64_le();
         let intact = version > 0
             && durable_index < index
             && checksum.get_u32_le() == segment.entry_checksum(position, covered);
@@ -124,7 +129,8 @@ impl EntryHeader {
     }
 
     pub fn matches(&self, segment: &SegmentHeader, position: usize, mut payload: &[u8]) -> bool {
-        let (mut frames, end) = (crc32fast::Hasher::new(), position + Self::SIZE + payload.len());
+        let mut frames = crc32fast::Hasher::new();
+        let end = position + Self::SIZE + payload.len();
         while !payload.is_empty() {
             let Some(record) = Frame::record_at(Location::new(segment, end - payload.len()), payload) else {
                 return false;
@@ -136,8 +142,9 @@ impl EntryHeader {
     }
 }
 
-/// What precedes each record, so that it can be checked without the rest of its entry. Its
-/// checksum holds only in its own place, so that neither a misdirected write nor a body can pass for one.
+/// A frame comes before each record, so that the record can be checked without the rest of its entry. The
+/// checksum is valid only at the frame's own location. So a misdirected write, or a message's body, cannot
+/// be mistaken for a record.
 pub(crate) struct Frame {
     pub size: usize,
     checksum: u32,
@@ -146,12 +153,12 @@ pub(crate) struct Frame {
 impl Frame {
     pub const SIZE: usize = 8;
 
-    fn checksum(place: Location, record: &[u8]) -> u32 {
-        crc32fast::hash(record) ^ place.position ^ place.segment.reverse_bits()
+    fn checksum(location: Location, record: &[u8]) -> u32 {
+        crc32fast::hash(record) ^ location.position ^ location.segment.reverse_bits()
     }
 
-    pub fn encode(place: Location, record: &[u8]) -> [u8; Self::SIZE] {
-        (u64::from(Self::checksum(place, record)) << 32 | record.len() as u64).to_le_bytes()
+    pub fn encode(location: Location, record: &[u8]) -> [u8; Self::SIZE] {
+        (u64::from(Self::checksum(location, record)) << 32 | record.len() as u64).to_le_bytes()
     }
 
     /// A record is never empty, so zeroed bytes are not one.
@@ -162,12 +169,12 @@ impl Frame {
     }
 
     /// The record whose frame is at the start of `bytes`, if an intact one is there.
-    pub fn record_at(place: Location, bytes: &[u8]) -> Option<&[u8]> {
+    pub fn record_at(location: Location, bytes: &[u8]) -> Option<&[u8]> {
         let frame = Self::decode(bytes)?;
-        bytes.get(Self::SIZE..Self::SIZE + frame.size).filter(|record| frame.matches(place, record))
+        bytes.get(Self::SIZE..Self::SIZE + frame.size).filter(|record| frame.matches(location, record))
     }
 
-    pub fn matches(&self, place: Location, record: &[u8]) -> bool {
-        Self::checksum(place, record) == self.checksum
+    pub fn matches(&self, location: Location, record: &[u8]) -> bool {
+        Self::checksum(location, record) == self.checksum
     }
 }

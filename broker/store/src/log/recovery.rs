@@ -1,15 +1,15 @@
-//! Finds the end of the log, after a clean stop and an unclean one alike.
+//! Finds the end of the log. The steps are the same after a clean stop and after a crash.
 //!
-//! The walk stops at the first place that does not hold the next entry. What that means:
+//! The walk stops at the first position that does not hold the next entry. This table says what that means:
 //!
 //! | Evidence that the entry was once on disk         | Verdict                              |
 //! |--------------------------------------------------|--------------------------------------|
 //! | the checkpoint covers it                         | damage: refuse, and change nothing   |
 //! | the next segment starts after it                 | damage                               |
-//! | a later entry has a durable mark at or above it  | damage                               |
+//! | a later entry has a durable index at or above it | damage                               |
 //! | none                                             | the end, or a torn tail: zero it     |
 //!
-//! An intact later entry alone proves nothing, since unsynced sectors land in any order.
+//! An intact later entry proves nothing by itself, because unsynced sectors reach the disk in any order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -51,14 +51,15 @@ pub(crate) struct RecoveredLog {
 struct End {
     position: usize,
     next_index: u64,
-    /// The position and index of each entry that no later one vouches for.
-    unvouched: VecDeque<(usize, u64)>,
+    /// The position and index of each entry that neither a later entry nor the checkpoint proves durable.
+    unproven: VecDeque<(usize, u64)>,
 }
 
 impl Segments {
-    /// Opens every segment, or gives `None` where there is no log.
+    /// Opens every segment. Returns `None` if there is no log.
     pub fn open(disk: &Arc<dyn Disk>) -> Result<Option<Self>> {
-        let (mut all, mut last_file) = (BTreeMap::<u32, Segment>::new(), None);
+        let mut all = BTreeMap::<u32, Segment>::new();
+        let mut last_file = None;
         for number in Segment::numbers(&**disk)? {
             let (segment, file) = Segment::open(&**disk, number)?;
             if all.values().next().is_some_and(|first| first.header.store_id != segment.header.store_id) {
@@ -88,7 +89,7 @@ impl Segments {
         self.head().header.store_id
     }
 
-    /// The first of the segments from `from` to the head that is not there.
+    /// The first missing segment between `from` and the head.
     pub fn first_missing(&self, from: u32) -> Option<u32> {
         (from..=self.head().header.number.max(from)).find(|number| !self.all.contains_key(number))
     }
@@ -101,7 +102,7 @@ impl Segments {
             return Err(damage(&*self.disk, number, 0, format!("the file is missing{advice}")));
         }
         let mut spans = VecDeque::new();
-        let mut end = End { position: FIRST_ENTRY, next_index: 1, unvouched: VecDeque::new() };
+        let mut end = End { position: FIRST_ENTRY, next_index: 1, unproven: VecDeque::new() };
         for (number, segment) in self.all.range(start.segment..) {
             let replay_from;
             (replay_from, end) = self.walk(segment, start.applied_index)?;
@@ -113,17 +114,18 @@ impl Segments {
         if end.next_index <= proven {
             return Err(self.lost_entry(self.head(), &end));
         }
-        let (torn_bytes, head) = (self.cut_tail(self.head(), &end)?, self.head().header);
+        let torn_bytes = self.cut_tail(self.head(), &end)?;
+        let head = self.head().header;
         let resumed = Some((end.position, end.next_index - 1));
         let (log, writer) = Log::resume(self.disk, self.all, self.last_file, segment_size, resumed);
         let replay = Replay { spans, records: Bytes::new(), next: Location::new(&head, 0) };
         Ok(RecoveredLog { log, writer, replay, torn_bytes })
     }
 
-    /// Gives the position of the first entry after `applied`, and the end of the intact entries.
+    /// Returns the position of the first entry after `applied`, and the end of the intact entries.
     fn walk(&self, segment: &Segment, applied: u64) -> Result<(usize, End)> {
         let mut end =
-            End { position: FIRST_ENTRY, next_index: segment.header.first_index, unvouched: VecDeque::new() };
+            End { position: FIRST_ENTRY, next_index: segment.header.first_index, unproven: VecDeque::new() };
         let mut replay_from = FIRST_ENTRY;
         while let Some((header, payload)) = segment.entry_at(end.position) {
             if u32::from(header.version) > FORMAT_VERSION || header.kind > kind::RECORDS {
@@ -133,13 +135,14 @@ impl Segments {
             if header.index != end.next_index || !header.matches(&segment.header, end.position, &payload) {
                 break;
             }
-            end.unvouched.push_back((end.position, header.index));
+            end.unproven.push_back((end.position, header.index));
             while end
-                .unvouched
+                .unproven
                 .pop_front_if(|(_, index)| *index <= header.durable_index.max(applied))
                 .is_some()
             {}
-            (end.position, end.next_index) = (end.position + header.entry_size(), header.index + 1);
+            end.position += header.entry_size();
+            end.next_index = header.index + 1;
             if header.index <= applied {
                 replay_from = end.position;
             }
@@ -147,25 +150,28 @@ impl Segments {
         Ok((replay_from, end))
     }
 
-    /// Zeroes what follows the end, lest it pass for an entry later, and makes the rest durable. What
-    /// may be only in the page cache is written again first: after a failed sync, Linux can keep
-    /// pages that it never wrote and call them clean.
+    /// Overwrites what follows the end with zeros, so that it cannot be mistaken for an entry later. Then
+    /// makes the log durable.
+    ///
+    /// Entries that may be only in the page cache are written again first. After a failed sync, Linux can
+    /// mark pages as clean although it never wrote them.
     fn cut_tail(&self, head: &Segment, end: &End) -> Result<usize> {
-        let (disk, name) = (&*self.disk, Segment::name(head.header.number));
+        let disk = &*self.disk;
+        let name = Segment::name(head.header.number);
         let tail = head.get(end.position..head.data_end).unwrap_or_default();
         let torn = without_trailing_zeros(&tail);
-        let vouched = (0..torn).step_by(ENTRY_ALIGNMENT).any(|skip| {
+        let was_durable = (0..torn).step_by(ENTRY_ALIGNMENT).any(|skip| {
             EntryHeader::decode(&head.header, end.position + skip, &tail[skip..])
                 .is_some_and(|later| later.durable_index >= end.next_index)
         });
-        if vouched {
+        if was_durable {
             return Err(self.lost_entry(head, end));
         }
         drop(tail);
-        let doubtful = end.unvouched.front().map_or(end.position, |&(position, _)| position);
-        let mut rewritten = head.get(doubtful..end.position).unwrap_or_default().to_vec();
+        let first_unproven = end.unproven.front().map_or(end.position, |&(position, _)| position);
+        let mut rewritten = head.get(first_unproven..end.position).unwrap_or_default().to_vec();
         rewritten.resize(rewritten.len() + torn, 0);
-        self.last_file.write_at(&rewritten, doubtful as u64).context("write", disk, &name)?;
+        self.last_file.write_at(&rewritten, first_unproven as u64).context("write", disk, &name)?;
         self.last_file.sync().context("sync", disk, &name)?;
         disk.sync().context("sync", disk, "")?;
         Ok(torn)

@@ -1,4 +1,4 @@
-//! Reads what can be read of a segment, whatever has happened to it.
+//! Reads everything that is still readable in a segment, however damaged it is.
 
 use bytes::Bytes;
 
@@ -6,12 +6,12 @@ use super::Location;
 use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame};
 use super::segment::Segment;
 
-/// A stretch of a segment.
+/// A consecutive part of a segment.
 pub(crate) enum Piece {
     /// The intact header of an entry. Its records follow.
     Entry(EntryHeader),
     Record(Location, Bytes),
-    /// Bytes that are neither, where the header of an entry should be or among records.
+    /// Damaged bytes, either where an entry's header should be or between records.
     Gap {
         position: usize,
         size: usize,
@@ -27,7 +27,8 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
         let header = EntryHeader::decode(&segment.header, position, bytes.get(position..)?)?;
         (position + header.entry_size() <= segment.header.size).then_some(header)
     };
-    let (mut pieces, mut position) = (Vec::new(), FIRST_ENTRY);
+    let mut pieces = Vec::new();
+    let mut position = FIRST_ENTRY;
     while position < data_end {
         let payload = position + EntryHeader::SIZE;
         let (end, next) = match header_at(position) {
@@ -50,7 +51,7 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
     (pieces, position)
 }
 
-/// Gives the position after the last piece, from which on there are only zeros.
+/// Returns the position after the last piece. Only zeros follow it.
 fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &mut Vec<Piece>) -> usize {
     let record_at =
         |position: usize| Frame::record_at(Location::new(&segment.header, position), bytes.get(position..)?);
@@ -61,7 +62,7 @@ fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &
             position += Frame::SIZE + record.len();
             continue;
         }
-        // The frame's size is tried first, lest bytes within a damaged body pass for a record.
+        // Try the size in the frame first, so that bytes in a damaged body are not mistaken for a record.
         let framed = Frame::decode(&bytes[position..]).map(|frame| position + Frame::SIZE + frame.size);
         let next = framed
             .filter(|&next| (data_end..=bytes.len()).contains(&next) || record_at(next).is_some())

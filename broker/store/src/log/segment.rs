@@ -11,7 +11,8 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Segment {
     pub header: SegmentHeader,
-    /// Where its data ended when it was opened. Reading a hole can take space, and so be a SIGBUS.
+    /// Where its data ended when it was opened. Reading a hole can allocate space, which causes a SIGBUS on
+    /// a full disk.
     pub data_end: usize,
     mapping: Arc<dyn Mapping>,
 }
@@ -33,7 +34,8 @@ impl Segment {
         name.strip_suffix(".log")?.parse().ok().filter(|&number| Self::name(number) == name)
     }
 
-    /// The file appears with its header and full size, so a bad header always means damage.
+    /// The file is created atomically, with its header and its full size. So a bad header always means
+    /// damage.
     pub fn create(disk: &dyn Disk, header: SegmentHeader) -> Result<(Self, Arc<dyn File>)> {
         let name = Self::name(header.number);
         let file = create_atomically(disk, &name, |file| {
@@ -49,7 +51,7 @@ impl Segment {
         Ok(Self { header, data_end: data_end.min(header.size), mapping })
     }
 
-    /// For a file whose header or size is wrong. Its first index is not known, and given as zero.
+    /// Opens a file whose header or size is wrong. Its first index is unknown, and is set to zero.
     pub fn open_without_header(disk: &dyn Disk, number: u32, store_id: u64) -> Result<Self> {
         let name = Self::name(number);
         let file = disk.open(&name).context("open", disk, &name)?;
@@ -90,18 +92,19 @@ impl Segment {
         Some((header, self.get_as_opened(payload..payload + header.payload_size)?))
     }
 
-    /// Like [`Segment::get`], but it touches no hole: what lies past `data_end` is given as zeros.
+    /// Like [`Segment::get`], but it reads no hole. It returns zeros for the bytes after `data_end`.
     pub fn get_as_opened(&self, range: Range<usize>) -> Option<Bytes> {
         let mapped = self.get(range.clone())?;
         if range.end <= self.data_end {
             return Some(mapped);
         }
-        let (mut padded, data) = (vec![0; range.len()], self.data_end.saturating_sub(range.start));
+        let mut padded = vec![0; range.len()];
+        let data = self.data_end.saturating_sub(range.start);
         padded[..data].copy_from_slice(&mapped[..data]);
         Some(padded.into())
     }
 
-    /// Its bytes up to the first entry that is not whole.
+    /// The segment's bytes, up to the first entry that is not intact.
     pub fn intact_start(&self) -> Bytes {
         let mut end = FIRST_ENTRY;
         while let Some((header, _)) =
@@ -114,8 +117,12 @@ impl Segment {
 
     /// The frame at `position` and what follows it, unchecked.
     pub fn framed_at(&self, position: usize) -> Option<(Frame, Bytes)> {
-        let (mut bytes, start) = ([0; Frame::SIZE], position + Frame::SIZE);
-        (start <= self.header.size).then(|| self.mapping.copy(position, &mut bytes))?;
+        let start = position + Frame::SIZE;
+        if start > self.header.size {
+            return None;
+        }
+        let mut bytes = [0; Frame::SIZE];
+        self.mapping.copy(position, &mut bytes);
         let frame = Frame::decode(&bytes)?;
         self.get(start..start + frame.size).map(|record| (frame, record))
     }

@@ -5,12 +5,12 @@ use super::{Batch, SealedEntry, SegmentHeader};
 use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
 
-/// Syncing is quicker over space that is allocated already. This much is, at most, ahead of the
-/// entries; and never more than an eighth of the segment, or than it has filled.
+/// The most space that is allocated ahead of the entries, because a sync is quicker over allocated space.
+/// The writer also allocates no more than an eighth of the segment, and no more than it has filled.
 const ALLOCATE_AHEAD: usize = 8 << 20;
 
-/// The half of the log that blocks on the disk. Appends use `pwrite`, so a full disk is an error
-/// and not a SIGBUS. After one failure it refuses all work: a failed sync may have dropped pages
+/// The part of the log that waits for the disk. It appends with `pwrite`, so a full disk causes an error
+/// and not a SIGBUS. After one failure it refuses all work, because a failed sync may have dropped pages
 /// that a second sync would report as clean.
 pub struct Writer {
     disk: Arc<dyn Disk>,
@@ -94,20 +94,22 @@ impl Writer {
     fn write_entry(&mut self, entry: &SealedEntry) -> Result<()> {
         assert_eq!(entry.index, self.written_index + 1, "entries are written in order");
         if entry.segment.number != self.segment.number {
-            // Recovery takes a segment's existence as proof that the ones before it are whole.
+            // For recovery, the existence of a segment proves that the earlier segments are complete.
             self.sync_segment()?;
             _ = self.file.discard(
                 self.end.next_multiple_of(4096) as u64..self.segment.size.next_multiple_of(4096) as u64,
             );
             let (segment, file) = Segment::create(&*self.disk, entry.segment)?;
             self.new_segments.push(segment);
-            (self.file, self.segment, self.allocated) = (file, entry.segment, 0);
+            self.file = file;
+            self.segment = entry.segment;
+            self.allocated = 0;
         }
         self.end = entry.position + entry.bytes.len();
         if self.end > self.allocated {
             let ahead = ALLOCATE_AHEAD.min(self.segment.size / 8).min(self.end);
             self.allocated = self.segment.size.min(self.end + ahead);
-            // If there is no space for that, there may still be some for the entry.
+            // If this allocation fails for lack of space, the entry itself may still fit.
             _ = self.file.allocate(entry.position as u64..self.allocated as u64);
         }
         let written = self.file.write_at(&entry.bytes, entry.position as u64);

@@ -32,7 +32,7 @@ fn churn(log: &mut Harness, model: &mut Model, random: &mut fastrand::Rng) {
     let (sequential, mut key) = (random.bool(), [random.u64(..3), 0, 0, random.u64(..3000)]);
     let hops = random.bool();
     for _ in 0..run {
-        // Of these, 0 and 32 share a finger.
+        // Of these, 0 and 32 share a leaf hint.
         key[0] = if hops { random.choice([0, 1, 2, 32]).unwrap() } else { key[0] };
         key[3] = if sequential { key[3] + 1 } else { random.u64(..3000) };
         let next = model.range(key..).next().map(|(key, value)| (*key, [*value; 40]));
