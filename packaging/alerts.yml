@@ -1,15 +1,16 @@
-# Example alert rules for Prometheus. Fit the thresholds to your traffic.
+# Example alert rules for Prometheus. Adjust the thresholds to your traffic.
+# docs/metrics.md explains each metric.
 groups:
   - name: reentry
     rules:
       - alert: ReentryIsDown
-        # Every other rule falls silent without figures.
+        # No other rule can fire while the broker serves no metrics.
         expr: up == 0 and on (job, instance) last_over_time(reentry_stored_total[1d])
         for: 2m
         annotations:
           summary: "The broker at {{ $labels.instance }} does not answer."
       - alert: ReentryNewDeadLetters
-        # The second part is for a new group that had dead letters before its first scrape.
+        # The second condition finds a new group that already had dead letters at its first scrape.
         expr: >
           increase(reentry_group_died_total[15m]) > 0
           or (reentry_group_died_total > 0 unless last_over_time(reentry_group_died_total[1d] offset 15m))
@@ -35,13 +36,15 @@ groups:
         annotations:
           summary: "The members of {{ $labels.group }} disagree on their filter for {{ $labels.topic }}."
       - alert: ReentryDiskIsNearlyFull
-        # Consumed messages go early from an eighth on, so with less left it is unread ones that fill it.
+        # The broker removes consumed messages early when an eighth of the space is left.
+        # If much less is left, the disk is filled by messages that it cannot remove.
         expr: reentry_disk_left_bytes < clamp_max(reentry_disk_used_bytes / 20, 2e9)
         for: 2m
         annotations:
           summary: Sends will soon be refused.
       - alert: ReentrySyncsAreSlow
-        # Here and below, the threshold is the bound of a bucket. Between two bounds a quantile is a guess.
+        # In this rule and the next, the threshold is the bound of a histogram bucket.
+        # Between two bounds, a quantile is only an estimate.
         expr: histogram_quantile(0.99, rate(reentry_sync_seconds_bucket[5m])) > 0.128
         for: 10m
         annotations:
@@ -52,7 +55,7 @@ groups:
         annotations:
           summary: Consumers take retries over ten seconds after they are due.
       - alert: ReentryRetriesHaveNoConsumer
-        # Lateness is measured when a retry is taken, so the rule above cannot see these.
+        # Lateness is measured when a consumer receives a retry, so the rule above misses this case.
         expr: reentry_retrying > 0 and ignoring (topic) reentry_group_members == 0
         for: 15m
         annotations:
