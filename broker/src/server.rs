@@ -12,6 +12,7 @@ use crate::Settings;
 use crate::listeners::{amqp, classic, grpc, http};
 use crate::net::{Gate, Port};
 use crate::node::{Node, Running};
+use crate::service::Service;
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -119,10 +120,11 @@ impl Broker {
         };
         let (gate, node, running, settings) =
             tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
+        let service = Service::new(node.clone());
         let mut listeners = JoinSet::new();
         grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), node.clone())));
         amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), node.clone())));
-        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), node.clone())));
+        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), service)));
         let others = namesrv.into_iter().chain(vip).collect();
         classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, node.clone())));
         Ok(Self { addresses, node, running, listeners })

@@ -16,7 +16,7 @@ pub(crate) use connection::Connection;
 use connection::NotOpened;
 pub(crate) use port::Port;
 
-use crate::node::{Client, Node};
+use crate::service::{Client, Service};
 use crate::{Error, Settings};
 
 /// Descriptors that connections leave for the store, which must never run out of them.
@@ -57,7 +57,7 @@ impl Port {
     pub async fn accept<F>(
         self,
         gate: Gate,
-        node: Node,
+        service: Service,
         serve: impl FnOnce(Connection) -> F + Clone + Send + 'static,
     ) where
         F: Future<Output = ()> + Send,
@@ -66,12 +66,12 @@ impl Port {
         // A count that starts at zero lets Prometheus see the first refusal as an increase.
         for kind in [TOO_MANY_CONNECTIONS, SILENT, TLS_HANDSHAKE] {
             let labels = [("protocol", self.protocol.into()), ("kind", kind.into())];
-            drop(node.refusals().counts().get_or_create(&labels));
+            drop(service.refusals().counts().get_or_create(&labels));
         }
         loop {
             let arrived = tokio::select! {
                 arrived = self.next_arrival() => arrived,
-                () = node.stopping() => break,
+                () = service.stopping() => break,
             };
             let arrival = match arrived {
                 Ok(arrival) => arrival,
@@ -89,24 +89,24 @@ impl Port {
                 let cause = format!(
                     "{most} connections are open, which is max_connections or what the limit on open files allows"
                 );
-                node.refusals().note(&client, TOO_MANY_CONNECTIONS, &cause);
+                service.refusals().note(&client, TOO_MANY_CONNECTIONS, &cause);
                 continue;
             };
             let opening = Connection::open(arrival, tls.clone(), place, gate.handshake_time);
-            let (serve, node) = (serve.clone(), node.clone());
+            let (serve, service) = (serve.clone(), service.clone());
             connections.spawn(async move {
                 let opened = tokio::select! {
                     opened = opening => opened,
-                    () = node.stopping() => return,
+                    () = service.stopping() => return,
                 };
                 match opened {
                     Ok(connection) => serve(connection).await,
                     Err(NotOpened::Gone) => {}
                     Err(NotOpened::Silent) => {
-                        node.refusals().note(&client, SILENT, "it sent nothing within handshake_time");
+                        service.refusals().note(&client, SILENT, "it sent nothing within handshake_time");
                     }
                     Err(NotOpened::Tls(cause)) => {
-                        node.refusals().note(&client, TLS_HANDSHAKE, &cause.to_string());
+                        service.refusals().note(&client, TLS_HANDSHAKE, &cause.to_string());
                     }
                 }
             });

@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use clock::Clock;
 use log_writer::Wake;
 pub(crate) use polls::{Polled, receive_from, receive_from_any};
-pub(crate) use refusals::{Client, Refusals};
+pub(crate) use refusals::{Client, Labels, Refusals};
 use watchers::Watchers;
 
 use crate::Settings;

@@ -47,5 +47,8 @@ pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, node: Node
         handshake_time: gate.handshake_time,
         replies: replies::Replies::default(),
     });
-    port.accept(gate, node, move |connection| connection::serve(connection, shared)).await;
+    port.accept(gate, crate::service::Service::new(node), move |connection| {
+        connection::serve(connection, shared)
+    })
+    .await;
 }

@@ -79,7 +79,9 @@ pub(crate) async fn serve(broker: Port, others: Vec<Port>, gate: Gate, settings:
     });
     let accepting = others.into_iter().chain([broker]).map(|port| {
         let shared = shared.clone();
-        port.accept(gate.clone(), node.clone(), move |socket| connection::serve(socket, shared))
+        port.accept(gate.clone(), crate::service::Service::new(node.clone()), move |socket| {
+            connection::serve(socket, shared)
+        })
     });
     tokio::join!(futures_util::future::join_all(accepting), admin::keep_metering(&shared));
 }

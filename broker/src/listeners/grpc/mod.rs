@@ -67,9 +67,11 @@ async fn routes(node: &Node, store_host: String) -> Routes {
 /// Serves until the broker stops and the calls under way have ended.
 pub(crate) async fn serve(port: Port, gate: Gate, node: Node) {
     let (routes, (accepted, queue)) = (routes(&node, port.address().to_string()).await, mpsc::channel(64));
-    let accept = port.accept(gate.offering(b"h2"), node.clone(), async move |connection: Connection| {
-        _ = accepted.send(connection.gathering_writes()).await
-    });
+    let accept = port.accept(
+        gate.offering(b"h2"),
+        crate::service::Service::new(node.clone()),
+        async move |connection: Connection| _ = accepted.send(connection.gathering_writes()).await,
+    );
     let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
     let service = Reporting { inner: routes.prepare(), node: node.clone() };
     let serving = server_builder().serve_with_incoming_shutdown(service, incoming, node.stopping());

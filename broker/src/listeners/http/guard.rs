@@ -12,7 +12,6 @@ use base64::Engine as _;
 use reentry_engine::quoted;
 
 use super::{Fault, Shared};
-use crate::service::admin::Operator;
 
 const POLICY: [(&str, &str); 4] = [
     (
@@ -40,7 +39,7 @@ impl Shared {
         let name =
             host.parse::<Authority>().map(|it| it.host().trim_matches(['[', ']']).to_ascii_lowercase());
         let is_own = name.is_ok_and(|name| name == "localhost" || name.parse::<IpAddr>().is_ok());
-        if is_own || self.is_listed(host) || self.node.users().anyone().is_none() {
+        if is_own || self.is_listed(host) || self.service.has_users() {
             return Ok(());
         }
         Err(Fault::new(
@@ -78,7 +77,7 @@ pub(super) async fn admit(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Fault> {
-    let (headers, node) = (request.headers(), shared.node.clone());
+    let headers = request.headers();
     let host = text(headers, "host").unwrap_or("localhost");
     shared.check_host(host).and_then(|()| shared.check_origin(headers, host))?;
     let basic = text(headers, header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
@@ -87,8 +86,8 @@ pub(super) async fn admit(
         String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()
     });
     let (name, password) = given.as_deref().and_then(|given| given.split_once(':')).unwrap_or_default();
-    let principal = node.users().by_password(name, password.as_bytes())?;
-    request.extensions_mut().insert(Operator { node, principal });
+    let caller = shared.service.sign_in_with_password(name, password.as_bytes())?;
+    request.extensions_mut().insert(caller);
     let mut response = next.run(request).await;
     POLICY
         .into_iter()

@@ -1,7 +1,6 @@
 //! The broker as a whole: for Prometheus, and for the console's first page.
 
 use std::fmt;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::http::header::CONTENT_TYPE;
@@ -9,56 +8,32 @@ use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use reentry_engine::{LATENESS_BOUNDS, Role, SCHEDULE_TOPIC, Traffic};
+use reentry_engine::{LATENESS_BOUNDS, Role, SCHEDULE_TOPIC};
 use reentry_proto::v1::{Group, Progress, Topic};
-use reentry_store::Room;
 use serde_json::{Value, json};
 
 use super::catalog::Caller;
 use super::fault::{Answer, Fault};
-use crate::access::Need;
+use crate::service::admin::{Metrics, Overview};
 use crate::text::json::messages_in;
 use crate::text::units::{show_duration, show_micros, show_moment};
 
-#[derive(Debug)]
-struct Reading {
-    traffic: Traffic,
-    room: Room,
-    syncs: Histogram,
-    topics: Vec<Topic>,
-    groups: Vec<Group>,
-    deaths: Vec<(Arc<str>, u64)>,
-}
-
 pub(super) async fn overview(caller: Caller) -> Answer {
-    caller.require(&[Need::AdminOfAll])?;
-    let (traffic, room, retention) = caller
-        .node
-        .run(|engine, _| Ok((engine.traffic(), engine.store().room(), engine.config().retention)))?;
-    let queues = caller.topic(SCHEDULE_TOPIC).await?.queues;
+    let Overview { traffic, room, retention, levels: queues } = caller.overview().await?;
     let levels = (1..).zip(queues).map(|(level, queue)| json!({ "level": level, "delay": queue.delay.map(show_micros), "waiting": queue.messages }));
     Ok(Json(json!({
-        "version": env!("CARGO_PKG_VERSION"), "now": show_moment(crate::node::now().0 + 999), "retention": show_duration(retention),
+        "version": env!("CARGO_PKG_VERSION"), "now": show_moment(crate::service::now().0 + 999), "retention": show_duration(retention),
         "stored": traffic.stored, "delivered": traffic.delivered, "failed": traffic.failed, "died": traffic.died,
         "disk_used": room.used, "disk_left": room.left, "levels": levels.collect::<Value>(),
     })))
 }
 
 pub(super) async fn scrape(caller: Caller) -> Result<impl IntoResponse, Fault> {
-    caller.require(&[Need::AdminOfAll])?;
-    let (traffic, room, deaths) = caller
-        .node
-        .run(|engine, _| Ok((engine.traffic(), engine.store().room(), engine.deaths_by_group())))?;
-    let (syncs, topics, groups) = (caller.node.sync_times(), caller.topics().await?, caller.groups().await?);
+    let metrics = caller.metrics().await?;
     let (mut registry, mut body) = (Registry::with_prefix("reentry"), String::new());
-    registry.register(
-        "refusals",
-        "Requests and connections that were refused",
-        caller.node.refusals().counts(),
-    );
-    registry.register_collector(Box::new(Reading { traffic, room, syncs, topics, groups, deaths }));
+    registry.register("refusals", "Requests and connections that were refused", metrics.refusals.clone());
+    registry.register_collector(Box::new(metrics));
     text::encode(&mut body, &registry).expect("a string takes all");
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body))
 }
@@ -85,7 +60,7 @@ fn seconds(micros: u64) -> f64 {
     micros as f64 / 1e6
 }
 
-impl Reading {
+impl Metrics {
     fn encode_broker(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         use MetricType::{Counter, Gauge};
         let (traffic, room) = (self.traffic, self.room);
@@ -193,7 +168,7 @@ impl Reading {
     }
 }
 
-impl Collector for Reading {
+impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_broker(&mut encoder)?;
         self.encode_topics(&mut encoder)?;

@@ -15,20 +15,20 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use hyper::service::{Service, service_fn};
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use reentry_engine::{Failing, quoted};
 
 use crate::Settings;
 use crate::net::{Connection, Gate, Port};
-use crate::node::Node;
+use crate::service::Service;
 use fault::Fault;
 use refusals::Remote;
 
 /// What all requests share.
 struct Shared {
-    node: Node,
+    service: Service,
     /// The names by which it may be reached, beside `localhost` and any address.
     hosts: Vec<String>,
 }
@@ -74,7 +74,7 @@ fn routes(shared: Arc<Shared>) -> Router {
         .layer(middleware::from_fn_with_state(shared.clone(), guard::admit))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness).with_state(shared.clone()))
-        .layer(middleware::from_fn_with_state(shared.node.clone(), refusals::log_refusal))
+        .layer(middleware::from_fn_with_state(shared.service.clone(), refusals::log_refusal))
 }
 
 /// A parameter such as `?dry_run` or `?reason=timeout` would be ignored, and the request would do more than was meant.
@@ -89,16 +89,17 @@ async fn refuse_query(request: Request) -> Result<Request, Fault> {
 
 /// A full disk does not count: consumers must still reach the broker, to make room.
 async fn readiness(State(shared): State<Arc<Shared>>) -> Result<&'static str, Fault> {
-    if shared.node.is_stopping() {
+    if shared.service.is_stopping() {
         return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping"));
     }
-    Ok(shared.node.commit(|_, _| Ok("ready\n")).await?)
+    shared.service.wait_for_commit().await?;
+    Ok("ready\n")
 }
 
 /// Serves until the broker stops and the requests under way have ended.
-pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, node: Node) {
+pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, service: Service) {
     let hosts = settings.http_hosts.into_iter().chain(settings.advertise.map(|it| it.host)).collect();
-    let (routes, stopping) = (routes(Shared { node: node.clone(), hosts }.into()), node.clone());
+    let (routes, stopping) = (routes(Shared { service: service.clone(), hosts }.into()), service.clone());
     let serve = async move |connection: Connection| {
         let remote = Remote(connection.remote);
         let routes = TowerToHyperService::new(routes);
@@ -121,5 +122,5 @@ pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, node: Node
             refusals::log_if_malformed(&stopping, remote, &error);
         }
     };
-    port.accept(gate.offering(b"http/1.1"), node, serve).await;
+    port.accept(gate.offering(b"http/1.1"), service, serve).await;
 }

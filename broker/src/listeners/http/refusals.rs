@@ -9,22 +9,22 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::Fault;
-use crate::node::{Client, Node};
+use crate::service::{Client, Service};
 
 /// The address that a request came from.
 #[derive(Clone, Copy)]
 pub(super) struct Remote(pub SocketAddr);
 
-fn note(node: &Node, Remote(address): Remote, agent: &str, status: StatusCode, message: &str) {
+fn note(service: &Service, Remote(address): Remote, agent: &str, status: StatusCode, message: &str) {
     // A user agent is a product, a slash and a version, or several of those.
     let language = agent;
     let version = agent.split_once('/').and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
     let kind = status.canonical_reason().unwrap_or_default();
-    node.refusals().note(&Client { protocol: "http", address, language, version }, kind, message);
+    service.refusals().note(&Client { protocol: "http", address, language, version }, kind, message);
 }
 
 pub(super) async fn log_refusal(
-    State(node): State<Node>,
+    State(service): State<Service>,
     Extension(remote): Extension<Remote>,
     request: Request,
     next: Next,
@@ -38,14 +38,14 @@ pub(super) async fn log_refusal(
         let agent = agent.as_ref().map(|agent| String::from_utf8_lossy(agent.as_bytes())).unwrap_or_default();
         let cause = response.extensions().get::<Fault>().map_or("", Fault::text);
         // The query is left out, as it may have a key or a part of a body.
-        note(&node, remote, &agent, status, &format!("{method} {}: {cause}", uri.path()));
+        note(&service, remote, &agent, status, &format!("{method} {}: {cause}", uri.path()));
     }
     response
 }
 
 /// For a connection that has ended with `error`. What is not HTTP never reaches the router.
-pub(super) fn log_if_malformed(node: &Node, remote: Remote, error: &hyper::Error) {
+pub(super) fn log_if_malformed(service: &Service, remote: Remote, error: &hyper::Error) {
     if error.is_parse() {
-        note(node, remote, "", StatusCode::BAD_REQUEST, &format!("it did not speak HTTP/1: {error}"));
+        note(service, remote, "", StatusCode::BAD_REQUEST, &format!("it did not speak HTTP/1: {error}"));
     }
 }

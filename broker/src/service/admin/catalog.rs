@@ -122,14 +122,14 @@ impl Operator {
     }
 
     pub async fn topic(&self, name: &str) -> Result<v1::Topic> {
-        self.call(&[Need::Use(name)], |engine, now| topic(engine, &self.principal, name, now)).await
+        self.commit(&[Need::Use(name)], |engine, now| topic(engine, &self.principal, name, now)).await
     }
 
     pub async fn set_topic(&self, request: v1::SetTopicRequest) -> Result<v1::Topic> {
         let accepts =
             TYPES.iter().find(|(wire, _)| Some((*wire).into()) == request.topic_type).map(|(_, ours)| *ours);
         let name = &request.name;
-        self.call(&[Need::Admin(name)], |engine, now| {
+        self.commit(&[Need::Admin(name)], |engine, now| {
             engine.set_topic(name, request.queues, accepts, now)?;
             engine.limit_topic(name, request.max_age.map(Duration::from_micros), request.max_bytes, now)?;
             topic(engine, &self.principal, name, now)
@@ -138,7 +138,7 @@ impl Operator {
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        self.call(&[Need::Admin(name)], |engine, now| engine.delete_topic(name, now)).await
+        self.commit(&[Need::Admin(name)], |engine, now| engine.delete_topic(name, now)).await
     }
 
     pub async fn groups(&self) -> Result<Vec<v1::Group>> {
@@ -146,7 +146,7 @@ impl Operator {
     }
 
     pub async fn group(&self, name: &str) -> Result<v1::Group> {
-        self.call(&[Need::Group(name)], |engine, now| group(engine, &self.principal, name, now)).await
+        self.commit(&[Need::Group(name)], |engine, now| group(engine, &self.principal, name, now)).await
     }
 
     pub async fn set_group(&self, request: v1::SetGroupRequest) -> Result<v1::Group> {
@@ -169,7 +169,7 @@ impl Operator {
             amqp_retry,
             ..GroupChange::default()
         };
-        self.call(&[Need::Admin(&name)], |engine, now| {
+        self.commit(&[Need::Admin(&name)], |engine, now| {
             if paused.is_some() {
                 // To pause a misspelt group would make it, and leave the right one running.
                 engine.group_report(&name, now)?;
@@ -185,7 +185,7 @@ impl Operator {
         v1::ResetGroupRequest { name, topic, start }: v1::ResetGroupRequest,
     ) -> Result<v1::Group> {
         let start = super::start(start);
-        self.call(&[Need::Admin(&name)], |engine, now| {
+        self.commit(&[Need::Admin(&name)], |engine, now| {
             // Such consumers keep their own positions, and would commit them over the new ones.
             engine.require_unused(&name, Mode::Offset)?;
             let read = engine.group_report(&name, now)?.subscriptions.into_iter().map(|it| it.topic);
@@ -206,6 +206,6 @@ impl Operator {
     }
 
     pub async fn delete_group(&self, name: &str) -> Result<()> {
-        self.call(&[Need::Admin(name)], |engine, now| engine.delete_group(name, now)).await
+        self.commit(&[Need::Admin(name)], |engine, now| engine.delete_group(name, now)).await
     }
 }

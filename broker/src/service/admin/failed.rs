@@ -113,7 +113,7 @@ impl Operator {
             tokio::task::yield_now().await;
         }
         let next = next.map(|[queue, offset]| v1::Cursor { queue, offset });
-        self.call(&[], |_, _| Ok(v1::Page { messages, next })).await
+        self.commit(&[], |_, _| Ok(v1::Page { messages, next })).await
     }
 
     /// Counts the list as it is when the call begins. The commonest reason comes first.
@@ -140,14 +140,14 @@ impl Operator {
         let reasons =
             reasons.ranked().into_iter().map(|(reason, count)| v1::Reason { reason, count }).collect();
         // After a crash, other failures would take the places of those that were not committed.
-        self.call(&[], |_, _| Ok(v1::Reasons { reasons, counted: Some(counted) })).await
+        self.commit(&[], |_, _| Ok(v1::Reasons { reasons, counted: Some(counted) })).await
     }
 
     pub async fn start_job(&self, request: v1::StartJobRequest) -> Result<v1::Job> {
         let action = ACTIONS.iter().find(|(wire, _)| *wire == request.action()).map(|(_, ours)| *ours);
         let group = &request.group;
         let selection = selection(request.selection)?;
-        self.call(&[Need::Admin(group)], |engine, now| {
+        self.commit(&[Need::Admin(group)], |engine, now| {
             let action = action.ok_or_else(|| Refusal::IllegalSetting.because("the job has no action"))?;
             engine.start_job(group, action, selection, request.rate, now).map(job)
         })
@@ -155,7 +155,7 @@ impl Operator {
     }
 
     pub async fn jobs(&self) -> Result<Vec<v1::Job>> {
-        self.call(&[], |engine, _| {
+        self.commit(&[], |engine, _| {
             let visible = engine.jobs().into_iter().filter(|job| self.may_know_of(engine, job));
             Ok(visible.map(job).collect())
         })
@@ -173,11 +173,11 @@ impl Operator {
     }
 
     pub async fn job(&self, id: u32) -> Result<v1::Job> {
-        self.call(&[], |engine, _| self.visible_job(engine, id).map(job)).await
+        self.commit(&[], |engine, _| self.visible_job(engine, id).map(job)).await
     }
 
     pub async fn cancel_job(&self, id: u32) -> Result<v1::Job> {
-        self.call(&[], |engine, now| {
+        self.commit(&[], |engine, now| {
             let group = self.visible_job(engine, id)?.group;
             self.principal.check(engine, &[Need::Admin(&group)])?;
             engine.cancel_job(id, now).map(job)

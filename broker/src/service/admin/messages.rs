@@ -78,6 +78,6 @@ impl Operator {
             }
             tokio::task::coop::consume_budget().await;
         }
-        self.call(&[], |_, _| Ok(v1::Lives { lives, more: !search.is_over() })).await
+        self.commit(&[], |_, _| Ok(v1::Lives { lives, more: !search.is_over() })).await
     }
 }
