@@ -37,7 +37,9 @@ def broker(serve):
 def test_every_route_is_in_the_document_and_answers_as_that_says(broker):
     web = Http(broker)
     document = web.ok("GET", "/openapi.json")
-    routed = re.findall(r'route\(\s*"(/[^"]+)"', (ROOT / "broker/src/listeners/http/mod.rs").read_text())
+    source = "".join(path.read_text() for path in (ROOT / "broker/src/listeners/http").glob("*.rs"))
+    routed = re.findall(r'(?:\.route\(\s*|path = )"(/[^"]+)"', source)
+    assert routed
     assert all(any(path.endswith(route) for path in document["paths"]) for route in routed)
     job = web.ok("POST", "/groups/g/jobs", {"action": "purge", "filters": {"tag": "none"}})["id"]
     for verb in ("get", "put", "post", "delete"):

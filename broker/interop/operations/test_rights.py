@@ -5,11 +5,13 @@ import http.client
 import itertools
 import json
 import re
+import tempfile
+from pathlib import Path
 
 import grpc
 import pika
 import pytest
-from brokers import ROOT
+from brokers import ROOT, Reentry
 from drivers import Driver, Refused, bodies
 from wires import ADMIN, BROKER, STOCK, Classic, Grpc, Http, amqp, b64, protos, run
 
@@ -214,7 +216,19 @@ HTTP = {
     "post /groups/{group}/reset": ("A", {"to": "oldest"}),
     "post /groups/{group}/jobs": ("A", {"action": "purge", "all": True}),
 }
-PATHS = json.loads((ROOT / "broker/src/listeners/http/openapi.json").read_text())["paths"]
+
+
+def documented_paths():
+    """The tests below are made from these, so they are needed before any fixture has a broker."""
+    with tempfile.TemporaryDirectory() as home:
+        started = Reentry(Path(home), [])
+        try:
+            return Http(started).ok("GET", "/openapi.json")["paths"]
+        finally:
+            started.stop()
+
+
+PATHS = documented_paths()
 OPERATIONS = [f"{verb} {path}" for path in PATHS for verb in PATHS[path] if verb != "parameters"]
 
 

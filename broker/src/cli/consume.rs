@@ -2,18 +2,25 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use reentry_client::admin::Group;
-use reentry_client::{Client, Code, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
+use reentry::text::json;
+use reentry::text::units::{TextDuration, parse_start};
+use reentry_client::{Admin, Client, Code, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{Format, json_line, printable, reader_has_gone};
-use super::{exec, interruption, say};
-use reentry::text::units::{Lapse, parse_start};
+use super::exec;
+use super::output::{Format, printable, reader_has_gone, say, write_json};
+use super::signals::interruption;
+
+/// The most messages that the command holds at once while it prints them.
+const MAX_IN_FLIGHT: u64 = 256;
+/// How long one read of a topic waits for messages.
+const LONG_POLL: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
 pub struct Options {
@@ -30,7 +37,7 @@ pub struct Options {
     count: Option<u64>,
     /// Stop when nothing has come for this long
     #[arg(long, value_name = "TIME")]
-    idle_exit: Option<Lapse>,
+    idle_exit: Option<TextDuration>,
     /// Where to begin, unless the group has a place: oldest, newest, a duration ago or a time [default: oldest]
     #[arg(long, value_name = "WHEN", value_parser = parse_start)]
     from: Option<Start>,
@@ -49,50 +56,64 @@ impl Options {
     fn idle_limit(&self) -> Duration {
         self.idle_exit.map_or(Duration::MAX, |limit| limit.0)
     }
+
+    fn filter(&self) -> Filter {
+        match (&self.sql, &self.tag) {
+            (Some(test), _) => Filter::sql(test),
+            (None, Some(tags)) => Filter::tags(tags),
+            (None, None) => Filter::default(),
+        }
+    }
+
+    fn max_in_flight(&self) -> usize {
+        if self.exec.is_some() {
+            return 1;
+        }
+        self.count.unwrap_or(MAX_IN_FLIGHT).min(MAX_IN_FLIGHT) as usize
+    }
 }
 
+/// Where the messages come from. Only those of a group have a lease, by which they are acked.
 enum Source {
     Group(StreamConsumer),
-    Topic(Box<Reader>, VecDeque<Delivery>),
+    Topic { reader: Box<Reader>, buffered: VecDeque<Delivery> },
 }
 
 impl Source {
     async fn next(&mut self) -> Result<(Delivery, Option<Lease>)> {
         match self {
             Self::Group(consumer) => {
-                Ok(consumer.next().await.map(|(delivery, lease)| (delivery, Some(lease)))?)
+                let (delivery, lease) = consumer.next().await?;
+                Ok((delivery, Some(lease)))
             }
-            Self::Topic(reader, read) => loop {
-                if let Some(delivery) = read.pop_front() {
+            Self::Topic { reader, buffered } => loop {
+                if let Some(delivery) = buffered.pop_front() {
                     return Ok((delivery, None));
                 }
-                read.extend(reader.read(Duration::from_secs(20)).await?);
+                buffered.extend(reader.read(LONG_POLL).await?);
             },
         }
     }
 
     /// The next message if it is here already.
-    fn next_at_hand(&mut self) -> Option<Result<(Delivery, Option<Lease>)>> {
+    fn next_without_waiting(&mut self) -> Option<Result<(Delivery, Option<Lease>)>> {
         match self {
             Self::Group(_) => self.next().now_or_never(),
-            Self::Topic(_, read) => read.pop_front().map(|delivery| Ok((delivery, None))),
+            Self::Topic { buffered, .. } => buffered.pop_front().map(|delivery| Ok((delivery, None))),
         }
     }
 }
 
 pub async fn run(options: Options, client: Client, format: Format) -> Result<()> {
-    let filter =
-        options.sql.as_ref().map(Filter::sql).or(options.tag.as_ref().map(Filter::tags)).unwrap_or_default();
     let mut source = match &options.group {
-        Some(group) => Source::Group(join(&client, group, &options, filter).await?),
-        None => match await_topic(&client, &options, filter).await? {
-            Some(reader) => Source::Topic(reader.into(), VecDeque::new()),
+        Some(group) => Source::Group(join(&client, group, &options).await?),
+        None => match await_topic(&client, &options).await? {
+            Some(reader) => Source::Topic { reader: reader.into(), buffered: VecDeque::new() },
             None => return Ok(()),
         },
     };
     let interrupted = interruption()?;
-    let unread = interrupted.clone();
-    std::thread::spawn(move || reader_has_gone(None).then(|| unread.cancel()));
+    cancel_when_output_closes(interrupted.clone());
     let consumed = consume(&options, &mut source, format, &interrupted).await;
     if let Source::Group(consumer) = source {
         consumer.close().await?;
@@ -100,19 +121,30 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
     consumed
 }
 
-async fn join(client: &Client, group: &str, options: &Options, filter: Filter) -> Result<StreamConsumer> {
+/// Without this, the command would notice that `head` has ended only when the next message came.
+fn cancel_when_output_closes(token: CancellationToken) {
+    std::thread::spawn(move || {
+        if reader_has_gone(None) {
+            token.cancel();
+        }
+    });
+}
+
+async fn has_position(admin: &Admin, group: &str, topic: &str) -> bool {
+    let Ok(group) = admin.group(group).await else { return false };
+    group.topics.iter().any(|progress| progress.topic == topic)
+}
+
+async fn join(client: &Client, group: &str, options: &Options) -> Result<StreamConsumer> {
     let admin = client.admin();
-    let reads_topic = |found: Group| found.topics.iter().any(|read| read.topic == options.topic);
-    let is_start_unused = options.from.is_some() && admin.group(group).await.is_ok_and(reads_topic);
-    let at_once =
-        if options.exec.is_some() { 1 } else { options.count.unwrap_or(u64::MAX).min(256) as usize };
+    let is_start_unused = options.from.is_some() && has_position(&admin, group, &options.topic).await;
     let consumer = client
         .consumer(group)
         .name(format_args!("reentry-consume-{}", std::process::id()))
-        .subscribe_with(&options.topic, filter)
+        .subscribe_with(&options.topic, options.filter())
         .keep_filter(!options.change_filter)
         .start(options.from.unwrap_or_default())
-        .concurrency(at_once)
+        .concurrency(options.max_in_flight())
         .stream()
         .await?;
     let is_paused = admin.group(group).await.is_ok_and(|found| found.paused);
@@ -128,14 +160,18 @@ async fn join(client: &Client, group: &str, options: &Options, filter: Filter) -
     Ok(consumer)
 }
 
-/// Looking makes no topic, so a mistyped name leaves nothing behind. `None` is the idle exit.
-async fn await_topic(client: &Client, options: &Options, filter: Filter) -> Result<Option<Reader>> {
-    let (began, mut start, mut has_said) = (Instant::now(), options.from.unwrap_or_default(), false);
+/// Waits until the topic exists. It does not create the topic, so a mistyped name leaves nothing
+/// behind. It gives `None` if the time of `--idle-exit` passes first.
+async fn await_topic(client: &Client, options: &Options) -> Result<Option<Reader>> {
+    let began = Instant::now();
+    let mut start = options.from.unwrap_or_default();
+    let mut has_told_user = false;
     loop {
-        match client.reader(&options.topic, filter.clone(), start).await {
+        match client.reader(&options.topic, options.filter(), start).await {
             Err(error) if error.code() == Some(Code::NotFound) => {
-                if !std::mem::replace(&mut has_said, true) {
+                if !has_told_user {
                     say(format_args!("waiting for the topic {} to exist", printable(&options.topic)));
+                    has_told_user = true;
                 }
                 if began.elapsed() >= options.idle_limit() {
                     return Ok(None);
@@ -157,56 +193,72 @@ async fn consume(
     format: Format,
     interrupted: &CancellationToken,
 ) -> Result<()> {
-    let idle_limit = options.idle_limit();
-    let mut left = options.count.unwrap_or(u64::MAX);
-    while left > 0
-        && let Some(Ok(next)) =
-            interrupted.run_until_cancelled(tokio::time::timeout(idle_limit, source.next())).await
-    {
+    let mut remaining = options.count.unwrap_or(u64::MAX);
+    while remaining > 0 {
+        let next_in_time = tokio::time::timeout(options.idle_limit(), source.next());
+        let Some(Ok(next)) = interrupted.run_until_cancelled(next_in_time).await else { break };
         let (delivery, lease) = next?;
-        left -= 1;
+        remaining -= 1;
         if let Some(command) = &options.exec {
-            let mut running = std::pin::pin!(exec::run(command, &delivery));
-            let result = match interrupted.run_until_cancelled(&mut running).await {
-                Some(result) => result,
-                None => {
-                    say("waiting for the command to end; another signal stops it");
-                    running.await
-                }
-            };
-            match (result?, lease) {
-                // Ctrl-C or a closed pipe has hit the command too, which says nothing about the message.
-                (Err(_), _) if interrupted.is_cancelled() || reader_has_gone(Some(Duration::ZERO)) => break,
-                (result, Some(lease)) => lease.settle(result),
-                (Err(_), None) => say(format_args!(
-                    "{} failed, and is not retried without --group",
-                    printable(&delivery.id)
-                )),
-                (Ok(()), None) => {}
+            if handle_with_command(command, &delivery, lease, interrupted).await?.is_break() {
+                break;
             }
             continue;
         }
-        let (mut deliveries, mut leases) = (vec![delivery], Vec::from_iter(lease));
-        while left > 0
-            && let Some((delivery, lease)) = source.next_at_hand().transpose()?
+        let mut deliveries = vec![delivery];
+        let mut leases = Vec::from_iter(lease);
+        while remaining > 0
+            && let Some(next) = source.next_without_waiting()
         {
+            let (delivery, lease) = next?;
             deliveries.push(delivery);
             leases.extend(lease);
-            left -= 1;
+            remaining -= 1;
         }
         // Only what has been written is acked. On an error the leases are dropped, which hands them back.
         print_all(&deliveries, format).context("cannot write to standard output")?;
-        leases.into_iter().for_each(|lease| lease.settle(Outcome::Success));
+        for lease in leases {
+            lease.settle(Outcome::Success);
+        }
     }
     Ok(())
 }
 
+/// Runs the command of `--exec`, and settles the message by its result. `Break` means to consume no more.
+async fn handle_with_command(
+    command: &str,
+    delivery: &Delivery,
+    lease: Option<Lease>,
+    interrupted: &CancellationToken,
+) -> Result<ControlFlow<()>> {
+    let mut running = std::pin::pin!(exec::run(command, delivery));
+    let outcome = match interrupted.run_until_cancelled(&mut running).await {
+        Some(result) => result?,
+        None => {
+            say("waiting for the command to end; another signal stops it");
+            running.await?
+        }
+    };
+    let has_failed = outcome.is_err();
+    if has_failed && (interrupted.is_cancelled() || reader_has_gone(Some(Duration::ZERO))) {
+        // Ctrl-C or a closed pipe has hit the command too, so its failure says nothing about the message.
+        return Ok(ControlFlow::Break(()));
+    }
+    if let Some(lease) = lease {
+        lease.settle(outcome);
+    } else if has_failed {
+        say(format_args!("{} failed, and is not retried without --group", printable(&delivery.id)));
+    }
+    Ok(ControlFlow::Continue(()))
+}
+
 fn print_all(deliveries: &[Delivery], format: Format) -> io::Result<()> {
-    let is_terminal = io::stdout().is_terminal();
+    let mut output = io::stdout();
+    let is_terminal = output.is_terminal();
     let mut text = Vec::new();
     for delivery in deliveries {
         match format {
-            Format::Json => text.extend(json_line(&reentry::text::json::message(delivery)).bytes()),
+            Format::Json => write_json(&mut text, &json::Message::from(delivery))?,
             Format::Text if is_terminal => {
                 text.extend(printable(&String::from_utf8_lossy(&delivery.body)).bytes())
             }
@@ -214,5 +266,6 @@ fn print_all(deliveries: &[Delivery], format: Format) -> io::Result<()> {
         }
         text.push(b'\n');
     }
-    io::stdout().write_all(&text).and_then(|()| io::stdout().flush())
+    output.write_all(&text)?;
+    output.flush()
 }

@@ -12,14 +12,15 @@ use tokio::process::{ChildStderr, Command};
 
 /// As much as the broker keeps of a reason.
 const REASON_BYTES: usize = 1000;
-/// A process that the command left running may hold its standard error open for ever.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+/// How long standard error is still read after the command has ended. A process that the command
+/// left running may hold it open for ever.
+const STDERR_GRACE: Duration = Duration::from_millis(100);
 
-/// Gives the reason if the command failed. The message reaches it as input and variables, and is
-/// never part of the command line.
+/// The inner error is the reason why the command failed. The outer error means that it could not be run.
+/// The message reaches the command as input and variables, and is never part of the command line.
 pub async fn run(command: &str, delivery: &Delivery) -> Result<Result<(), String>> {
     let mut shell = Command::new("sh");
-    // Once we are gone the message goes to another consumer, so the command must not work on.
+    // If this process dies, the message goes to another consumer, so the command must stop too.
     // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
     unsafe { shell.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
     let mut child = shell
@@ -30,8 +31,8 @@ pub async fn run(command: &str, delivery: &Delivery) -> Result<Result<(), String
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot start a shell for --exec")?;
-    let (mut input, errors) =
-        child.stdin.take().zip(child.stderr.take()).context("the shell has no pipes")?;
+    let mut input = child.stdin.take().context("the shell has no pipes")?;
+    let errors = child.stderr.take().context("the shell has no pipes")?;
     let body = delivery.body.clone();
     // A command need not read its input.
     let feeding = tokio::spawn(async move { input.write_all(&body).await });
@@ -41,20 +42,23 @@ pub async fn run(command: &str, delivery: &Delivery) -> Result<Result<(), String
         tokio::select! {
             () = &mut relaying => child.wait().await,
             status = child.wait() => {
-                _ = tokio::time::timeout(LAST_WORDS, relaying).await;
+                _ = tokio::time::timeout(STDERR_GRACE, relaying).await;
                 status
             }
         }
     }?;
     feeding.abort();
-    Ok(match String::from_utf8_lossy(&tail).trim() {
-        _ if status.success() => Ok(()),
-        "" => Err(format!("the command ended with {status}")),
-        reason => Err(reason.into()),
-    })
+    if status.success() {
+        return Ok(Ok(()));
+    }
+    let reason = match String::from_utf8_lossy(&tail).trim() {
+        "" => format!("the command ended with {status}"),
+        text => text.into(),
+    };
+    Ok(Err(reason))
 }
 
-/// Passes standard error on, and keeps its end.
+/// Passes standard error on, and keeps its last bytes in `tail`.
 async fn relay(mut errors: ChildStderr, tail: &mut Vec<u8>) {
     while let Ok(count @ 1..) = errors.read_buf(tail).await {
         _ = std::io::stderr().write_all(&tail[tail.len() - count..]);

@@ -1,18 +1,19 @@
 //! `reentry group`.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
-use reentry::text::json::{self, backoff, filters, mode, totals};
-use reentry::text::units::{Lapses, parse_start, show_micros};
-use reentry_client::admin::{Group, GroupSettings, Progress};
+use reentry::text::json::{Group, Progress};
+use reentry::text::units::{DurationList, TextDuration, parse_start};
+use reentry_client::admin::GroupSettings;
 use reentry_client::{Admin, Start};
 
-use super::Consent;
-use super::output::{Format, print, print_fields, print_json, print_table};
+use super::consent::Consent;
+use super::output::{Format, print, print_fields, print_json, print_json_lines, print_table};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -21,7 +22,7 @@ pub enum Command {
         group: String,
         /// What retries 1, 2, ... wait, such as "10s 1m"; the last repeats. "" returns to the delay levels
         #[arg(long, value_name = "TIMES")]
-        backoff: Option<Lapses>,
+        backoff: Option<DurationList>,
         /// How often a message comes back before it is a dead letter
         #[arg(long, value_name = "N")]
         max_reconsume_times: Option<u32>,
@@ -63,113 +64,135 @@ pub enum Command {
     },
 }
 
-/// What an operator should notice.
-fn notes(group: &Group) -> String {
-    let held = ByteSize(group.topics.iter().map(|topic| topic.lag_bytes).sum());
-    let notes = [
-        group.paused.then(|| "PAUSED".into()),
-        group.absent.then(|| format!("ABSENT, holding {held}")),
-        group.topics.iter().any(|topic| topic.filters.len() > 1).then(|| "FILTER CONFLICT".into()),
-        group.amqp.is_some().then(|| "AMQP queue".into()),
-    ];
-    notes.into_iter().flatten().collect::<Vec<String>>().join(", ")
-}
-
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let is_list = matches!(self, Self::List);
-        let pausing = |paused| GroupSettings { paused: Some(paused), ..GroupSettings::default() };
-        let groups = match self {
+        let group = match self {
             Self::Set { group, backoff, max_reconsume_times, jitter, fifo, amqp_retry } => {
-                let backoff = backoff.map(|delays| delays.0);
                 let settings = GroupSettings {
-                    backoff,
+                    backoff: backoff.map(|delays| delays.0),
                     max_reconsume_times,
                     jitter_percent: jitter,
                     fifo,
                     amqp_retry,
                     paused: None,
                 };
-                vec![admin.set_group(&group, settings).await?]
+                admin.set_group(&group, settings).await?
             }
-            Self::List => admin.groups().await?,
-            Self::Show { group } => vec![admin.group(&group).await?],
-            Self::Pause { group } => vec![admin.set_group(&group, pausing(true)).await?],
-            Self::Resume { group } => vec![admin.set_group(&group, pausing(false)).await?],
+            Self::Show { group } => admin.group(&group).await?,
+            Self::Pause { group } => admin.set_group(&group, only_paused(true)).await?,
+            Self::Resume { group } => admin.set_group(&group, only_paused(false)).await?,
             Self::Reset { group, to, topic, consent } => {
-                let [lag, in_flight, _] = totals(&admin.group(&group).await?);
-                if lag + in_flight > 0 && !matches!(to, Start::Oldest) {
+                let before = Group::from(admin.group(&group).await?);
+                let unconsumed = before.lag + before.in_flight;
+                if unconsumed > 0 && !matches!(to, Start::Oldest) {
                     consent.ask(format_args!(
-                        "Reset {group}, which may skip what it has not consumed? That is {} messages now.",
-                        lag + in_flight
+                        "Reset {group}, which may skip what it has not consumed? That is {unconsumed} messages now."
                     ))?;
                 }
-                vec![admin.reset_group(&group, topic.as_deref(), to).await?]
+                admin.reset_group(&group, topic.as_deref(), to).await?
             }
-            Self::Delete { group, consent } => {
-                let [lag, in_flight, retrying] = totals(&admin.group(&group).await?);
-                consent.ask(format_args!(
-                    "Delete the group {group}, which has {} messages to consume?",
-                    lag + in_flight + retrying
-                ))?;
-                return Ok(admin.delete_group(&group).await?);
-            }
+            Self::List => return list(&admin, format).await,
+            Self::Delete { group, consent } => return delete(&admin, &group, &consent).await,
         };
-        let row = |group: &Group| {
-            let counts =
-                [group.members.len() as u64].into_iter().chain(totals(group)).chain([group.dead_letters]);
-            [group.name.clone()]
-                .into_iter()
-                .chain(counts.map(|count| count.to_string()))
-                .chain([notes(group)])
-        };
-        Ok(match format {
-            Format::Json => print_json(groups.iter().map(json::group)),
-            Format::Text if is_list => print_table(
-                &["GROUP", "MEMBERS", "LAG", "IN FLIGHT", "RETRYING", "DEAD LETTERS", "NOTES"],
-                groups.iter().map(row),
-            ),
-            Format::Text => groups.iter().try_for_each(show),
-        }?)
+        let group = Group::from(group);
+        match format {
+            Format::Json => print_json(&group)?,
+            Format::Text => print_details(&group)?,
+        }
+        Ok(())
     }
 }
 
-fn show(group: &Group) -> io::Result<()> {
-    let amqp = group.amqp.iter().flat_map(|queue| {
-        let bindings: Vec<_> =
-            queue.bindings.iter().map(|it| format!("{} ({})", it.exchange, it.key)).collect();
-        let on_nack = if queue.retries { "backs off, then a dead letter" } else { "as on RabbitMQ" };
-        [("bound to", bindings.join(", ")), ("on nack", on_nack.into())]
-    });
-    let fields = [
+fn only_paused(paused: bool) -> GroupSettings {
+    GroupSettings { paused: Some(paused), ..GroupSettings::default() }
+}
+
+async fn list(admin: &Admin, format: Format) -> Result<()> {
+    let groups = admin.groups().await?.into_iter().map(Group::from);
+    let header = ["GROUP", "MEMBERS", "LAG", "IN FLIGHT", "RETRYING", "DEAD LETTERS", "NOTES"];
+    match format {
+        Format::Json => print_json_lines(groups)?,
+        Format::Text => print_table(&header, groups.map(|group| group_row(&group)))?,
+    }
+    Ok(())
+}
+
+async fn delete(admin: &Admin, name: &str, consent: &Consent) -> Result<()> {
+    let group = Group::from(admin.group(name).await?);
+    let pending = group.lag + group.in_flight + group.retrying;
+    consent.ask(format_args!("Delete the group {name}, which has {pending} messages to consume?"))?;
+    Ok(admin.delete_group(name).await?)
+}
+
+/// What an operator should notice.
+fn notes(group: &Group) -> String {
+    let mut notes = Vec::new();
+    if group.paused {
+        notes.push("PAUSED".to_owned());
+    }
+    if group.absent {
+        let lag_size = ByteSize(group.topics.iter().map(|topic| topic.lag_bytes).sum());
+        notes.push(format!("ABSENT, holding {lag_size}"));
+    }
+    if group.topics.iter().any(|topic| topic.filter_conflict) {
+        notes.push("FILTER CONFLICT".to_owned());
+    }
+    if group.amqp.is_some() {
+        notes.push("AMQP queue".to_owned());
+    }
+    notes.join(", ")
+}
+
+fn group_row(group: &Group) -> [String; 7] {
+    [
+        group.name.clone(),
+        group.members.len().to_string(),
+        group.lag.to_string(),
+        group.in_flight.to_string(),
+        group.retrying.to_string(),
+        group.dead_letters.to_string(),
+        notes(group),
+    ]
+}
+
+fn progress_row(progress: &Progress) -> [String; 6] {
+    let conflict = if progress.filter_conflict { "CONFLICT: " } else { "" };
+    [
+        progress.topic.clone(),
+        progress.lag.to_string(),
+        TextDuration(Duration::from_secs(progress.lag_seconds)).to_string(),
+        progress.in_flight.to_string(),
+        progress.retrying.to_string(),
+        format!("{conflict}{}", progress.filters.join(" vs. ")),
+    ]
+}
+
+fn print_details(group: &Group) -> io::Result<()> {
+    let backoff: Vec<_> = group.backoff.iter().map(TextDuration::to_string).collect();
+    let mut fields = vec![
         ("group", group.name.clone()),
-        ("mode", mode(group).into()),
-        ("backoff", backoff(group).join(" ")),
-        ("jitter", format!("{}%", group.jitter_percent)),
+        ("mode", group.mode.to_string()),
+        ("backoff", backoff.join(" ")),
+        ("jitter", format!("{}%", group.jitter)),
         ("max reconsume times", group.max_reconsume_times.to_string()),
         ("fifo", group.fifo.to_string()),
         ("dead letters", group.dead_letters.to_string()),
         ("notes", notes(group)),
     ];
-    print_fields(fields.into_iter().chain(amqp).filter(|(_, value)| !value.is_empty()))?;
+    if let Some(queue) = &group.amqp {
+        let bindings: Vec<_> =
+            queue.bindings.iter().map(|binding| format!("{} ({})", binding.exchange, binding.key)).collect();
+        let on_nack = if queue.retries { "backs off, then a dead letter" } else { "as on RabbitMQ" };
+        fields.push(("bound to", bindings.join(", ")));
+        fields.push(("on nack", on_nack.into()));
+    }
+    fields.retain(|(_, value)| !value.is_empty());
+    print_fields(fields)?;
+
     if !group.topics.is_empty() {
-        let row = |topic: &Progress| {
-            let conflict = if topic.filters.len() > 1 { "CONFLICT: " } else { "" };
-            let filter = format!("{conflict}{}", filters(topic).join(" vs. "));
-            [
-                topic.topic.clone(),
-                topic.lag.to_string(),
-                show_micros(topic.lag_age / 1_000_000 * 1_000_000),
-                topic.in_flight.to_string(),
-                topic.retrying.to_string(),
-                filter,
-            ]
-        };
         print("")?;
-        print_table(
-            &["TOPIC", "LAG", "OLDEST", "IN FLIGHT", "RETRYING", "FILTER"],
-            group.topics.iter().map(row),
-        )?;
+        let rows = group.topics.iter().map(progress_row);
+        print_table(&["TOPIC", "LAG", "OLDEST", "IN FLIGHT", "RETRYING", "FILTER"], rows)?;
     }
     if !group.members.is_empty() {
         print("")?;

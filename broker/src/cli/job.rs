@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use reentry::text::json;
-use reentry::text::units::show_moment;
-use reentry_client::admin::{Action, Job};
+use reentry::text::json::{Job, JobAction, JobState};
 use reentry_client::{Admin, Error};
 
-use super::output::{Format, print, print_json, print_table, progress_bar};
-use super::{interruption, say};
+use super::output::{Format, print, print_json, print_json_lines, print_table, progress_bar, say};
+use super::signals::interruption;
+
+/// The pause between two looks at a running job doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -24,69 +26,81 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let row = |job: &Job| {
-            let (id, action, state) =
-                (job.id.to_string(), json::action_name(job.action()), json::job_state(job).into());
-            [
-                id,
-                action,
-                job.group.clone(),
-                state,
-                job.done.to_string(),
-                format!("{}/{}", job.seen, job.total),
-                show_moment(job.began_at),
-            ]
-        };
-        match (self, format) {
-            (Self::Wait { id }, _) => {
-                ensure_none_left(follow(&admin, admin.job(id).await?, format).await?.left)
+        match self {
+            Self::List => list(&admin, format).await,
+            Self::Wait { id } => {
+                let ended = follow(&admin, admin.job(id).await?.into(), format).await?;
+                ensure_none_left(ended.left)
             }
-            (Self::Cancel { id }, _) => report(&admin.cancel_job(id).await?, format),
-            (Self::List, Format::Json) => Ok(print_json(admin.jobs().await?.iter().map(json::job))?),
-            (Self::List, Format::Text) => Ok(print_table(
-                &["JOB", "ACTION", "GROUP", "STATE", "DONE", "LOOKED AT", "BEGAN"],
-                admin.jobs().await?.iter().map(row),
-            )?),
+            Self::Cancel { id } => report(&admin.cancel_job(id).await?.into(), format),
         }
     }
 }
 
-pub fn report(job: &Job, format: Format) -> Result<()> {
-    let verb = match job.action() {
-        Action::Redrive => "redriven",
-        Action::RetryNow => "made due",
-        _ => "removed",
-    };
-    Ok(match format {
-        Format::Json => print_json([json::job(job)]),
-        Format::Text => print(format_args!("job {} {}: {} {verb}", job.id, json::job_state(job), job.done)),
-    }?)
+fn row(job: Job) -> [String; 7] {
+    [
+        job.id.to_string(),
+        job.action.to_string(),
+        job.group,
+        job.state.to_string(),
+        job.done.to_string(),
+        format!("{}/{}", job.seen, job.total),
+        job.began_at.to_string(),
+    ]
 }
 
-/// The job is the broker's, so it is waited for through a restart. An interrupt cancels it.
+async fn list(admin: &Admin, format: Format) -> Result<()> {
+    let jobs = admin.jobs().await?.into_iter().map(Job::from);
+    let header = ["JOB", "ACTION", "GROUP", "STATE", "DONE", "LOOKED AT", "BEGAN"];
+    match format {
+        Format::Json => print_json_lines(jobs)?,
+        Format::Text => print_table(&header, jobs.map(row))?,
+    }
+    Ok(())
+}
+
+/// Prints one line that says how far the job has come.
+pub fn report(job: &Job, format: Format) -> Result<()> {
+    let verb = match job.action {
+        JobAction::Redrive => "redriven",
+        JobAction::RetryNow => "made due",
+        _ => "removed",
+    };
+    match format {
+        Format::Json => print_json(job)?,
+        Format::Text => print(format_args!("job {} {}: {} {verb}", job.id, job.state, job.done))?,
+    }
+    Ok(())
+}
+
+/// Shows a job's progress until it ends. The job outlasts a restart of the broker, and so does this
+/// wait. An interrupt cancels the job.
 pub async fn follow(admin: &Admin, mut job: Job, format: Format) -> Result<Job> {
-    let (bar, interrupted, mut pause) =
-        (progress_bar(job.total, "{human_pos}/{human_len}"), interruption()?, 5);
-    while job.ended_at.is_none() {
+    let bar = progress_bar(job.total, "{human_pos}/{human_len}");
+    let interrupted = interruption()?;
+    let mut pause = FIRST_PAUSE;
+    while job.state == JobState::Running {
         bar.set_position(job.seen);
-        let looked = tokio::select! {
-            () = tokio::time::sleep(Duration::from_millis(pause)) => admin.job(job.id).await,
+        let latest = tokio::select! {
+            () = tokio::time::sleep(pause) => admin.job(job.id).await,
             () = interrupted.cancelled() => Ok(admin.cancel_job(job.id).await?),
         };
-        match looked {
+        match latest {
+            Ok(latest) => job = latest.into(),
             Err(Error::Unavailable { .. }) => {
                 bar.suspend(|| say(format_args!("job {} goes on once the broker is back", job.id)))
             }
-            other => job = other?,
+            Err(error) => return Err(error.into()),
         }
-        pause = (pause * 2).min(200);
+        pause = (pause * 2).min(LONGEST_PAUSE);
     }
     bar.finish_and_clear();
     report(&job, format)?;
-    ensure!(!job.cancelled, "the job was cancelled");
+    ensure!(job.state != JobState::Cancelled, "the job was cancelled");
     Ok(job)
 }
 
+/// Fails if a redrive had to leave dead letters where they were.
 pub fn ensure_none_left(left: u64) -> Result<()> {
     ensure!(
         left == 0,

@@ -5,24 +5,24 @@ use std::io;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use futures_util::TryStreamExt;
-use reentry::text::json;
-use reentry::text::units::{show_moment, show_time};
-use reentry_client::admin::{Failed, Life, Selection};
-use reentry_client::{Admin, Delivery};
+use reentry::text::json::{self, Event, Life, TraceState};
+use reentry::text::units::TextTime;
+use reentry_client::admin::{Failed, Selection};
+use reentry_client::{Admin, Attempt, Delivery};
+use reentry_engine::HALF_TOPIC;
 
-use super::output::{Format, excerpt, print, print_fields, print_json, print_table, printable};
-use super::say;
+use super::output::{Format, excerpt, print, print_fields, print_json_lines, print_table, printable, say};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List the messages that have an id or key, newest first
-    Find(Wanted),
+    Find(Search),
     /// Show their whole lives: each attempt, and where they stand with each group
-    Trace(Wanted),
+    Trace(Search),
 }
 
 #[derive(Args)]
-pub struct Wanted {
+pub struct Search {
     /// A message's id, or one of its keys
     id_or_key: String,
     /// Look in this topic only
@@ -30,51 +30,60 @@ pub struct Wanted {
     topic: Option<String>,
 }
 
-fn message_of(life: &Life) -> Delivery {
-    let mut message: Delivery = life.message.clone().unwrap_or_default().into();
-    // One that is held is in a topic of the broker's own.
-    message.topic = message.origin.as_ref().map_or(message.topic, |origin| origin.topic.clone());
-    message
-}
-
-fn row(life: &Life) -> [String; 5] {
-    let states: Vec<_> =
-        life.groups.iter().map(|trace| format!("{}: {}", trace.group, json::state_name(trace))).collect();
-    let message = message_of(life);
-    [
-        message.id,
-        message.topic,
-        show_time(message.stored_at, 0),
-        states.join(", "),
-        excerpt(&message.body, 40),
-    ]
-}
-
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let (Self::Find(wanted) | Self::Trace(wanted)) = &self;
-        let found = admin.find(&wanted.id_or_key, wanted.topic.as_deref()).await?;
-        ensure!(!found.lives.is_empty(), "no stored message has the id or key {:?}", wanted.id_or_key);
+        let (Self::Find(search) | Self::Trace(search)) = &self;
+        let found = admin.find(&search.id_or_key, search.topic.as_deref()).await?;
+        let lives: Vec<_> = found.lives.into_iter().map(Life::from).collect();
+        ensure!(!lives.is_empty(), "no stored message has the id or key {:?}", search.id_or_key);
         match (&self, format) {
-            (_, Format::Json) => print_json(found.lives.iter().map(json::life))?,
-            (Self::Find(_), _) => {
-                print_table(&["ID", "TOPIC", "STORED", "GROUPS", "BODY"], found.lives.iter().map(row))?
+            (_, Format::Json) => print_json_lines(lives.iter().map(json::Message::from))?,
+            (Self::Find(_), Format::Text) => {
+                print_table(&["ID", "TOPIC", "STORED", "GROUPS", "BODY"], lives.iter().map(row))?
             }
-            (Self::Trace(_), _) => found.lives.iter().try_for_each(show_life)?,
+            (Self::Trace(_), Format::Text) => {
+                for life in &lives {
+                    print_life(life)?;
+                }
+            }
         }
         if found.more {
-            say(format_args!("these are the newest {}; there may be more", found.lives.len()));
+            say(format_args!("these are the newest {}; there may be more", lives.len()));
         }
         Ok(())
     }
 }
 
-fn show_message(message: &Delivery) -> io::Result<()> {
+/// The topic that a message was sent to. While it waits, it is stored in one of the broker's own topics.
+fn own_topic(message: &Delivery) -> &str {
+    match &message.origin {
+        Some(origin) => &origin.topic,
+        None => &message.topic,
+    }
+}
+
+fn row(life: &Life) -> [String; 5] {
+    let states: Vec<_> = life
+        .groups
+        .iter()
+        .map(|trace| format!("{}: {}", trace.group, TraceState::from(trace.state())))
+        .collect();
+    let message = &life.message;
+    [
+        message.id.clone(),
+        own_topic(message).into(),
+        format!("{:.0}", TextTime(message.stored_at)),
+        states.join(", "),
+        excerpt(&message.body, 40),
+    ]
+}
+
+fn print_message(message: &Delivery) -> io::Result<()> {
     let properties: Vec<_> =
         message.properties.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let fields = [
         ("id", message.id.clone()),
-        ("topic", message.topic.clone()),
+        ("topic", own_topic(message).into()),
         ("tag", message.tag.clone().unwrap_or_default()),
         ("keys", message.keys.join(" ")),
         ("message group", message.message_group.clone().unwrap_or_default()),
@@ -82,42 +91,66 @@ fn show_message(message: &Delivery) -> io::Result<()> {
     ];
     print_fields(fields.into_iter().filter(|(_, value)| !value.is_empty()))?;
     print("body:")?;
-    excerpt(&message.body, 4096).lines().try_for_each(|line| print(format_args!("  {}", printable(line))))?;
+    for line in excerpt(&message.body, 4096).lines() {
+        print(format_args!("  {}", printable(line)))?;
+    }
     print("")
 }
 
-fn show_life(life: &Life) -> io::Result<()> {
-    let message = message_of(life);
-    show_message(&message)?;
-    let held =
-        message.origin.as_ref().and_then(|origin| Some(format!("held until {}", show_time(origin.due?, 3))));
-    let is_open = life.message.as_ref().is_some_and(|stored| stored.topic == reentry_engine::HALF_TOPIC);
-    let held = if is_open { Some("in an open transaction".into()) } else { held };
-    let place = held.unwrap_or(format!("queue {}, offset {}", message.queue, message.offset));
-    let mut rows =
-        vec![[show_time(message.stored_at, 3), String::new(), "stored".into(), String::new(), place]];
+/// Says where a message is stored, or why consumers cannot have it yet.
+fn whereabouts(message: &Delivery) -> String {
+    if message.topic == HALF_TOPIC {
+        return "in an open transaction".into();
+    }
+    match message.origin.as_ref().and_then(|origin| origin.due) {
+        Some(due) => format!("held until {}", TextTime(due)),
+        None => format!("queue {}, offset {}", message.queue, message.offset),
+    }
+}
+
+fn print_life(life: &Life) -> io::Result<()> {
+    let message = &life.message;
+    print_message(message)?;
+    let stored_at = TextTime(message.stored_at).to_string();
+    let mut rows = vec![[stored_at, String::new(), "stored".into(), String::new(), whereabouts(message)]];
     for trace in &life.groups {
         for step in &trace.steps {
-            let detail = step.reason.lines().last().unwrap_or_default().into();
             rows.push([
-                show_moment(step.time),
+                TextTime::from_micros(step.time).to_string(),
                 trace.group.clone(),
-                json::step_name(step),
+                Event::from(step).to_string(),
                 step.consumer.clone(),
-                detail,
+                step.reason.lines().last().unwrap_or_default().into(),
             ]);
         }
-        let due = trace.due.map(|due| format!("due {}", show_moment(due))).unwrap_or_default();
         rows.push([
             "now".into(),
             trace.group.clone(),
-            json::state_name(trace),
+            TraceState::from(trace.state()).to_string(),
             trace.consumer.clone().unwrap_or_default(),
-            due,
+            trace.due.map(|due| format!("due {}", TextTime::from_micros(due))).unwrap_or_default(),
         ]);
     }
     print_table(&["TIME", "GROUP", "EVENT", "CONSUMER", "DETAIL"], rows)?;
     print("")
+}
+
+/// A reason of several lines takes several rows.
+fn print_attempts(attempts: &[Attempt]) -> io::Result<()> {
+    let mut rows = Vec::new();
+    for (index, attempt) in attempts.iter().enumerate() {
+        let mut reason_lines = attempt.reason.lines();
+        rows.push([
+            (index + 1).to_string(),
+            TextTime(attempt.time).to_string(),
+            attempt.consumer.clone(),
+            reason_lines.next().unwrap_or_default().into(),
+        ]);
+        for line in reason_lines {
+            rows.push([String::new(), String::new(), String::new(), line.into()]);
+        }
+    }
+    print_table(&["ATTEMPT", "FAILED", "CONSUMER", "REASON"], rows)
 }
 
 pub async fn show_dead_letter(admin: &Admin, group: &str, id: &str, format: Format) -> Result<()> {
@@ -129,22 +162,12 @@ pub async fn show_dead_letter(admin: &Admin, group: &str, id: &str, format: Form
         .await?;
     ensure!(!letters.is_empty(), "the group {group} has no dead letter with the id {id:?}");
     if format == Format::Json {
-        return Ok(print_json(letters.iter().map(json::message))?);
+        return Ok(print_json_lines(letters.iter().map(json::Message::from))?);
     }
     for letter in letters {
-        show_message(&letter)?;
-        let attempts = letter.origin.into_iter().flat_map(|origin| origin.attempts);
-        let rows = (1..).zip(attempts).flat_map(|(nth, attempt)| {
-            let mut lines = attempt.reason.lines().map(String::from).collect::<Vec<_>>().into_iter();
-            let first = [
-                format!("{nth}"),
-                show_time(attempt.time, 3),
-                attempt.consumer,
-                lines.next().unwrap_or_default(),
-            ];
-            [first].into_iter().chain(lines.map(|line| [String::new(), String::new(), String::new(), line]))
-        });
-        print_table(&["ATTEMPT", "FAILED", "CONSUMER", "REASON"], rows)?;
+        print_message(&letter)?;
+        let attempts = letter.origin.map(|origin| origin.attempts).unwrap_or_default();
+        print_attempts(&attempts)?;
     }
     Ok(())
 }

@@ -1,58 +1,25 @@
 //! `reentry serve`.
 
-use std::io;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use reentry::{Broker, Flush};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use reentry::{Addresses, Broker, Flush, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::output::print;
 use super::serve_settings::Options;
-use super::{interruption, output};
+use super::signals::{interruption, survive_harmless_signals};
 
-/// Each of these would end the process. Operators and log rotation send them to reload, not to stop.
-fn survive_signals() -> io::Result<()> {
-    let signals = [
-        ("SIGHUP", SignalKind::hangup()),
-        ("SIGUSR1", SignalKind::user_defined1()),
-        ("SIGUSR2", SignalKind::user_defined2()),
-    ];
-    for (name, kind) in signals {
-        let mut arrivals = signal(kind)?;
-        tokio::spawn(async move {
-            while arrivals.recv().await.is_some() {
-                tracing::warn!(
-                    "{name} is ignored: the broker reads its settings, users and certificates only when it starts"
-                );
-            }
-        });
-    }
-    // With a handler, a write past the limit on file sizes is an error that names the file.
-    signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).map(drop)
-}
-
+/// Runs a broker until a signal stops it. After a failure that a restart mends, it starts a new one.
 pub async fn run(options: Options) -> Result<()> {
-    survive_signals()?;
-    let (mut settings, interrupted) = (options.settings()?, interruption()?);
-    // The usual soft limit would allow only a thousand connections.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    survive_harmless_signals()?;
+    let mut settings = options.settings()?;
+    let interrupted = interruption()?;
+    raise_open_file_limit();
     loop {
         let broker = Broker::start(settings.clone()).await?;
-        let flush = if settings.engine.flush == Flush::Sync { "sync" } else { "async" };
-        let (at, directory) = (broker.addresses(), settings.data_dir.display());
-        let named = [
-            ("grpc", at.grpc),
-            ("namesrv", at.namesrv),
-            ("classic", at.classic),
-            ("amqp", at.amqp),
-            ("http", at.http),
-        ];
-        let listening: String =
-            named.iter().filter_map(|(name, address)| Some(format!(" {name}={}", (*address)?))).collect();
-        _ = output::print(format_args!("reentry ready:{listening} flush={flush} data_dir={directory}"));
-        at.http.into_iter().for_each(|address| tracing::info!("the console is at http://{address}/"));
+        let addresses = broker.addresses();
+        announce(&addresses, &settings);
         tokio::select! {
             () = interrupted.cancelled() => tracing::info!("stopping"),
             () = broker.failed() => {}
@@ -63,9 +30,44 @@ pub async fn run(options: Options) -> Result<()> {
             }
             stopped => return Ok(stopped?),
         }
-        let port = |address: Option<SocketAddr>| address.map(|address| address.port());
-        (settings.grpc_port, settings.namesrv_port, settings.amqp_port) =
-            (port(at.grpc), port(at.namesrv), port(at.amqp));
-        settings.http_port = port(at.http);
+        keep_ports(&mut settings, &addresses);
     }
+}
+
+/// The usual soft limit would allow only a thousand connections.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Prints the line for which scripts wait.
+fn announce(addresses: &Addresses, settings: &Settings) {
+    let listeners = [
+        ("grpc", addresses.grpc),
+        ("namesrv", addresses.namesrv),
+        ("classic", addresses.classic),
+        ("amqp", addresses.amqp),
+        ("http", addresses.http),
+    ];
+    let mut listening = String::new();
+    for (name, address) in listeners {
+        if let Some(address) = address {
+            listening += &format!(" {name}={address}");
+        }
+    }
+    let flush = if settings.engine.flush == Flush::Sync { "sync" } else { "async" };
+    let directory = settings.data_dir.display();
+    _ = print(format_args!("reentry ready:{listening} flush={flush} data_dir={directory}"));
+    if let Some(address) = addresses.http {
+        tracing::info!("the console is at http://{address}/");
+    }
+}
+
+/// A port that was given as 0 must be the same after a restart, so that clients find the broker again.
+fn keep_ports(settings: &mut Settings, addresses: &Addresses) {
+    let port = |address: Option<SocketAddr>| address.map(|address| address.port());
+    settings.grpc_port = port(addresses.grpc);
+    settings.namesrv_port = port(addresses.namesrv);
+    settings.amqp_port = port(addresses.amqp);
+    settings.http_port = port(addresses.http);
 }

@@ -1,20 +1,20 @@
-//! The settings of `reentry serve`: flags, then variables, then the file.
+//! The settings of `reentry serve`. A flag wins over a variable, and a variable wins over the file.
 
 mod variables;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
+use reentry::text::units::{DurationList, TextDuration};
 use reentry::{Flush, Settings, TlsFiles, User};
 use serde::Deserialize;
 
-use super::cannot_read;
-use reentry::text::units::{Lapse, Lapses};
+use super::files::cannot_read;
 use variables::{port_variable, warn_of_unknown_variables};
 
 #[derive(Args)]
@@ -33,6 +33,15 @@ enum FlushMode {
     Async,
 }
 
+impl From<FlushMode> for Flush {
+    fn from(mode: FlushMode) -> Self {
+        match mode {
+            FlushMode::Sync => Self::Sync,
+            FlushMode::Async => Self::Async,
+        }
+    }
+}
+
 /// A port's number, or none for `off`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
@@ -42,8 +51,11 @@ impl FromStr for Port {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = (text != "off").then(|| text.parse()).transpose();
-        number.map(Self).map_err(|_| format!("{text:?} is neither a port nor off"))
+        if text == "off" {
+            return Ok(Self(None));
+        }
+        let number = text.parse().map_err(|_| format!("{text:?} is neither a port nor off"))?;
+        Ok(Self(Some(number)))
     }
 }
 
@@ -51,10 +63,12 @@ impl TryFrom<toml::Value> for Port {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        value
-            .as_integer()
-            .map_or(value.as_str().unwrap_or(value.type_str()).into(), |number| number.to_string())
-            .parse()
+        match value {
+            toml::Value::Integer(number) => number.to_string().parse(),
+            toml::Value::String(text) => text.parse(),
+            // This fails, with an error that names the type.
+            other => other.type_str().parse(),
+        }
     }
 }
 
@@ -99,13 +113,13 @@ struct Given {
     flush: Option<FlushMode>,
     /// The delays of levels 1, 2, ...; retries start at level 3 [default: "1s 5s 10s 30s 1m 2m ... 2h"]
     #[arg(long, env = "REENTRY_DELAY_LEVELS", value_name = "TIMES")]
-    delay_levels: Option<Lapses>,
+    delay_levels: Option<DurationList>,
     /// How often a message comes back before it is a dead letter [default: 16]
     #[arg(long, env = "REENTRY_MAX_RECONSUME_TIMES", value_name = "N")]
     max_reconsume_times: Option<u32>,
     /// How far ahead a message may be timed [default: 366d]
     #[arg(long, env = "REENTRY_MAX_DELAY", value_name = "TIME")]
-    max_delay: Option<Lapse>,
+    max_delay: Option<TextDuration>,
     /// Make a topic on first use [default: true]
     #[arg(long, env = "REENTRY_AUTO_CREATE_TOPICS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     auto_create_topics: Option<bool>,
@@ -117,7 +131,7 @@ struct Given {
     segment_size: Option<ByteSize>,
     /// The age at which a message goes, unless it is still owed, waiting or dead [default: 72h]
     #[arg(long, env = "REENTRY_RETENTION", value_name = "TIME")]
-    retention: Option<Lapse>,
+    retention: Option<TextDuration>,
     /// The most space that the data directory takes [default: what the disk has]
     #[arg(long, env = "REENTRY_MAX_DISK", value_name = "SIZE")]
     max_disk: Option<ByteSize>,
@@ -135,7 +149,7 @@ struct Given {
     max_groups: Option<usize>,
     /// How long a new connection has for TLS and its greeting [default: 10s]
     #[arg(long, env = "REENTRY_HANDSHAKE_TIME", value_name = "TIME")]
-    handshake_time: Option<Lapse>,
+    handshake_time: Option<TextDuration>,
     /// In the file only, as they have secrets.
     #[arg(skip)]
     #[serde(default)]
@@ -148,32 +162,41 @@ struct Given {
     tls_key: Option<PathBuf>,
 }
 
-/// The parser's own error quotes the line and the value, which may be a secret.
-fn parse(text: &str) -> Result<Given> {
-    toml::from_str(text).map_err(|error| {
-        let before = &text[..error.span().map_or(0, |span| span.start)];
-        let (number, line) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
-        let key = line.split_once('=').map_or(String::new(), |(key, _)| format!(", at {}", key.trim()));
-        let is_of_value =
-            error.message().starts_with("invalid") && (before.contains("users") || line.contains("secret"));
-        let problem = if is_of_value {
-            error.message().rsplit(", ").next().unwrap_or_default()
-        } else {
-            error.message()
-        };
-        anyhow!("line {number}{key}: {problem}")
-    })
+/// Describes an error in the file. The parser's own text quotes the line and the value, which may be a secret.
+fn describe_without_value(error: &toml::de::Error, text: &str) -> anyhow::Error {
+    let before_error = &text[..error.span().map_or(0, |span| span.start)];
+    let line_number = before_error.split('\n').count();
+    let line = before_error.rsplit('\n').next().unwrap_or_default();
+    let may_be_secret = before_error.contains("users") || line.contains("secret");
+    let mut problem = error.message();
+    if may_be_secret && problem.starts_with("invalid") {
+        // Of "invalid type: VALUE, expected TYPE", only the part after the last comma is kept.
+        problem = problem.rsplit(", ").next().unwrap_or_default();
+    }
+    match line.split_once('=') {
+        Some((key, _)) => anyhow!("line {line_number}, at {}: {problem}", key.trim()),
+        None => anyhow!("line {line_number}: {problem}"),
+    }
+}
+
+/// An empty path stands for no file, which gives no settings.
+fn read_file(path: &Path) -> Result<Given> {
+    let mut text = String::new();
+    if !path.as_os_str().is_empty() {
+        text = std::fs::read_to_string(path).with_context(|| cannot_read(path))?;
+    }
+    toml::from_str(&text)
+        .map_err(|error| describe_without_value(&error, &text))
+        .with_context(|| path.display().to_string())
 }
 
 impl Options {
     pub fn settings(self) -> Result<Settings> {
         warn_of_unknown_variables(&Self::augment_args(clap::Command::new("serve")));
-        let path = self.config.unwrap_or_default();
-        let text =
-            if path.as_os_str().is_empty() { Ok(String::new()) } else { std::fs::read_to_string(&path) };
-        let file =
-            parse(&text.with_context(|| cannot_read(&path))?).with_context(|| path.display().to_string())?;
-        let (given, mut settings) = (self.given, Settings::default());
+        let file = read_file(&self.config.unwrap_or_default())?;
+        let given = self.given;
+        let mut settings = Settings::default();
+        // Sets `$target` if the command line or the file has the setting `$name`.
         macro_rules! set {
             ($target:expr, $name:ident $(, $convert:expr)?) => {
                 if let Some(value) = given.$name.or(file.$name)$(.map($convert))? {
@@ -189,13 +212,9 @@ impl Options {
         set!(settings.classic_port, classic_port, |port| port.0);
         set!(settings.amqp_port, amqp_port, |port| port.0);
         set!(settings.http_port, http_port, |port| port.0);
-        if settings
-            .grpc_port
-            .or(settings.classic_port)
-            .or(settings.amqp_port)
-            .or(settings.http_port)
-            .is_none()
-        {
+        let client_ports =
+            [settings.grpc_port, settings.classic_port, settings.amqp_port, settings.http_port];
+        if client_ports.iter().all(Option::is_none) {
             bail!("the ports are all off, so no client could connect");
         }
         set!(settings.http_hosts, http_hosts);
@@ -204,14 +223,11 @@ impl Options {
         set!(settings.max_waiting_polls, max_waiting_polls);
         set!(settings.handshake_time, handshake_time, |time| time.0);
         settings.users = file.users;
-        let advertise = given.advertise.or(file.advertise).map(|text| text.parse()).transpose();
-        settings.advertise = advertise.map_err(|problem| anyhow!("advertise: {problem}"))?;
+        if let Some(text) = given.advertise.or(file.advertise) {
+            settings.advertise = Some(text.parse().map_err(|problem| anyhow!("advertise: {problem}"))?);
+        }
         let engine = &mut settings.engine;
-        set!(engine.flush, flush, |mode| if matches!(mode, FlushMode::Sync) {
-            Flush::Sync
-        } else {
-            Flush::Async
-        });
+        set!(engine.flush, flush, Flush::from);
         set!(engine.delay_levels, delay_levels, |levels| levels.0);
         set!(engine.max_reconsume_times, max_reconsume_times);
         set!(engine.max_delay, max_delay, |delay| delay.0);

@@ -1,15 +1,17 @@
 //! `reentry topic`.
 
+use std::io;
+
 use anyhow::Result;
 use bytesize::ByteSize;
-use clap::{Subcommand, ValueEnum};
-use reentry::text::json::{self, messages_in as messages, type_name};
-use reentry::text::units::{Lapse, show_micros};
+use clap::Subcommand;
+use reentry::text::json::{Topic, TopicType};
+use reentry::text::units::TextDuration;
 use reentry_client::Admin;
-use reentry_client::admin::{Topic, TopicSettings, TopicType};
+use reentry_client::admin::TopicSettings;
 
-use super::Consent;
-use super::output::{Format, print, print_fields, print_json, print_table};
+use super::consent::Consent;
+use super::output::{Format, print, print_fields, print_json, print_json_lines, print_table};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -21,10 +23,10 @@ pub enum Command {
         queues: Option<u32>,
         /// The messages that it takes [default: any]
         #[arg(long = "type", value_name = "TYPE")]
-        accepts: Option<Type>,
+        accepts: Option<TopicType>,
         /// Drop its messages at this age, even unread; 0s for never [default: never]
         #[arg(long, value_name = "TIME")]
-        max_age: Option<Lapse>,
+        max_age: Option<TextDuration>,
         /// Drop its oldest messages beyond this size, even unread; 0 for never [default: never]
         #[arg(long, value_name = "SIZE")]
         max_size: Option<ByteSize>,
@@ -41,80 +43,84 @@ pub enum Command {
     },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Type {
-    Any = TopicType::Any as isize,
-    Normal = TopicType::Normal as isize,
-    Fifo = TopicType::Fifo as isize,
-    Delay = TopicType::Delay as isize,
-    Transaction = TopicType::Transaction as isize,
-    Lite = TopicType::Lite as isize,
-}
-
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
-        let topics = match &self {
+        match self {
             Self::Create { topic, queues, accepts, max_age, max_size } => {
-                let topic_type = accepts.map(|accepts| TopicType::try_from(accepts as i32)).transpose()?;
-                let (max_age, max_bytes) = (max_age.map(|age| age.0), max_size.map(|size| size.as_u64()));
-                vec![
-                    admin
-                        .set_topic(topic, TopicSettings { queues: *queues, topic_type, max_age, max_bytes })
-                        .await?,
-                ]
+                let settings = TopicSettings {
+                    queues,
+                    topic_type: accepts.map(Into::into),
+                    max_age: max_age.map(|age| age.0),
+                    max_bytes: max_size.map(|size| size.as_u64()),
+                };
+                let topic = admin.set_topic(&topic, settings).await?;
+                print_list([topic.into()], format)?;
             }
-            Self::List => admin.topics().await?,
-            Self::Show { topic } => vec![admin.topic(topic).await?],
+            Self::List => print_list(admin.topics().await?.into_iter().map(Topic::from), format)?,
+            Self::Show { topic } => {
+                let topic = Topic::from(admin.topic(&topic).await?);
+                match format {
+                    Format::Json => print_json(&topic)?,
+                    Format::Text => print_details(topic)?,
+                }
+            }
             Self::Delete { topic, consent } => {
+                let messages = Topic::from(admin.topic(&topic).await?).messages;
                 consent.ask(format_args!(
-                    "Delete the topic {topic} with all that it holds? It has {} messages now.",
-                    messages(&admin.topic(topic).await?)
+                    "Delete the topic {topic} with all that it holds? It has {messages} messages now."
                 ))?;
-                return Ok(admin.delete_topic(topic).await?);
+                admin.delete_topic(&topic).await?;
             }
-        };
-        let row = |topic: &Topic| {
-            [
-                topic.name.clone(),
-                type_name(topic),
-                topic.queues.len().to_string(),
-                messages(topic).to_string(),
-                ByteSize(topic.bytes).to_string(),
-                topic.groups.join(" "),
-            ]
-        };
-        Ok(match (format, self) {
-            (Format::Json, _) => print_json(topics.iter().map(json::topic)),
-            (Format::Text, Self::Show { .. }) => topics.iter().try_for_each(show),
-            (Format::Text, _) => print_table(
-                &["TOPIC", "TYPE", "QUEUES", "MESSAGES", "SIZE", "GROUPS"],
-                topics.iter().map(row),
-            ),
-        }?)
+        }
+        Ok(())
     }
 }
 
-fn show(topic: &Topic) -> std::io::Result<()> {
+fn print_list(topics: impl IntoIterator<Item = Topic>, format: Format) -> io::Result<()> {
+    if format == Format::Json {
+        return print_json_lines(topics);
+    }
+    let rows = topics.into_iter().map(|topic| {
+        [
+            topic.name,
+            topic.r#type.to_string(),
+            topic.queues.len().to_string(),
+            topic.messages.to_string(),
+            ByteSize(topic.bytes).to_string(),
+            topic.groups.join(" "),
+        ]
+    });
+    print_table(&["TOPIC", "TYPE", "QUEUES", "MESSAGES", "SIZE", "GROUPS"], rows)
+}
+
+fn print_details(topic: Topic) -> io::Result<()> {
     print_fields([
-        ("topic", topic.name.clone()),
-        ("type", type_name(topic)),
-        ("messages", messages(topic).to_string()),
+        ("topic", topic.name),
+        ("type", topic.r#type.to_string()),
+        ("messages", topic.messages.to_string()),
         ("size", ByteSize(topic.bytes).to_string()),
-        ("max age", if topic.max_age > 0 { show_micros(topic.max_age) } else { "none".into() }),
-        ("max size", if topic.max_bytes > 0 { ByteSize(topic.max_bytes).to_string() } else { "none".into() }),
+        ("max age", topic.max_age.map_or("none".into(), |age| age.to_string())),
+        ("max size", topic.max_bytes.map_or("none".into(), |bytes| ByteSize(bytes).to_string())),
         ("groups", topic.groups.join(" ")),
     ])?;
     print("")?;
-    let rows = (0..).zip(&topic.queues).map(|(number, queue)| {
-        let level = queue.delay.map(|delay| format!("{} ({})", number + 1, show_micros(delay)));
-        [number, queue.messages, queue.first, queue.end]
-            .map(|count| count.to_string())
-            .into_iter()
-            .chain(level)
+
+    let mut header = vec!["QUEUE", "MESSAGES", "FIRST OFFSET", "NEXT OFFSET"];
+    if topic.queues.iter().any(|queue| queue.delay.is_some()) {
+        header.push("LEVEL");
+    }
+    let rows = topic.queues.iter().map(|queue| {
+        let mut row = vec![
+            queue.queue.to_string(),
+            queue.messages.to_string(),
+            queue.first.to_string(),
+            queue.end.to_string(),
+        ];
+        if let Some(delay) = queue.delay {
+            let level = queue.queue + 1;
+            row.push(format!("{level} ({delay})"));
+        }
+        row
     });
-    let has_levels = topic.queues.iter().any(|queue| queue.delay.is_some());
-    print_table(
-        &["QUEUE", "MESSAGES", "FIRST OFFSET", "NEXT OFFSET", "LEVEL"][..4 + usize::from(has_levels)],
-        rows,
-    )
+    print_table(&header, rows)
 }

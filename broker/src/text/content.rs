@@ -1,4 +1,4 @@
-//! What a message carries, between the engine's form and that of `reentry.v1` and exports.
+//! Converts the content of a message between the engine's form and that of `reentry.v1` and exports.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ const CLASSIC_PROPERTIES: [&str; 7] =
     ["BUYER_ID", "CORRELATION_ID", "EXTEND_UNIQ_INFO", "INSTANCE_ID", "MSG_TYPE", "REPLY_TO_CLIENT", "TTL"];
 /// The classic protocol writes all texts of a message as one, with these between them.
 const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
-const MOST_TEXT: usize = i16::MAX as usize;
+/// The classic protocol gives that one text a length of 16 bits, with a sign.
+const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 #[inline]
 pub(crate) fn content_of(message: Message) -> v1::Content {
@@ -22,7 +23,7 @@ pub(crate) fn content_of(message: Message) -> v1::Content {
     v1::Content { body, tag, keys, properties, message_group, amqp_properties, extras }
 }
 
-/// Few messages have any, and the others are to pay nothing for them.
+/// Few messages have extras, so nothing is allocated for a message that has none.
 #[inline]
 fn extras_of(message: &Message) -> Option<Box<v1::Extras>> {
     let envelope = message.envelope.as_ref();
@@ -65,7 +66,7 @@ pub(crate) fn outgoing(outgoing: v1::Outgoing, sequence: Option<Sequence>) -> Re
     Ok(Outgoing { message, timing, sequence })
 }
 
-/// Checks it against the limits, or with `is_lenient` only against those of the classic protocol.
+/// Also checks the message against the limits. With `is_lenient`, only the classic protocol's limits apply.
 #[inline]
 pub(super) fn message_of(content: v1::Content, is_lenient: bool) -> Result<Message> {
     let v1::Content { body, tag, keys, properties, message_group, amqp_properties, extras } = content;
@@ -93,7 +94,11 @@ pub(super) fn message_of(content: v1::Content, is_lenient: bool) -> Result<Messa
         message = Message { lite_topic, trace_context, flag, reserved: classic_properties, ..message };
         check_texts(&message)?;
     }
-    if is_lenient { check_leniently(&message) } else { check_message(&message) }?;
+    if is_lenient {
+        check_leniently(&message)?;
+    } else {
+        check_message(&message)?;
+    }
     Ok(message)
 }
 
@@ -102,9 +107,13 @@ fn restore_route(message: &mut Message, exchange: String, routing_key: String) -
         return Ok(());
     }
     let fits = exchange.len().max(routing_key.len()) <= u8::MAX.into();
-    let Some(envelope) = message.envelope.as_mut().filter(|_| fits) else {
-        let problem = "amqp_exchange and amqp_routing_key need amqp_properties, and may have 255 bytes each";
-        return Err(Refusal::IllegalProperty.because(problem));
+    let envelope = match &mut message.envelope {
+        Some(envelope) if fits => envelope,
+        _ => {
+            let problem =
+                "amqp_exchange and amqp_routing_key need amqp_properties, and may have 255 bytes each";
+            return Err(Refusal::IllegalProperty.because(problem));
+        }
     };
     envelope.exchange = exchange;
     if !routing_key.is_empty() {
@@ -113,7 +122,7 @@ fn restore_route(message: &mut Message, exchange: String, routing_key: String) -
     Ok(())
 }
 
-/// What any listener has stored must be able to come back from an export.
+/// The loosest checks of any listener, so that every stored message can come back from an export.
 fn check_leniently(message: &Message) -> Result<()> {
     if !message.body.is_empty() || message.envelope.is_none() {
         check_body(&message.body)?;
@@ -144,9 +153,10 @@ fn check_texts(message: &Message) -> Result<()> {
         // Even an empty text takes a separator.
         bytes += text.len() + 1;
     }
-    if bytes > MOST_TEXT {
-        let problem =
-            format!("the properties, tag and keys have {bytes} bytes together, and the limit is {MOST_TEXT}");
+    if bytes > MAX_TEXT_BYTES {
+        let problem = format!(
+            "the properties, tag and keys have {bytes} bytes together, and the limit is {MAX_TEXT_BYTES}"
+        );
         return Err(Refusal::PropertiesTooLarge.because(problem));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Reads a line of an export, which [`json::message`](super::json::message) wrote, to send it again.
+//! Reads a line of an export, which is a [`json::Message`](super::json::Message), to send it again.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -9,22 +9,24 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reentry_engine::Role;
 use reentry_engine::limits::MAX_BODY;
 use reentry_proto::v1;
+use reentry_proto::v1::outgoing::Timing;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::content::message_of;
 use super::units::{micros_since_1970, parse_time};
 
-/// JSON may write a byte as six, and a line has the attempts too.
+/// JSON may need six bytes to write one byte of a body, and a line also has the attempts.
 pub const LONGEST_LINE: usize = 8 * MAX_BODY;
 
-/// The fields that tell of the old message, which the new one is not. Any other unknown field is
-/// taken for a misspelling.
+/// These fields describe the stored message, and do not apply to the copy that is sent. Any other
+/// unknown field is refused, because it is probably a misspelling.
 const NOT_SENT_AGAIN: [&str; 8] =
     ["id", "entry", "reconsume_times", "queue", "offset", "group", "attempts", "groups"];
 
+/// A line of an export, or one that a user has written in the same form.
 #[derive(Deserialize)]
-struct Line {
+struct ExportedMessage {
     topic: Option<String>,
     origin_topic: Option<String>,
     due: Option<String>,
@@ -49,11 +51,11 @@ struct Line {
 /// Where the lines are to go.
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
-    /// None sends each line to its own.
+    /// With `None`, each line goes to the topic that it names.
     pub topic: Option<&'a str>,
     /// Whether a line goes to `topic` though it names another.
     pub changes_topic: bool,
-    /// How the caller can set `changes_topic`, for an error.
+    /// The name of the flag or parameter that sets `changes_topic`, for an error message.
     pub option: &'static str,
 }
 
@@ -63,8 +65,9 @@ pub struct Imported {
     pub outgoing: v1::Outgoing,
 }
 
-impl Line {
-    /// One that was read from the schedule, a retry topic or a dead-letter topic belongs to its origin.
+impl ExportedMessage {
+    /// A message that was read from the schedule, a retry topic or a dead-letter topic belongs to the
+    /// topic that it was first sent to.
     fn own_topic(&self) -> Option<&str> {
         let named = self.topic.as_deref();
         match named {
@@ -87,9 +90,19 @@ impl Line {
         Ok(given.into())
     }
 
-    /// Whether `topic` has stored it before, so that its type cannot be the wrong one.
+    /// Whether `topic` has stored this message before. Then the topic's type is not checked again.
     fn returns_to(&self, topic: &str) -> bool {
         self.stored_at.is_some() && self.origin_topic.as_deref().or(self.topic.as_deref()) == Some(topic)
+    }
+
+    fn timing(&self) -> Result<Option<Timing>> {
+        let Some(due) = &self.due else { return Ok(None) };
+        let due = parse_time(due).map_err(|problem| anyhow!("its due {problem}"))?;
+        // A retry that is due already goes back as a plain message, not as a timed one.
+        if self.stored_at.is_some() && due <= SystemTime::now() {
+            return Ok(None);
+        }
+        Ok(Some(Timing::DeliverAt(micros_since_1970(due))))
     }
 
     fn content(self) -> Result<v1::Content> {
@@ -121,7 +134,7 @@ impl Line {
     }
 }
 
-/// The parser counts lines within this one line, so its errors would name the wrong one.
+/// Parses one line of a file. The parser would call it line 1, so an error names only the column.
 pub fn from_line<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     serde_json::from_slice(text).map_err(|error| {
         anyhow!("bad JSON: {}", error.to_string().replace(" at line 1 column ", " at column "))
@@ -130,7 +143,7 @@ pub fn from_line<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
 
 pub fn parse_line(text: &[u8], destination: Destination) -> Result<Imported> {
     ensure!(text.trim_ascii().starts_with(b"{"), "each line must be one JSON object, as `jq -c` writes it");
-    let line: Line = from_line(text)?;
+    let line: ExportedMessage = from_line(text)?;
     if let Some(name) = line.others.keys().find(|name| !NOT_SENT_AGAIN.contains(&name.as_str())) {
         bail!(
             "it has the field {name:?}, and a message has topic, body, tag, keys, properties, message_group and due"
@@ -138,13 +151,7 @@ pub fn parse_line(text: &[u8], destination: Destination) -> Result<Imported> {
     }
     let topic = line.topic_for(destination)?;
     let any_type = line.returns_to(&topic);
-    let mut due =
-        line.due.as_deref().map(parse_time).transpose().map_err(|problem| anyhow!("its due {problem}"))?;
-    if line.stored_at.is_some() {
-        // A retry that is due already goes back as a plain message, not as a timed one.
-        due = due.filter(|&due| due > SystemTime::now());
-    }
-    let timing = due.map(|due| v1::outgoing::Timing::DeliverAt(micros_since_1970(due)));
+    let timing = line.timing()?;
     let content = line.content()?;
     // The broker checks it too, but its refusal of one line would stop the rest.
     message_of(content.clone(), true)?;

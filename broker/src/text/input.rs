@@ -13,7 +13,7 @@ const MARK_LENGTH: usize = 3;
 struct Peeked<'a>(Chain<Cursor<Vec<u8>>, Box<dyn Read + 'a>>);
 
 impl<'a> Peeked<'a> {
-    /// Looks at what has arrived, but never waits past a line, so that a lone line leaves at once.
+    /// Looks at what has arrived. It never waits past a line ending, so that a single line is not delayed.
     fn new(input: impl Read + 'a) -> io::Result<Self> {
         let mut input = BufReader::new(input);
         let mut start = Vec::new();
@@ -23,7 +23,8 @@ impl<'a> Peeked<'a> {
     }
 
     fn start(&self) -> &[u8] {
-        self.0.get_ref().0.get_ref()
+        let (start, _rest) = self.0.get_ref();
+        start.get_ref()
     }
 }
 
@@ -34,7 +35,7 @@ pub fn text_of<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     if infer::archive::is_gz(input.start()) {
         input = Peeked::new(Gzip(MultiGzDecoder::new(input.0)))?;
     }
-    // Some signatures are plain letters, which a text may have too. But it seldom has a zero.
+    // Some signatures are plain letters, with which a text may begin too. But a text seldom has a zero byte.
     if input.start().contains(&0)
         && let Some(kind) = infer::get(input.start())
         && matches!(kind.matcher_type(), MatcherType::Archive | MatcherType::Doc)
@@ -42,7 +43,7 @@ pub fn text_of<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
         let problem = format!("it is a .{} file, not text; unpack it first", kind.extension());
         return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
     }
-    // The decoder would hold back so short a line.
+    // The decoder would hold back a line that is shorter than a byte order mark.
     if input.start().len() < MARK_LENGTH {
         return Ok(Box::new(input.0));
     }

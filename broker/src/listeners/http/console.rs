@@ -1,16 +1,18 @@
-//! The console's files and the OpenAPI document, compiled in.
+//! Serves the console's files, which are compiled in, and the OpenAPI document.
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use bytes::Bytes;
 
+/// Gives the path and the text of each of these files in the console's directory.
 macro_rules! files {
     ($($name:literal),*) => {
         [$((concat!("/console/", $name), include_str!(concat!("../../../console/", $name)))),*]
     };
 }
 
-pub(super) fn routes() -> Router {
+pub(super) fn routes(document: String) -> Router {
     let files = files![
         "style.css",
         "icon.svg",
@@ -27,16 +29,21 @@ pub(super) fn routes() -> Router {
         "pages/send.js",
         "pages/topics.js"
     ];
-    let others =
-        [("/", include_str!("../../../console/index.html")), ("/openapi.json", include_str!("openapi.json"))];
-    files.into_iter().chain(others).fold(Router::new(), |routes, (path, text)| {
-        let kind = match path.rsplit('.').next() {
-            Some("css") => "text/css; charset=utf-8",
-            Some("js") => "text/javascript; charset=utf-8",
-            Some("json") => "application/json",
-            Some("svg") => "image/svg+xml",
-            _ => "text/html; charset=utf-8",
-        };
-        routes.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
-    })
+    let mut router = Router::new();
+    for (path, text) in files {
+        router = with_file(router, path, text.into());
+    }
+    router = with_file(router, "/", include_str!("../../../console/index.html").into());
+    with_file(router, "/openapi.json", document.into())
+}
+
+fn with_file(router: Router, path: &str, contents: Bytes) -> Router {
+    let content_type = match path.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("json") => "application/json",
+        Some("svg") => "image/svg+xml",
+        _ => "text/html; charset=utf-8",
+    };
+    router.route(path, get(async move || ([(CONTENT_TYPE, content_type)], contents)))
 }

@@ -8,15 +8,22 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::Fault;
+use super::error::ApiError;
 use crate::service::{Client, Service};
 
 /// The address that a request came from.
 #[derive(Clone, Copy)]
-pub(super) struct Remote(pub SocketAddr);
+pub(super) struct RemoteAddress(pub SocketAddr);
 
-fn note(service: &Service, Remote(address): Remote, agent: &str, status: StatusCode, message: &str) {
-    // A user agent is a product, a slash and a version, or several of those.
+fn note(
+    service: &Service,
+    RemoteAddress(address): RemoteAddress,
+    agent: &str,
+    status: StatusCode,
+    message: &str,
+) {
+    // A user agent is a product, a slash and a version, or several of those. All of it is logged in
+    // the place where other protocols have the client's language.
     let language = agent;
     let version = agent.split_once('/').and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
     let kind = status.canonical_reason().unwrap_or_default();
@@ -25,7 +32,7 @@ fn note(service: &Service, Remote(address): Remote, agent: &str, status: StatusC
 
 pub(super) async fn log_refusal(
     State(service): State<Service>,
-    Extension(remote): Extension<Remote>,
+    Extension(remote): Extension<RemoteAddress>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -36,15 +43,15 @@ pub(super) async fn log_refusal(
     let status = response.status();
     if status.is_client_error() || status.is_server_error() {
         let agent = agent.as_ref().map(|agent| String::from_utf8_lossy(agent.as_bytes())).unwrap_or_default();
-        let cause = response.extensions().get::<Fault>().map_or("", Fault::text);
-        // The query is left out, as it may have a key or a part of a body.
+        let cause = response.extensions().get::<ApiError>().map_or("", ApiError::message);
+        // The query is left out, because it may have a key or a part of a body.
         note(&service, remote, &agent, status, &format!("{method} {}: {cause}", uri.path()));
     }
     response
 }
 
-/// For a connection that has ended with `error`. What is not HTTP never reaches the router.
-pub(super) fn log_if_malformed(service: &Service, remote: Remote, error: &hyper::Error) {
+/// Logs a connection that ended because its bytes were not HTTP. Those never reach the router.
+pub(super) fn log_if_malformed(service: &Service, remote: RemoteAddress, error: &hyper::Error) {
     if error.is_parse() {
         note(service, remote, "", StatusCode::BAD_REQUEST, &format!("it did not speak HTTP/1: {error}"));
     }

@@ -3,67 +3,114 @@
 use std::io::Read;
 
 use axum::Json;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use reentry_engine::limits::MAX_BODY;
 use reentry_engine::{Message, Outgoing, Timing};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use super::catalog::Caller;
-use super::fault::{Answer, Fault, Path, Query};
-use crate::service::{ExportedLine, Producer};
+use super::error::ApiError;
+use super::extract::{Path, Query};
+use crate::service::{Caller, ExportedLine, Producer};
 use crate::text::export::{Destination, Imported, LONGEST_LINE, parse_line};
 use crate::text::input::text_of;
+use crate::text::json::Receipt;
 use crate::text::lines::{Line, read_lines};
-use crate::text::units::Lapse;
+use crate::text::units::TextDuration;
 
-pub(super) const MAX_REQUEST: usize = 16 << 20;
+const MAX_REQUEST: usize = 16 << 20;
 /// What a request may become when it is unpacked or decoded.
 const MAX_TEXT: usize = 2 * MAX_REQUEST;
 const MAX_LINES: usize = 1_000_000;
 
-#[derive(Default, Deserialize)]
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::default()
+        .routes(routes!(send))
+        .routes(routes!(import))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields, default)]
-pub(super) struct Options {
+#[into_params(parameter_in = Query)]
+struct SendOptions {
+    /// Send each line of the body as a message.
+    #[param(value_type = Option<bool>)]
     lines: Option<String>,
     tag: String,
     key: Option<String>,
     message_group: String,
-    delay: Option<Lapse>,
+    /// Deliver after this time.
+    delay: Option<TextDuration>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields, default)]
-pub(super) struct ImportOptions {
+#[into_params(parameter_in = Query)]
+struct ImportOptions {
+    /// For lines that name none. A line that names another is refused.
     topic: Option<String>,
+    /// Send all lines to topic.
+    #[param(value_type = Option<bool>)]
     change_topic: Option<String>,
 }
 
-/// A parameter that is on when it is given alone, as in `?lines`.
-fn switch(name: &str, value: Option<&str>) -> Result<Option<bool>, Fault> {
+/// The result of sending one message, or of sending lines.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum SendResult {
+    One(Receipt),
+    Lines(LinesResult),
+}
+
+/// What became of the lines of a body.
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LinesResult {
+    sent: usize,
+    /// How many lines were skipped because they were empty.
+    empty: usize,
+    failed: usize,
+    /// A line's number, for each line that was too large to send. The first line is 1.
+    too_large: Vec<usize>,
+}
+
+/// What became of the lines of an export.
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ImportResult {
+    sent: usize,
+    /// How many lines were skipped because they were blank.
+    empty: usize,
+}
+
+/// Reads a parameter that is on when it is given alone, as in `?lines`.
+fn parse_switch(name: &str, value: Option<&str>) -> Result<Option<bool>, ApiError> {
     match value {
         None => Ok(None),
         Some("" | "true" | "1") => Ok(Some(true)),
         Some("false" | "0") => Ok(Some(false)),
-        Some(_) => Err(Fault::invalid(format!("{name} is true or false"))),
+        Some(_) => Err(ApiError::invalid(format!("{name} is true or false"))),
     }
 }
 
-fn has_type(headers: &HeaderMap, start: &[u8]) -> bool {
-    headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(start))
+fn has_content_type(headers: &HeaderMap, prefix: &[u8]) -> bool {
+    headers.get(header::CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(prefix))
 }
 
-fn too_large(text: String) -> Fault {
-    Fault::new(StatusCode::PAYLOAD_TOO_LARGE, text)
+fn too_large(text: String) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, text)
 }
 
-async fn body_of(request: Request) -> Result<Bytes, Fault> {
-    let unsupported = |text| Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, text));
+async fn read_body(request: Request) -> Result<Bytes, ApiError> {
+    let unsupported = |text| Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, text));
     let is_encoded = request.headers().get(header::CONTENT_ENCODING).is_some_and(|name| name != "identity");
-    let is_form = has_type(request.headers(), b"multipart/form-data");
-    // It is read in any case, since a client that is still writing would not see the answer.
+    let is_form = has_content_type(request.headers(), b"multipart/form-data");
+    // The body is read even if it is refused, because a client that is still writing would not see the response.
     let body = Bytes::from_request(request, &()).await;
     if is_encoded {
         return unsupported("the body must have no Content-Encoding");
@@ -77,10 +124,10 @@ async fn body_of(request: Request) -> Result<Bytes, Fault> {
     })
 }
 
-/// All lines are read before one is stored, so that a body which is no text stores nothing.
-fn lines_of(body: &[u8], longest: usize) -> Result<Vec<Line>, Fault> {
+/// All lines are read before one is stored, so that a body which is not text stores nothing.
+fn split_into_lines(body: &[u8], longest: usize) -> Result<Vec<Line>, ApiError> {
     let unreadable = |error| {
-        Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("cannot read the body as lines: {error}"))
+        ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("cannot read the body as lines: {error}"))
     };
     let mut text = text_of(body).map_err(unreadable)?.take(MAX_TEXT as u64 + 1);
     let mut lines = Vec::new();
@@ -98,60 +145,99 @@ fn lines_of(body: &[u8], longest: usize) -> Result<Vec<Line>, Fault> {
     Ok(lines)
 }
 
-pub(super) async fn send(
+/// Send the body or, with lines or as application/x-ndjson, each of its lines
+#[utoipa::path(
+    post,
+    path = "/topics/{topic}/messages",
+    params(("topic" = String, Path), SendOptions),
+    request_body(content(("application/octet-stream"), ("application/x-ndjson"))),
+    responses((status = OK, description = "What was stored", body = SendResult)),
+)]
+async fn send(
     caller: Caller,
     Path(topic): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<SendOptions>,
     request: Request,
-) -> Answer {
-    let is_ndjson = has_type(request.headers(), b"application/x-ndjson");
-    let body = body_of(request).await;
+) -> Result<Json<SendResult>, ApiError> {
+    let is_ndjson = has_content_type(request.headers(), b"application/x-ndjson");
+    // A caller who may not send is told that, and not what is wrong with the body.
+    let body = read_body(request).await;
     let producer = caller.producer(&topic)?;
     let body = body?;
-    let Options { lines, tag, key, message_group, delay } = options;
-    let (timing, keys) = (delay.map_or(Timing::Now, |delay| Timing::After(delay.0)), Vec::from_iter(key));
+
     let id = crate::unguessable().to_uppercase();
-    let template = Outgoing {
-        timing,
-        ..Outgoing::new(Message { id, body: body.clone(), tag, keys, message_group, ..Message::default() })
-    };
-    if switch("lines", lines.as_deref())?.unwrap_or(is_ndjson) {
-        return send_lines(&producer, template, &body).await;
+    let mut outgoing = Outgoing::new(Message {
+        id: id.clone(),
+        body: body.clone(),
+        tag: options.tag,
+        keys: Vec::from_iter(options.key),
+        message_group: options.message_group,
+        ..Message::default()
+    });
+    if let Some(TextDuration(delay)) = options.delay {
+        outgoing.timing = Timing::After(delay);
     }
-    let id = template.message.id.clone();
-    let receipt = producer.send(vec![template]).await?[0];
-    let (address, ticket) = (receipt.address, receipt.ticket.map(|ticket| ticket.to_string()));
-    Ok(Json(
-        json!({ "id": id, "topic": topic, "queue": address.queue, "offset": address.offset, "ticket": ticket }),
-    ))
+    if parse_switch("lines", options.lines.as_deref())?.unwrap_or(is_ndjson) {
+        let result = send_lines(&producer, outgoing, &body).await?;
+        return Ok(Json(SendResult::Lines(result)));
+    }
+    let receipt = producer.send(vec![outgoing]).await?[0];
+    Ok(Json(SendResult::One(Receipt {
+        id,
+        topic,
+        queue: receipt.address.queue,
+        offset: receipt.address.offset,
+        ticket: receipt.ticket.map(|ticket| ticket.to_string()),
+    })))
 }
 
-/// A line that is too long is named and the rest go on, since a shipper would send them all again otherwise.
-async fn send_lines(producer: &Producer<'_>, template: Outgoing, body: &[u8]) -> Answer {
-    let lines = lines_of(body, MAX_BODY)?;
-    let too_large: Vec<_> =
-        (1..).zip(&lines).filter(|(_, line)| line.is_none()).map(|(number, _)| number).collect();
-    let (empty, bodies): (Vec<_>, Vec<_>) = lines.into_iter().flatten().partition(Bytes::is_empty);
+/// A line that is too long does not fail the request, because a log shipper would then send all lines again.
+async fn send_lines(
+    producer: &Producer<'_>,
+    template: Outgoing,
+    body: &[u8],
+) -> Result<LinesResult, ApiError> {
+    let mut bodies = Vec::new();
+    let mut empty = 0;
+    let mut too_large = Vec::new();
+    for (number, line) in (1..).zip(split_into_lines(body, MAX_BODY)?) {
+        match line {
+            None => too_large.push(number),
+            Some(line) if line.is_empty() => empty += 1,
+            Some(line) => bodies.push(line),
+        }
+    }
     let sent = producer.send_lines(template, bodies).await?;
-    Ok(Json(json!({ "sent": sent, "empty": empty.len(), "failed": too_large.len(), "too_large": too_large })))
+    Ok(LinesResult { sent, empty, failed: too_large.len(), too_large })
 }
 
-/// Sends the lines of an export. If one of them is refused, none is sent.
-pub(super) async fn import(caller: Caller, Query(options): Query<ImportOptions>, request: Request) -> Answer {
-    let body = body_of(request).await;
+/// Send the lines of an export, each to its own topic. If one is no message, none is sent
+#[utoipa::path(
+    post,
+    path = "/import",
+    params(ImportOptions),
+    request_body(content(("application/x-ndjson"))),
+    responses((status = OK, description = "What was stored", body = ImportResult)),
+)]
+async fn import(
+    caller: Caller,
+    Query(options): Query<ImportOptions>,
+    request: Request,
+) -> Result<Json<ImportResult>, ApiError> {
+    let body = read_body(request).await;
     caller.check_importing(options.topic.as_deref())?;
-    let changes_topic = switch("change_topic", options.change_topic.as_deref())?.unwrap_or(false);
+    let changes_topic = parse_switch("change_topic", options.change_topic.as_deref())?.unwrap_or(false);
     if changes_topic && options.topic.is_none() {
-        return Err(Fault::invalid("change_topic needs a topic"));
+        return Err(ApiError::invalid("change_topic needs a topic"));
     }
     let destination = Destination { topic: options.topic.as_deref(), changes_topic, option: "change_topic" };
 
-    let lines = lines_of(&body?, LONGEST_LINE)?;
+    let lines = split_into_lines(&body?, LONGEST_LINE)?;
     let line_count = lines.len();
     let mut messages = Vec::new();
     for (number, line) in (1..).zip(lines) {
         let refuse =
-            |problem| Fault::invalid(format!("nothing was sent, because of line {number}: {problem}"));
+            |problem| ApiError::invalid(format!("nothing was sent, because of line {number}: {problem}"));
         let line = line.ok_or_else(|| refuse("it is too long".into()))?;
         if line.trim_ascii().is_empty() {
             continue;
@@ -159,8 +245,9 @@ pub(super) async fn import(caller: Caller, Query(options): Query<ImportOptions>,
         let Imported { topic, outgoing } =
             parse_line(&line, destination).map_err(|error| refuse(format!("{error:#}")))?;
         messages.push(ExportedLine { number, topic, outgoing });
+        // Parsing a large request takes long, and other tasks must get their turns.
         tokio::task::coop::consume_budget().await;
     }
     let sent = caller.import(messages).await?;
-    Ok(Json(json!({ "sent": sent, "empty": line_count - sent })))
+    Ok(Json(ImportResult { sent, empty: line_count - sent }))
 }

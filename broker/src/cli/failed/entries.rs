@@ -10,16 +10,16 @@ use reentry::text::lines::{Line, read_lines};
 use reentry_engine::EntryName;
 use serde::Deserialize;
 
-use super::{cannot_read, open_input};
+use crate::cli::files::{cannot_read, open_input};
 
-/// What matters here of a line that `dlq export` or `retry list --json` wrote.
+/// The fields that matter here, of a line that `dlq export` or `retry list --json` wrote.
 #[derive(Deserialize)]
 struct Listed {
     entry: Option<String>,
     group: Option<String>,
 }
 
-/// A line is a listed message or a bare entry. None is for a blank line.
+/// A line is a listed message or a bare entry. A blank line gives `None`.
 fn entry_in(line: Line, group: &str) -> Result<Option<EntryName>> {
     let line = line.context("it is too long")?;
     let text = line.trim_ascii();
@@ -41,14 +41,15 @@ fn entry_in(line: Line, group: &str) -> Result<Option<EntryName>> {
 pub fn read(path: &Path, group: &str) -> Result<Vec<String>> {
     let mut names = BTreeSet::new();
     let mut problem = None;
-    let mut number = 0;
+    let mut line_number = 0;
     let take = |lines: Vec<Line>| {
         for line in lines {
-            number += 1;
+            line_number += 1;
             match entry_in(line, group) {
-                Ok(name) => names.extend(name),
+                Ok(Some(name)) => _ = names.insert(name),
+                Ok(None) => {}
                 Err(error) => {
-                    problem = Some(error.context(format!("line {number} of {}", path.display())));
+                    problem = Some(error.context(format!("line {line_number} of {}", path.display())));
                     return false;
                 }
             }

@@ -1,0 +1,139 @@
+//! Listing, changing, resetting and deleting consumer groups.
+
+use axum::Json;
+use reentry_proto::v1::{self, micros};
+use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::error::ApiError;
+use super::extract::{JsonBody, NoBody, Path};
+use crate::service::Caller;
+use crate::text::json::Group;
+use crate::text::units::{TextDuration, parse_start};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::default()
+        .routes(routes!(list_groups))
+        .routes(routes!(show_group, set_group, delete_group))
+        .routes(routes!(reset_group))
+}
+
+/// A setting that is left out stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct GroupSettings {
+    /// How long retries 1, 2 and so on wait. The last delay repeats. An empty list means the delay levels.
+    #[schema(nullable = false)]
+    backoff: Option<Vec<TextDuration>>,
+    #[schema(nullable = false)]
+    max_reconsume_times: Option<u32>,
+    /// Up to this percentage of its delay is added to each retry, at random.
+    #[schema(nullable = false)]
+    jitter: Option<u32>,
+    #[schema(nullable = false)]
+    fifo: Option<bool>,
+    #[schema(nullable = false)]
+    paused: Option<bool>,
+    /// For an AMQP queue: whether a nack backs off by the group's delays.
+    #[schema(nullable = false)]
+    amqp_retry: Option<bool>,
+}
+
+/// Where a group is to read from.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Reset {
+    /// One of oldest, newest, a duration ago or a time.
+    to: String,
+    /// Without it, the group is reset in all of its topics.
+    #[schema(nullable = false)]
+    topic: Option<String>,
+}
+
+/// List groups, AMQP queues among them
+#[utoipa::path(get, path = "/groups", responses((status = OK, description = "The groups", body = Vec<Group>)))]
+async fn list_groups(caller: Caller) -> Result<Json<Vec<Group>>, ApiError> {
+    let groups = caller.groups().await?;
+    Ok(Json(groups.into_iter().map(Group::from).collect()))
+}
+
+/// Show a group
+#[utoipa::path(
+    get,
+    path = "/groups/{group}",
+    params(("group" = String, Path)),
+    responses((status = OK, description = "The group", body = Group)),
+)]
+async fn show_group(caller: Caller, Path(name): Path<String>) -> Result<Json<Group>, ApiError> {
+    Ok(Json(caller.group(&name).await?.into()))
+}
+
+/// Create, change, pause or resume a group
+#[utoipa::path(
+    put,
+    path = "/groups/{group}",
+    params(("group" = String, Path)),
+    request_body = GroupSettings,
+    responses((status = OK, description = "The group after the change", body = Group)),
+)]
+async fn set_group(
+    caller: Caller,
+    Path(name): Path<String>,
+    JsonBody(settings): JsonBody<GroupSettings>,
+) -> Result<Json<Group>, ApiError> {
+    let backoff = settings
+        .backoff
+        .map(|delays| v1::Backoff { delays: delays.into_iter().map(|delay| micros(delay.0)).collect() });
+    let request = v1::SetGroupRequest {
+        name,
+        backoff,
+        max_reconsume_times: settings.max_reconsume_times,
+        jitter_percent: settings.jitter,
+        fifo: settings.fifo,
+        paused: settings.paused,
+        amqp_retry: settings.amqp_retry,
+    };
+    Ok(Json(caller.set_group(request).await?.into()))
+}
+
+/// Have a group begin anew
+#[utoipa::path(
+    post,
+    path = "/groups/{group}/reset",
+    params(("group" = String, Path)),
+    request_body = Reset,
+    responses((status = OK, description = "The group after the reset", body = Group)),
+)]
+async fn reset_group(
+    caller: Caller,
+    Path(name): Path<String>,
+    JsonBody(reset): JsonBody<Reset>,
+) -> Result<Json<Group>, ApiError> {
+    if reset.topic.as_deref() == Some("") {
+        return Err(ApiError::invalid(
+            "topic is empty; leave it out to reset the group in all of its topics",
+        ));
+    }
+    let start = parse_start(&reset.to).map_err(ApiError::invalid)?;
+    let request =
+        v1::ResetGroupRequest { name, topic: reset.topic.unwrap_or_default(), start: Some(start.into()) };
+    Ok(Json(caller.reset_group(request).await?.into()))
+}
+
+/// Delete a group
+#[utoipa::path(
+    delete,
+    path = "/groups/{group}",
+    params(("group" = String, Path)),
+    responses((status = OK, description = "The group is deleted", body = NoBody)),
+)]
+async fn delete_group(
+    caller: Caller,
+    Path(name): Path<String>,
+    _: JsonBody<NoBody>,
+) -> Result<Json<NoBody>, ApiError> {
+    caller.delete_group(&name).await?;
+    Ok(Json(NoBody {}))
+}

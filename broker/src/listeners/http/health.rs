@@ -1,0 +1,40 @@
+//! The probes for an orchestrator or a load balancer.
+
+use axum::extract::State;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::error::ApiError;
+use crate::service::Service;
+
+pub(super) fn routes(service: Service) -> OpenApiRouter {
+    OpenApiRouter::default().routes(routes!(liveness)).routes(routes!(readiness)).with_state(service)
+}
+
+/// Whether the process answers
+#[utoipa::path(
+    get,
+    path = "/healthz",
+    security(),
+    responses((status = OK, description = "It answers", content_type = "text/plain")),
+)]
+async fn liveness() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the log takes writes, and the broker is not stopping
+///
+/// A broker with a full disk is still ready, because consumers must reach it to make room.
+#[utoipa::path(
+    get,
+    path = "/readyz",
+    security(),
+    responses((status = OK, description = "It is ready", content_type = "text/plain")),
+)]
+async fn readiness(State(service): State<Service>) -> Result<&'static str, ApiError> {
+    if service.is_stopping() {
+        return Err(ApiError::stopping());
+    }
+    service.wait_for_commit().await?;
+    Ok("ready\n")
+}
