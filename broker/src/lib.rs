@@ -14,7 +14,7 @@
 //! ```
 #![warn(missing_docs)]
 
-mod access;
+mod error;
 #[doc(hidden)]
 pub mod listeners;
 mod net;
@@ -25,11 +25,11 @@ mod settings;
 #[doc(hidden)]
 pub mod text;
 
-pub use access::User;
+pub use error::Error;
 pub use listeners::grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
-pub use server::{Addresses, Broker, Error};
-pub use settings::{Advertise, Settings, TlsFiles};
+pub use server::{Addresses, Broker};
+pub use settings::{Advertise, Settings, TlsFiles, User};
 
 /// What RocketMQ's clients are told that this broker is called.
 const BROKER_NAME: &str = "reentry";

@@ -1,64 +1,21 @@
 //! Starts and stops a broker: its store, its node and its listeners.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reentry_store::disk::OsDisk;
 use tokio::task::JoinSet;
 
-use crate::Settings;
+use crate::error::Error;
 use crate::listeners::{amqp, classic, grpc, http};
 use crate::net::{Gate, Port};
 use crate::node::{Node, Running};
 use crate::service::Service;
+use crate::settings::Settings;
 
 /// How long connections get to finish their calls when the broker stops.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-
-/// Why a broker could not start, or had to stop.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// It would have been open to strangers without being told to be.
-    #[error(
-        "on {0} anyone who reaches the port could send, read and delete: configure users, or pass --allow-anonymous if that is meant"
-    )]
-    OpenToAll(IpAddr),
-    /// A port could not be had.
-    #[error("cannot listen for {protocol} on {address}: {cause}")]
-    Listen {
-        /// What the port is for.
-        protocol: &'static str,
-        /// The port.
-        address: SocketAddr,
-        /// What the operating system said.
-        cause: io::Error,
-    },
-    /// The certificate or its key is of no use.
-    #[error("cannot set up TLS: {0}")]
-    Tls(String),
-    /// A setting is out of range, or the store failed.
-    #[error(transparent)]
-    Engine(#[from] reentry_engine::Error),
-    /// The engine found one of its own rules broken, and stopped before it could do harm.
-    #[error("the broker stopped on a fault of its own; the panic above has the cause")]
-    Panicked,
-}
-
-impl From<reentry_store::Error> for Error {
-    fn from(error: reentry_store::Error) -> Self {
-        Self::Engine(error.into())
-    }
-}
-
-impl Error {
-    /// Whether starting again mends it, because only an index was damaged.
-    pub fn is_mended_by_restart(&self) -> bool {
-        matches!(self, Self::Engine(reentry_engine::Error::Store(reentry_store::Error::IndexDamaged { .. })))
-    }
-}
 
 /// Where a broker listens. What is turned off is `None`.
 #[derive(Clone, Copy, Debug)]
@@ -120,13 +77,21 @@ impl Broker {
         };
         let (gate, node, running, settings) =
             tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
-        let service = Service::new(node.clone());
+        let service = Service::new(node.clone(), &settings);
         let mut listeners = JoinSet::new();
-        grpc.map(|port| listeners.spawn(grpc::serve(port, gate.clone(), node.clone())));
-        amqp.map(|port| listeners.spawn(amqp::serve(port, gate.clone(), settings.clone(), node.clone())));
-        http.map(|port| listeners.spawn(http::serve(port, gate.clone(), settings.clone(), service)));
-        let others = namesrv.into_iter().chain(vip).collect();
-        classic.map(|port| listeners.spawn(classic::serve(port, others, gate, settings, node.clone())));
+        if let Some(port) = grpc {
+            listeners.spawn(grpc::serve(port, gate.clone(), service.clone()));
+        }
+        if let Some(port) = amqp {
+            listeners.spawn(amqp::serve(port, gate.clone(), service.clone()));
+        }
+        if let Some(port) = http {
+            listeners.spawn(http::serve(port, gate.clone(), settings.clone(), service.clone()));
+        }
+        if let Some(port) = classic {
+            let others = namesrv.into_iter().chain(vip).collect();
+            listeners.spawn(classic::serve(port, others, gate, settings, service));
+        }
         Ok(Self { addresses, node, running, listeners })
     }
 

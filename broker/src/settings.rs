@@ -1,4 +1,5 @@
 mod secrets;
+mod user;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -9,7 +10,9 @@ use std::time::Duration;
 use reentry_engine::Config;
 use tonic::codegen::http::uri::Authority;
 
-use crate::{Error, User};
+pub use user::User;
+
+use crate::error::Error;
 
 const SEGMENT_SIZES: std::ops::RangeInclusive<usize> = 1 << 20..=2 << 30;
 const LEAST_MAX_DISK: u64 = 16 << 20;

@@ -163,7 +163,8 @@ mod tests {
             has_waited: Some(false),
             _place: Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap(),
         };
-        let (patience, chunk) = (Duration::from_millis(200), vec![0; 1 << 20]);
+        let patience = Duration::from_millis(200);
+        let chunk = vec![0; 1 << 20];
         while tokio::time::timeout(patience, connection.write(&chunk)).await.is_ok() {}
 
         let mut polls = 0;

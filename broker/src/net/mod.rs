@@ -41,7 +41,8 @@ impl Gate {
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(OTHER_DESCRIPTORS));
         let max_connections = settings.max_connections.min(possible as usize).min(Semaphore::MAX_PERMITS);
-        let (tls, places) = (tls::load(settings)?, Semaphore::new(max_connections).into());
+        let tls = tls::load(settings)?;
+        let places = Semaphore::new(max_connections).into();
         Ok(Self { tls, places, max_connections, handshake_time: settings.handshake_time })
     }
 
@@ -62,7 +63,8 @@ impl Port {
     ) where
         F: Future<Output = ()> + Send,
     {
-        let (tls, connections) = (TlsAcceptor::from(Arc::new(gate.tls)), TaskTracker::new());
+        let tls = TlsAcceptor::from(Arc::new(gate.tls));
+        let connections = TaskTracker::new();
         // A count that starts at zero lets Prometheus see the first refusal as an increase.
         for kind in [TOO_MANY_CONNECTIONS, SILENT, TLS_HANDSHAKE] {
             let labels = [("protocol", self.protocol.into()), ("kind", kind.into())];
@@ -93,7 +95,8 @@ impl Port {
                 continue;
             };
             let opening = Connection::open(arrival, tls.clone(), place, gate.handshake_time);
-            let (serve, service) = (serve.clone(), service.clone());
+            let serve = serve.clone();
+            let service = service.clone();
             connections.spawn(async move {
                 let opened = tokio::select! {
                     opened = opening => opened,

@@ -42,7 +42,8 @@ impl Clock {
     /// The time for a call of the engine, which is first told if the broker has been paused.
     pub fn read(&mut self, engine: &mut Engine) -> Result<Time> {
         let instant = Instant::now();
-        let (now, gap) = (self.at(instant), instant.duration_since(self.last_read));
+        let now = self.at(instant);
+        let gap = instant.duration_since(self.last_read);
         self.last_read = instant;
         if gap >= NOTICED {
             engine.note_pause(gap, now)?;

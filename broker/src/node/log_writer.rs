@@ -8,24 +8,15 @@ use crossbeam_channel::Receiver;
 use reentry_engine::{Flush, Result, Writer};
 use reentry_store::{Batch, Checkpoint, Removal};
 
-use super::{Node, State};
+use super::handle::{Node, State, Wake};
 
 /// How long a write stays unsynced when nobody waits for it: a lease, or anything under `flush = async`.
 const LAZY_SYNC: Duration = Duration::from_millis(100);
 /// How long after a write the next may wait if nobody waits for it. Waking for each lease costs more
 /// than writing it.
 const LAZY_WRITE: Duration = Duration::from_millis(1);
-/// How long the log is idle before a blank entry vouches for the last one.
-const VOUCH_AFTER: Duration = Duration::from_millis(100);
-
-/// What the writer is to be woken for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Wake {
-    Never,
-    /// For a commit or the end. It looks for other work soon by itself.
-    IfUrgent,
-    ForAnyWork,
-}
+/// How long the log is idle before a commit marker is written, which shows that the last entry is whole.
+const COMMIT_MARKER_AFTER: Duration = Duration::from_millis(100);
 
 enum Work {
     Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>, removal: Option<Removal> },
@@ -80,12 +71,18 @@ impl LogWriter {
                 let committed: Vec<_> = state.commits.drain(..done).collect();
                 Ok((committed, self.next_work(state)?))
             })?;
-            committed.into_iter().for_each(|(_, done)| _ = done.send(()));
+            for (_, done) in committed {
+                _ = done.send(());
+            }
             match work {
                 Work::Write { batch, sync, checkpoint, removal } => {
                     self.write(batch, sync)?;
-                    checkpoint.into_iter().for_each(|checkpoint| self.save(*checkpoint));
-                    removal.into_iter().for_each(|removal| self.remove(removal));
+                    if let Some(checkpoint) = checkpoint {
+                        self.save(*checkpoint);
+                    }
+                    if let Some(removal) = removal {
+                        self.remove(removal);
+                    }
                 }
                 Work::Wait(Some(deadline)) => _ = rings.recv_deadline(deadline),
                 Work::Wait(None) => _ = rings.recv(),
@@ -95,8 +92,9 @@ impl LogWriter {
     }
 
     fn next_work(&mut self, state: &mut State) -> Result<Work> {
-        let (now, vouch_at) = (Instant::now(), self.last_write + VOUCH_AFTER);
-        if now >= vouch_at {
+        let now = Instant::now();
+        let marker_at = self.last_write + COMMIT_MARKER_AFTER;
+        if now >= marker_at {
             state.engine.vouch();
         }
         let store = state.engine.store();
@@ -112,12 +110,13 @@ impl LogWriter {
                     self.last_lazy_write = now;
                 }
                 let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
-                let (checkpoint, removal) = (checkpoint.map(Box::new), state.engine.take_removal());
+                let checkpoint = checkpoint.map(Box::new);
+                let removal = state.engine.take_removal();
                 (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal })
             }
             None if state.closing => (Wake::Never, Work::Finish),
             None => {
-                (Wake::ForAnyWork, Work::Wait(self.sync_by.or(store.needs_vouching().then_some(vouch_at))))
+                (Wake::ForAnyWork, Work::Wait(self.sync_by.or(store.needs_vouching().then_some(marker_at))))
             }
         };
         state.wake_writer = wake;
@@ -139,7 +138,8 @@ impl LogWriter {
 
     fn save(&mut self, checkpoint: Checkpoint) {
         self.await_checkpoint();
-        let (node, durable) = (self.node.clone(), self.writer.durable_index());
+        let node = self.node.clone();
+        let durable = self.writer.durable_index();
         self.saving = Some(thread::spawn(move || {
             let saved = checkpoint.save(durable);
             _ = node.with_state(|state| Ok(saved.map(|saved| state.engine.checkpoint_saved(saved))?));
@@ -148,7 +148,9 @@ impl LogWriter {
 
     /// Removing a large file takes long enough to hold up commits.
     fn remove(&mut self, removal: Removal) {
-        let (node, durable, earlier) = (self.node.clone(), self.writer.durable_index(), self.removing.take());
+        let node = self.node.clone();
+        let durable = self.writer.durable_index();
+        let earlier = self.removing.take();
         self.removing = Some(thread::spawn(move || {
             earlier.map(JoinHandle::join);
             let removed = removal.run(durable);
@@ -160,7 +162,7 @@ impl LogWriter {
         self.saving.take().map(JoinHandle::join);
     }
 
-    /// A last checkpoint makes the next start quick, and vouches for the end of the log.
+    /// A last checkpoint makes the next start quick, and shows that the end of the log is whole.
     fn finish(&mut self) -> Result<()> {
         self.await_checkpoint();
         self.node.with_state(|state| {

@@ -1,13 +1,12 @@
-//! Long polls, which every listener shares.
+//! Long polls, which all operations that wait share.
 
 use std::time::Duration;
 
-use reentry_engine::{
-    Budget, Check, Delivery, Engine, Interest, MemberId, Refusal, Result, SubscriptionId, Time, TopicId, Want,
-};
+use reentry_engine::{Budget, Check, Engine, Interest, Refusal, Result, Time, TopicId};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Node, stopped, watchers};
+use super::handle::{Node, stopped};
+use super::watchers;
 
 /// How long past its end a poll goes on while it has messages to pass over.
 const OVERTIME: Duration = Duration::from_millis(250);
@@ -30,39 +29,6 @@ impl<T> Polled<Vec<T>> {
     }
 }
 
-/// Takes a batch from any subscription of `member`.
-pub(crate) fn receive_from_any(
-    engine: &mut Engine,
-    member: MemberId,
-    want: &Want,
-    now: Time,
-) -> Result<Polled<Vec<Delivery>>> {
-    receive_from(engine, member, engine.subscriptions_of(member)?, want, now)
-}
-
-/// Takes a batch from one of `subscriptions`. It starts with one chosen at random, so that a busy
-/// topic does not starve the rest.
-pub(crate) fn receive_from(
-    engine: &mut Engine,
-    member: MemberId,
-    mut subscriptions: Vec<(SubscriptionId, TopicId)>,
-    want: &Want,
-    now: Time,
-) -> Result<Polled<Vec<Delivery>>> {
-    let first = fastrand::usize(..subscriptions.len().max(1));
-    subscriptions.rotate_left(first);
-    let (mut interests, mut more) = (vec![Interest::Member(member)], false);
-    for (subscription, topic) in subscriptions {
-        let received = engine.receive(member, subscription, want, now)?;
-        if !received.deliveries.is_empty() {
-            return Ok(Polled::Ready(received.deliveries));
-        }
-        more |= received.more;
-        interests.extend([Interest::Subscription(subscription), Interest::Topic(topic)]);
-    }
-    Ok(if more { Polled::Again } else { Polled::Wait(interests) })
-}
-
 impl Node {
     /// A long poll: looks until something is ready, `until` has passed or the broker stops.
     /// Cancelling it loses nothing, as what is ready is returned without a further wait.
@@ -77,7 +43,8 @@ impl Node {
                 None => std::future::pending().await,
             }
         };
-        let (mut expiry, most) = (std::pin::pin!(expiry), self.0.max_waiting_polls);
+        let mut expiry = std::pin::pin!(expiry);
+        let most = self.0.max_waiting_polls;
         while !self.is_stopping() {
             // Watching begins under the engine's lock, so that no wake-up can slip by.
             let (polled, watch) = self.run(|engine, now| match look(engine, now)? {
@@ -105,8 +72,8 @@ impl Node {
     }
 
     /// Waits for transactions of `topics` to come due for a check, and takes some. Rival producers
-    /// each hold back for a random part of `reserve`, so that one who cannot answer gets not all.
-    pub async fn next_checks(&self, topics: &[TopicId], reserve: Duration) -> Result<Vec<Check>> {
+    /// each hold back for a random part of `hold_back`.
+    pub async fn next_checks(&self, topics: &[TopicId], hold_back: Duration) -> Result<Vec<Check>> {
         let due = self.poll(None, |engine, now| {
             for &topic in topics {
                 if engine.has_check(topic, now)? {
@@ -116,7 +83,7 @@ impl Node {
             Ok(Polled::Wait(topics.iter().copied().map(Interest::Checks).collect()))
         });
         let topic = due.await?.ok_or_else(stopped)?;
-        sleep(reserve.mul_f64(fastrand::f64())).await;
+        sleep(hold_back.mul_f64(fastrand::f64())).await;
         let budget = Budget { messages: 256, ..Budget::default() };
         self.commit(|engine, now| engine.take_checks(topic, budget, now)).await
     }

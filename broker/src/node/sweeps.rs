@@ -6,7 +6,7 @@ use reentry_engine::Result;
 use reentry_store::MAX_UNWRITTEN;
 use tokio::time::{Instant, sleep};
 
-use super::Node;
+use super::handle::Node;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// While space is short, the sweeper waits for a snapshot or a removal, or for consumers.

@@ -25,8 +25,10 @@ pub(super) struct Watch<'a> {
 }
 
 pub(super) fn watch(watchers: &Mutex<Watchers>, interests: Vec<Interest>) -> Watch<'_> {
-    let (mut all, notify) = (watchers.lock(), Arc::new(Notify::new()));
-    (all.next_id, all.waiting) = (all.next_id + 1, all.waiting + 1);
+    let mut all = watchers.lock();
+    let notify = Arc::new(Notify::new());
+    all.next_id += 1;
+    all.waiting += 1;
     let id = all.next_id;
     for &interest in &interests {
         all.by_interest.entry(interest).or_default().insert(id, notify.clone());
@@ -41,7 +43,9 @@ impl Watchers {
 
     pub fn wake(&mut self, woken: HashSet<Interest>) {
         let lists = woken.iter().filter_map(|interest| self.by_interest.remove(interest));
-        lists.flat_map(BTreeMap::into_values).for_each(|notify| notify.notify_one());
+        for notify in lists.flat_map(BTreeMap::into_values) {
+            notify.notify_one();
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use reentry_engine::limits::check_message;
 use reentry_engine::{Engine, Error, Message, Outgoing, Result, Route};
 use reentry_proto::v1;
 
+use super::access::Need;
 use super::caller::Caller;
-use super::send::Producer;
-use crate::access::Need;
+use super::send::{Producer, drop_foreign_exchange};
 use crate::text::content;
 
 const LINES_PER_CALL: usize = 1024;
@@ -77,8 +77,8 @@ impl Caller {
         let mut parts = Vec::new();
         let mut room = 0;
         for (topic, (number, any_type, mut outgoing)) in topics.iter().zip(messages) {
-            self.drop_foreign_exchange(topic, &mut outgoing.message);
             let checked = self.node().run(|engine, now| {
+                drop_foreign_exchange(engine, &self.principal, topic, &mut outgoing.message);
                 let route = engine.route(topic, Some(0), now)?;
                 engine.check_outgoing(if any_type { route.for_any_type() } else { route }, &mut outgoing, now)
             });

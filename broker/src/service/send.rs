@@ -1,49 +1,95 @@
-//! Sending messages.
+//! Sending messages, and taking back one that is timed.
 
 use reentry_engine::amqp::{DEFAULT_HOST, full_name};
 use reentry_engine::limits::check_message;
-use reentry_engine::{Message, Outgoing, Receipt, Result};
+use reentry_engine::{Engine, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
 
+use super::access::{Need, Principal};
 use super::caller::Caller;
-use crate::access::Need;
 
-/// A caller who may send to one topic.
+/// A caller who may send to one topic. That right does not depend on the broker's state.
 pub(crate) struct Producer<'a> {
     pub(super) caller: &'a Caller,
     pub(super) topic: &'a str,
+    client_id: Option<&'a str>,
 }
 
-impl Producer<'_> {
-    /// Stores all of `batch` or none of it, and gives a receipt for each message.
-    pub async fn send(&self, mut batch: Vec<Outgoing>) -> Result<Vec<Receipt>> {
-        for outgoing in &batch {
-            check_message(&outgoing.message)?;
-        }
-        self.caller.node().room().await?;
-        let sending = self.caller.commit(&[], |engine, now| {
-            let route = engine.route(self.topic, None, now)?;
-            engine.check_batch(route, &mut batch, now)?;
-            batch.into_iter().map(|outgoing| engine.send(route, outgoing, now)).collect()
-        });
-        sending.await
+/// Stores all of `batch` or none of it, and tells `stored` of each message.
+pub(super) fn store_batch(
+    engine: &mut Engine,
+    route: Route,
+    mut batch: Vec<Outgoing>,
+    now: Time,
+    mut stored: impl FnMut(&mut Engine, Receipt) -> Result<()>,
+) -> Result<()> {
+    engine.check_batch(route, &mut batch, now)?;
+    for outgoing in batch {
+        let receipt = engine.send(route, outgoing, now)?;
+        stored(engine, receipt)?;
     }
+    Ok(())
+}
+
+/// A consumer may trust a message for the exchange that it came through. So an exported message
+/// keeps its exchange only if its sender may publish to that.
+#[inline]
+pub(super) fn drop_foreign_exchange(engine: &Engine, sender: &Principal, topic: &str, message: &mut Message) {
+    let Some(envelope) = &mut message.envelope else { return };
+    if envelope.exchange.is_empty() || sender.is_anyone() {
+        return;
+    }
+    // The name of a queue's topic begins with its virtual host, unless that is the default one.
+    let host = topic.split_inclusive('/').next().filter(|part| part.ends_with('/')).unwrap_or_default();
+    let exchange = format!("{host}{}", full_name(DEFAULT_HOST, &envelope.exchange));
+    if !sender.allows(engine, Need::Publish(&exchange)) {
+        envelope.exchange.clear();
+    }
+}
+
+pub(super) fn is_in_transaction(outgoing: &Outgoing) -> bool {
+    matches!(outgoing.timing, Timing::Transaction { .. })
 }
 
 impl Caller {
     pub fn producer<'a>(&'a self, topic: &'a str) -> Result<Producer<'a>> {
         self.require(&[Need::Publish(topic)])?;
-        Ok(Producer { caller: self, topic })
+        Ok(Producer { caller: self, topic, client_id: None })
+    }
+}
+
+impl<'a> Producer<'a> {
+    /// Has the session of this client asked about the transactions that it sends.
+    pub fn of_client(self, client_id: &'a str) -> Self {
+        Self { client_id: Some(client_id), ..self }
     }
 
-    /// A consumer may trust a message for the exchange that it came through. So an exported message
-    /// keeps its exchange only if the caller may publish to that.
-    pub fn drop_foreign_exchange(&self, topic: &str, message: &mut Message) {
-        let Some(envelope) = message.envelope.as_mut().filter(|it| !it.exchange.is_empty()) else { return };
-        // The name of a queue's topic begins with its virtual host, unless that is the default one.
-        let host = topic.split_inclusive('/').next().filter(|part| part.ends_with('/')).unwrap_or_default();
-        let exchange = format!("{host}{}", full_name(DEFAULT_HOST, &envelope.exchange));
-        if self.require(&[Need::Publish(&exchange)]).is_err() {
-            envelope.exchange.clear();
+    /// Stores all of `batch` or none of it, and gives a receipt for each message.
+    pub async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<Receipt>> {
+        for outgoing in &batch {
+            check_message(&outgoing.message)?;
         }
+        let has_transaction = batch.iter().any(is_in_transaction);
+        let mut receipts = Vec::with_capacity(batch.len());
+        let node = self.caller.node();
+        node.room().await?;
+        let sending = node.commit(|engine, now| {
+            let route = engine.route(self.topic, None, now)?;
+            store_batch(engine, route, batch, now, |_, receipt| {
+                receipts.push(receipt);
+                Ok(())
+            })?;
+            Ok(route.topic)
+        });
+        let topic = sending.await?;
+        if has_transaction && let Some(client_id) = self.client_id {
+            let member_name = self.caller.principal.member_name(client_id);
+            self.caller.service().0.streams.note_transaction(&member_name, topic);
+        }
+        Ok(receipts)
+    }
+
+    /// Takes back a timed message. Gives its id, unless it has been taken back before.
+    pub fn recall(&self, ticket: Ticket) -> Result<Option<String>> {
+        self.caller.node().run(|engine, now| engine.recall(self.topic, ticket, now))
     }
 }

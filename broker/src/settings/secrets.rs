@@ -1,7 +1,7 @@
 //! Users' secrets: reading them from files, and refusing those that were never filled in. Anyone
 //! who has seen the template of a configuration would know such a secret.
 
-use crate::User;
+use super::user::User;
 
 /// How shells, template engines and secret stores mark a place for a value.
 const VARIABLE_MARKS: [(&str, &str); 7] =

@@ -1,37 +1,27 @@
 //! One connection: its loop, and the frames that are for it and not for a channel.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, basic, connection};
 use bytes::BytesMut;
 use futures_util::StreamExt;
-use futures_util::stream::{BoxStream, SelectAll};
-use reentry_engine::{Departure, Engine, Time};
+use reentry_engine::Departure;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
-use super::caller::Caller;
 use super::channel::Channel;
-use super::consume::Arrival;
-use super::fault::{
-    CHANNEL_ERROR, COMMAND_INVALID, CONNECTION_FORCED, FRAME_ERROR, Fault, NOT_ALLOWED, Outcome,
-    SYNTAX_ERROR, UNEXPECTED_FRAME,
-};
-use super::frames::{self, Malformed, Payload};
-use super::handshake::{Terms, shake_hands};
+use super::fault::{CHANNEL_ERROR, COMMAND_INVALID, CONNECTION_FORCED, NOT_ALLOWED, Outcome};
+use super::frames::{self, Payload};
+use super::handshake::shake_hands;
 use super::heartbeats::Silence;
 use super::outbox::Outbox;
 use super::peer::Peer;
-use super::publish::Step;
+use super::session::{BACKLOG_FOR_DELIVERIES, Session};
 use crate::net::Connection;
-use crate::node::Node;
+use crate::service::Service;
 
 const READ_SIZE: usize = 64 << 10;
-/// With this much unwritten, nothing more is leased; with the second, nothing more is read.
-const BACKLOG_FOR_DELIVERIES: usize = 1 << 20;
+/// With this much unwritten, nothing more is read.
 const BACKLOG_FOR_READING: usize = 32 << 20;
 /// How often a blocked connection looks whether there is room again.
 const UNBLOCK_CHECK: Duration = Duration::from_millis(50);
@@ -40,42 +30,10 @@ const PARTING_TIME: Duration = Duration::from_secs(5);
 /// Closing a socket with bytes unread resets it, and the client might never see why.
 const DRAINING_TIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Session {
-    pub shared: Arc<Shared>,
-    pub terms: Terms,
-    pub peer: Peer,
-    pub outbox: Outbox,
-    pub channels: BTreeMap<u16, Channel>,
-    pub consumers: SelectAll<BoxStream<'static, Arrival>>,
-    /// Publishes and acks, which gather so that many go to the engine in one call.
-    pub steps: VecDeque<(u16, Step)>,
-    /// Whether the first of them waits for room on the disk. Nothing is read meanwhile.
-    pub is_blocked: bool,
-    /// The bytes of messages that are not whole yet, or wait for their transaction's commit.
-    pub held_bytes: usize,
-    /// Whether the engine has been told that the consumers can take nothing, as the socket is full.
-    pub is_stalled: bool,
-    /// Whether frames that have been read wait for the client to read our answers.
-    is_choked: bool,
-    /// A frame that waits for the steps before it.
-    next_frame: Option<(u16, Payload)>,
-}
-
 /// How a connection ended, if not by a fault.
 enum End {
     Closed,
     Lost,
-}
-
-impl From<Malformed> for Fault {
-    fn from(malformed: Malformed) -> Self {
-        let code = match malformed {
-            Malformed::Frame(_) => FRAME_ERROR,
-            Malformed::Unexpected(_) => UNEXPECTED_FRAME,
-            Malformed::Method => SYNTAX_ERROR,
-        };
-        code.because(malformed.to_string())
-    }
 }
 
 /// Reads until the client hangs up, or `patience` is over.
@@ -83,12 +41,11 @@ async fn drain(reader: &mut (impl AsyncRead + Unpin), patience: Duration) {
     _ = timeout(patience, tokio::io::copy(reader, &mut tokio::io::sink())).await;
 }
 
-pub(super) async fn serve(mut socket: Connection, shared: Arc<Shared>) {
-    let node = shared.node.clone();
+pub(super) async fn serve(mut socket: Connection, service: Service, handshake_time: Duration) {
     let mut buffer = BytesMut::new();
     let mut peer = Peer::new(socket.remote);
-    let handshake = shake_hands(&mut socket, &mut buffer, &mut peer, &shared);
-    let terms = match timeout(shared.handshake_time, handshake).await {
+    let handshake = shake_hands(&mut socket, &mut buffer, &mut peer, &service);
+    let terms = match timeout(handshake_time, handshake).await {
         Ok(Ok(Some(terms))) => terms,
         Ok(Ok(None)) => {
             _ = socket.shutdown().await;
@@ -96,54 +53,38 @@ pub(super) async fn serve(mut socket: Connection, shared: Arc<Shared>) {
         }
         Ok(Err(_)) => return,
         Err(_) => {
-            return peer.note_refusal(&node, "TIMEOUT", "it did not sign in within handshake_time");
+            return peer.note_refusal(&service, "TIMEOUT", "it did not sign in within handshake_time");
         }
     };
     let (mut reader, writer) = tokio::io::split(socket);
     let (outbox, writing) = Outbox::new(writer, terms.frame_max, terms.heartbeat);
-    let (channels, consumers, steps) = Default::default();
-    let mut session = Session {
-        shared,
-        terms,
-        peer,
-        outbox,
-        channels,
-        consumers,
-        steps,
-        is_blocked: false,
-        held_bytes: 0,
-        is_stalled: false,
-        is_choked: false,
-        next_frame: None,
-    };
+    let mut session = Session::new(terms, peer, outbox);
     let mut writing = tokio::spawn(writing);
     let end = session.run(&mut reader, buffer).await;
     let (is_lost, departure) = match &end {
         Ok(End::Closed) => (false, Departure::Clean),
         other => (other.is_ok(), Departure::Vanished),
     };
-    // What a stopping broker has out comes back at its next start, and counts against no message.
-    if !session.node().is_stopping() {
-        _ = session.end(departure);
-    }
+    let members = std::mem::take(&mut session.channels).into_values().flat_map(Channel::into_members);
+    _ = session.terms.caller.close(members, departure);
     match &end {
         Ok(End::Closed) => session
             .outbox
             .acknowledge(0, AMQPClass::Connection(connection::AMQPMethod::CloseOk(connection::CloseOk {}))),
         Ok(End::Lost) => {}
         Err(fault) => {
-            session.peer.note_fault(&node, fault);
+            session.peer.note_fault(&service, fault);
             session.outbox.method(0, fault.closing(0));
         }
     }
-    _ = session.outbox.send(&node);
+    _ = session.flush();
     drop(session);
     if !is_lost && let Ok(Ok(Ok(mut writer))) = timeout(PARTING_TIME, &mut writing).await {
         if matches!(end, Ok(End::Closed)) {
             // A client that sees the end of the socket beside `close-ok` may report a lost connection.
             tokio::select! {
                 () = drain(&mut reader, PARTING_TIME) => {}
-                () = node.stopping() => {}
+                () = service.stopping() => {}
             }
         }
         _ = timeout(DRAINING_TIME, writer.shutdown()).await;
@@ -153,39 +94,12 @@ pub(super) async fn serve(mut socket: Connection, shared: Arc<Shared>) {
 }
 
 impl Session {
-    pub fn node(&self) -> &Node {
-        &self.shared.node
-    }
-
-    /// Calls the engine, to check the caller's rights and to act in one hold of its lock.
-    pub fn call<T>(
-        &self,
-        call: impl FnOnce(&mut Engine, &Caller, Time) -> reentry_engine::Result<T>,
-    ) -> Outcome<T> {
-        Ok(self.node().run(|engine, now| call(engine, &self.terms.caller, now))?)
-    }
-
-    /// Whether there is room for deliveries. While there is none, other consumers get the messages.
-    pub fn may_deliver(&mut self) -> Outcome<bool> {
-        let is_stalled = self.outbox.backlog() >= BACKLOG_FOR_DELIVERIES || self.outbox.is_broken();
-        if is_stalled != self.is_stalled {
-            self.is_stalled = is_stalled;
-            self.call(|engine, _, _| {
-                for &member in self.channels.values().flat_map(|channel| channel.consumers.keys()) {
-                    engine.set_stalled(member, is_stalled);
-                }
-                Ok(())
-            })?;
-        }
-        Ok(!is_stalled)
-    }
-
     async fn run(&mut self, reader: &mut (impl AsyncRead + Unpin), mut buffer: BytesMut) -> Outcome<End> {
-        let node = self.node().clone();
+        let service = self.service().clone();
         let mut silence = Silence::new(self.terms.heartbeat);
         loop {
             let is_closed = self.take_frames(&mut buffer).await;
-            self.outbox.send(&node)?;
+            self.flush()?;
             if is_closed? {
                 return Ok(End::Closed);
             } else if self.is_blocked && self.outbox.is_broken() {
@@ -206,7 +120,7 @@ impl Session {
             }
             tokio::select! {
                 biased;
-                () = node.stopping() => return Err(CONNECTION_FORCED.because("the broker is stopping")),
+                () = service.stopping() => return Err(CONNECTION_FORCED.because("the broker is stopping")),
                 Some(arrival) = self.consumers.next(), if may_deliver => self.hand_over(arrival)?,
                 read = reader.read_buf(&mut buffer), if may_read => match read {
                     Ok(1..) => silence.end(),
@@ -215,7 +129,7 @@ impl Session {
                 () = self.outbox.progress(), if backlog >= BACKLOG_FOR_DELIVERIES => {}
                 () = sleep(UNBLOCK_CHECK), if self.is_blocked => {}
                 () = silence.too_long() => {
-                    self.peer.note_refusal(&node, "TIMEOUT", "it missed its heartbeats");
+                    self.peer.note_refusal(&service, "TIMEOUT", "it missed its heartbeats");
                     return Ok(End::Lost);
                 }
             }
@@ -271,7 +185,7 @@ impl Session {
             (_, Payload::Heartbeat) => Ok(false),
             (0, Payload::Method(AMQPClass::Connection(Close(_) | CloseOk(_)))) => Ok(true),
             (0, Payload::Method(AMQPClass::Connection(UpdateSecret(update)))) => {
-                if self.node().users().by_password(&self.terms.user, update.new_secret.as_bytes()).is_err() {
+                if !self.terms.caller.has_secret(update.new_secret.as_bytes()) {
                     return Err(NOT_ALLOWED.because("the new secret is wrong").of((10, 70)));
                 }
                 self.outbox.method(0, AMQPClass::Connection(UpdateSecretOk(connection::UpdateSecretOk {})));
@@ -283,12 +197,5 @@ impl Session {
             (0, _) => Err(CHANNEL_ERROR.because("channel 0 is for the connection itself")),
             (number, payload) => self.handle_on_channel(number, payload).await.map(|()| false),
         }
-    }
-
-    fn end(&mut self, departure: Departure) -> Outcome {
-        for channel in std::mem::take(&mut self.channels).into_values() {
-            self.release(channel, departure)?;
-        }
-        self.call(|engine, caller, now| engine.close_host(&caller.host, now))
     }
 }

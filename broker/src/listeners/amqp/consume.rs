@@ -1,94 +1,36 @@
 //! Consuming, getting, and answering for deliveries.
 
-use std::sync::Arc;
-
 use amq_protocol::protocol::{AMQPClass, basic};
 use amq_protocol::types::ShortString;
-use futures_util::{StreamExt, stream};
-use reentry_engine::amqp::{Answer, ConsumerTerms, Envelope};
-use reentry_engine::{Budget, Delivery, Departure, Engine, Error, MemberId, Refusal, Result, Time};
-use tokio::sync::watch;
+use futures_util::{Stream, StreamExt, stream};
+use reentry_engine::amqp::{Answer, Envelope};
+use reentry_engine::{Delivery, Refusal};
 
-use super::caller::Caller;
-use super::channel::{Unacked, only_brokers_send_that};
-use super::connection::Session;
-use super::fault::{Fault, NOT_ALLOWED, NOT_IMPLEMENTED, Outcome, PRECONDITION_FAILED, SYNTAX_ERROR};
-use super::publish::Step;
-use super::replies::{REPLY_QUEUE, Reply};
-use super::topology::count;
-use crate::node::{Node, Polled};
+use super::channel::{Consumer, ReplyConsumer};
+use super::fault::{
+    CONSUME, Fault, NOT_ALLOWED, NOT_IMPLEMENTED, Outcome, PRECONDITION_FAILED, SYNTAX_ERROR,
+    only_brokers_send_that,
+};
+use super::frames::count;
+use super::session::{Arrival, Session};
+use super::step::{Step, Unacked};
+use crate::service::amqp::{Consume, Feed, REPLY_QUEUE, Reply};
 
-const BATCH: Budget = Budget { messages: 512, bytes: 256 << 10 };
 const MAX_CONSUMERS: usize = 16_384;
-/// The class and method of `basic.consume`.
-const CONSUME: (u16, u16) = (60, 20);
 
-pub(super) struct Consumer {
-    tag: ShortString,
-    queue: ShortString,
-    no_ack: bool,
-}
-
-/// What a consumer's stream has for its channel.
-pub(super) enum Arrival {
-    Deliveries(u16, MemberId, Vec<Delivery>),
-    /// It was cancelled, or its queue was deleted.
-    Ended(u16, MemberId),
-    /// Its user has lost the right to the queue's messages.
-    Forbidden(u16, MemberId, Fault),
-    Reply(u16, Reply),
-}
-
-fn ack_unless(is_manual: bool, engine: &mut Engine, deliveries: &[Delivery], now: Time) -> Result<()> {
-    engine.answer(deliveries.iter().filter(|_| !is_manual).map(|delivery| delivery.handle), Answer::Ack, now)
-}
-
-/// Fetches one consumer's messages from the engine.
-struct Feed {
-    node: Node,
-    caller: Arc<Caller>,
-    channel: u16,
-    member: MemberId,
-    queue: ShortString,
-    no_ack: bool,
-    /// How many more its channel takes, if that has a limit.
-    room: watch::Receiver<Option<usize>>,
-}
-
-impl Feed {
-    /// Nothing is leased until the connection asks, and what is leased is given to it at once.
-    async fn next(&mut self) -> Arrival {
-        loop {
-            match self.node.poll(None, |engine, now| self.look(engine, now)).await {
-                Ok(Some(deliveries)) if !deliveries.is_empty() => {
-                    return Arrival::Deliveries(self.channel, self.member, deliveries);
-                }
-                Ok(Some(_)) => {
-                    if self.room.wait_for(|room| *room != Some(0)).await.is_err() {
-                        return Arrival::Ended(self.channel, self.member);
-                    }
-                }
-                Err(refusal @ Error::Refused { reason: Refusal::Forbidden, .. }) => {
-                    return Arrival::Forbidden(self.channel, self.member, Fault::from(refusal).of(CONSUME));
-                }
-                _ => return Arrival::Ended(self.channel, self.member),
+/// What comes for one consumer on the channel `number`, up to its end.
+fn arrivals(number: u16, feed: Feed) -> impl Stream<Item = Arrival> {
+    stream::unfold(Some(feed), move |feed| async move {
+        let mut feed = feed?;
+        let member = feed.member();
+        Some(match feed.next_batch().await {
+            Ok(Some(deliveries)) => (Arrival::Deliveries(number, member, deliveries), Some(feed)),
+            Err(refusal) if refusal.refusal() == Some(Refusal::Forbidden) => {
+                (Arrival::Forbidden(number, member, Fault::from(refusal).of(CONSUME)), None)
             }
-        }
-    }
-
-    /// It is ready with no messages if the channel has no room.
-    fn look(&self, engine: &mut Engine, now: Time) -> Result<Polled<Vec<Delivery>>> {
-        let room = if self.no_ack { None } else { *self.room.borrow() };
-        engine.note_channel_room(self.member, room)?;
-        let messages = room.map_or(BATCH.messages, |room| room.min(BATCH.messages));
-        if messages == 0 {
-            return Ok(Polled::Ready(Vec::new()));
-        }
-        self.caller.require_reading(engine, self.queue.as_str())?;
-        let (received, interests) = engine.deliver(self.member, Budget { messages, ..BATCH }, now)?;
-        ack_unless(!self.no_ack, engine, &received.deliveries, now)?;
-        Ok(Polled::unless_empty(received.deliveries, received.more, || interests))
-    }
+            _ => (Arrival::Ended(number, member), None),
+        })
+    })
 }
 
 impl Session {
@@ -100,13 +42,19 @@ impl Session {
         use basic::AMQPMethod::*;
         Ok(match method {
             Qos(basic::Qos { prefetch_count, global }) => {
-                let (global, channel) = (global || self.terms.means_global_qos, self.channel(number));
-                *if global { &mut channel.global_prefetch } else { &mut channel.prefetch } = prefetch_count;
+                let global = global || self.terms.means_global_qos;
+                let channel = self.channel(number);
+                if global {
+                    channel.global_prefetch = prefetch_count;
+                } else {
+                    channel.prefetch = prefetch_count;
+                }
                 channel.update_room();
                 Some(QosOk(basic::QosOk {}))
             }
             Consume(consume) => {
-                let (nowait, consumer_tag) = (consume.nowait, self.consume(number, consume)?);
+                let nowait = consume.nowait;
+                let consumer_tag = self.consume(number, consume)?;
                 (!nowait).then_some(ConsumeOk(basic::ConsumeOk { consumer_tag }))
             }
             Cancel(basic::Cancel { consumer_tag, nowait }) => {
@@ -121,7 +69,7 @@ impl Session {
                 let channel = self.channel(number);
                 let unacked = std::mem::take(&mut channel.unacked);
                 let held = channel.settle(unacked.into_iter().collect());
-                self.node().run(|engine, now| engine.answer(held, Answer::HandBack, now))?;
+                self.terms.caller.recover(held)?;
                 matches!(method, Recover(_)).then_some(RecoverOk(basic::RecoverOk {}))
             }
             _ => return Err(only_brokers_send_that()),
@@ -152,41 +100,24 @@ impl Session {
                     "reply consumer cannot acknowledge"
                 }));
             }
-            let (consumer, mut replies) = self.shared.replies.listen(&self.terms.caller.host, tag.clone());
-            channel.replies = Some(consumer);
+            let (address, mut replies) = self.terms.caller.consume_replies();
+            channel.replies = Some(ReplyConsumer { tag: tag.clone(), address });
             let replies = stream::poll_fn(move |context| replies.poll_recv(context));
             self.consumers.push(replies.map(move |reply| Arrival::Reply(number, reply)).boxed());
             return Ok(tag);
         }
-        let terms = ConsumerTerms {
-            prefetch: if no_ack { 0 } else { channel.prefetch },
+        let feed = self.terms.caller.consume(Consume {
+            queue: queue.as_str(),
+            name: &format!("{} {tag}", self.terms.name),
+            prefetch: channel.prefetch,
+            no_ack,
             exclusive,
             arguments: &arguments,
-        };
-        let (room, name) = (channel.global_room.subscribe(), format!("{} {tag}", self.terms.name));
-        let member = self.call(|engine, caller, now| {
-            caller.require_reading(engine, queue.as_str())?;
-            let member = engine.attach(&caller.host, queue.as_str(), &name, Some(terms), now)?;
-            engine.set_stalled(member, self.is_stalled);
-            Ok(member)
+            is_stalled: self.is_stalled,
+            room: channel.global_room.subscribe(),
         })?;
-        let feed = Feed {
-            node: self.node().clone(),
-            caller: self.terms.caller.clone(),
-            channel: number,
-            member,
-            queue: queue.clone(),
-            no_ack,
-            room,
-        };
-        self.channel(number).consumers.insert(member, Consumer { tag: tag.clone(), queue, no_ack });
-        let arrivals = stream::unfold(Some(feed), |feed| async {
-            let mut feed = feed?;
-            let arrival = feed.next().await;
-            let goes_on = matches!(arrival, Arrival::Deliveries(..));
-            Some((arrival, goes_on.then_some(feed)))
-        });
-        self.consumers.push(arrivals.boxed());
+        channel.consumers.insert(feed.member(), Consumer { tag: tag.clone(), queue, no_ack });
+        self.consumers.push(arrivals(number, feed).boxed());
         Ok(tag)
     }
 
@@ -201,13 +132,23 @@ impl Session {
         else {
             return Ok(());
         };
-        channel.cancelled.push(member);
-        Ok(self.shared.node.run(|engine, now| {
-            engine.cancel(member, now)?;
-            let done: Vec<_> =
-                channel.cancelled.extract_if(.., |&mut member| !engine.holds_any(member)).collect();
-            done.into_iter().try_for_each(|member| engine.detach(member, Departure::Clean, now))
-        })?)
+        Ok(self.terms.caller.cancel(member, &mut channel.cancelled)?)
+    }
+
+    /// Waits until the consumers of `queue` have taken what is on its way to them.
+    pub async fn let_consumers_take(&mut self, queue: &str) -> Outcome {
+        let Some(taken) = self.terms.caller.begin_handover(queue).await? else { return Ok(()) };
+        let mut taken = std::pin::pin!(taken);
+        // The consumers may be this connection's own, which only this task serves.
+        loop {
+            let may_deliver = self.may_deliver()?;
+            tokio::select! {
+                biased;
+                () = &mut taken => return Ok(()),
+                Some(arrival) = self.consumers.next(), if may_deliver => self.hand_over(arrival)?,
+            }
+            self.flush()?;
+        }
     }
 
     pub fn hand_over(&mut self, arrival: Arrival) -> Outcome {
@@ -215,7 +156,9 @@ impl Session {
             Arrival::Deliveries(number, member, deliveries) => {
                 let consumer = self.channels.get(&number).and_then(|channel| channel.consumers.get(&member));
                 let Some(Consumer { tag, queue, no_ack }) = consumer else { return Ok(()) };
-                let (consumer_tag, queue, no_ack) = (tag.clone(), queue.clone(), *no_ack);
+                let consumer_tag = tag.clone();
+                let queue = queue.clone();
+                let no_ack = *no_ack;
                 for delivery in deliveries {
                     self.write_delivery(number, &queue, no_ack, delivery, |deliver| {
                         basic::AMQPMethod::Deliver(basic::Deliver {
@@ -225,12 +168,12 @@ impl Session {
                     })?;
                 }
             }
-            Arrival::Ended(_, _) if self.node().is_stopping() => {}
+            Arrival::Ended(_, _) if self.service().is_stopping() => {}
             Arrival::Ended(number, member) => {
                 let ended =
                     self.channels.get_mut(&number).and_then(|channel| channel.consumers.remove(&member));
-                if let Some(Consumer { tag: consumer_tag, .. }) =
-                    ended.filter(|_| self.terms.hears_of_cancels)
+                if let Some(Consumer { tag: consumer_tag, .. }) = ended
+                    && self.terms.hears_of_cancels
                 {
                     let cancel = basic::AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait: true });
                     self.outbox.method(number, AMQPClass::Basic(cancel));
@@ -244,15 +187,14 @@ impl Session {
             Arrival::Reply(number, Reply { address, message: reply, .. }) => {
                 let envelope = reply.envelope();
                 if let Some(channel) = self.channels.get_mut(&number)
-                    && let Some(consumer) = channel.replies.as_ref().filter(|it| it.address == address)
+                    && let Some(consumer) =
+                        channel.replies.as_ref().filter(|it| it.address.as_str() == address)
                 {
                     channel.last_tag += 1;
-                    let (consumer_tag, routing_key) =
-                        (consumer.tag.clone(), envelope.routing_key.as_str().into());
                     let deliver = basic::Deliver {
-                        consumer_tag,
+                        consumer_tag: consumer.tag.clone(),
                         delivery_tag: channel.last_tag,
-                        routing_key,
+                        routing_key: envelope.routing_key.as_str().into(),
                         ..Default::default()
                     };
                     self.outbox.content(
@@ -282,14 +224,13 @@ impl Session {
         found.message.decompress();
         let channel = self.channel(number);
         channel.last_tag += 1;
-        let (delivery_tag, exchange, routing_key) =
-            (channel.last_tag, envelope.exchange.into(), envelope.routing_key.into());
+        let delivery_tag = channel.last_tag;
         let deliver = basic::Deliver {
             consumer_tag: ShortString::default(),
             delivery_tag,
             redelivered: is_redelivery,
-            exchange,
-            routing_key,
+            exchange: envelope.exchange.into(),
+            routing_key: envelope.routing_key.into(),
         };
         let method = as_method(deliver);
         if !no_ack {
@@ -303,38 +244,12 @@ impl Session {
     }
 
     pub async fn get(&mut self, number: u16, basic::Get { queue, no_ack }: basic::Get) -> Outcome {
-        let (queue, node) = (self.queue_name(number, queue)?, self.node().clone());
-        // A program expects to get what it has just published, which shows only once it is committed.
-        if node.run(|engine, _| Ok(engine.has_hidden_messages()))? {
-            node.commit(|_, _| Ok(())).await?;
-        }
+        let queue = self.queue_name(number, queue)?;
+        self.terms.caller.wait_for_published().await?;
         self.let_consumers_take(queue.as_str()).await?;
-        let (terms, channel) = (&self.terms, self.channels.get_mut(&number).expect("the channel is open"));
-        let (delivery, left) = loop {
-            let (mut received, left) = node.run(|engine, now| {
-                terms.caller.require_reading(engine, queue.as_str())?;
-                let got = match channel.getters.get(&queue).map(|&member| engine.get(member, now)) {
-                    Some(got)
-                        if got.as_ref().err().and_then(|error| error.refusal())
-                            != Some(Refusal::NotAMember) =>
-                    {
-                        got?
-                    }
-                    _ => {
-                        channel.getters.retain(|_, &mut member| engine.is_member(member));
-                        let member =
-                            engine.attach(&terms.caller.host, queue.as_str(), &terms.name, None, now)?;
-                        channel.getters.insert(queue.clone(), member);
-                        engine.get(member, now)?
-                    }
-                };
-                ack_unless(!no_ack, engine, &got.0.deliveries, now).map(|()| got)
-            })?;
-            if !received.more || !received.deliveries.is_empty() {
-                break (received.deliveries.pop(), left);
-            }
-            tokio::task::yield_now().await;
-        };
+        let getters = &mut self.channels.get_mut(&number).expect("the channel is open").getters;
+        let (delivery, left) =
+            self.terms.caller.get(getters, queue.as_str(), &self.terms.name, no_ack).await?;
         let Some(delivery) = delivery else {
             self.outbox.method(number, AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
             return Ok(());

@@ -4,6 +4,8 @@ use amq_protocol::protocol::{AMQPClass, channel, connection};
 use amq_protocol::types::ShortString;
 use reentry_engine::{Error, Refusal};
 
+use super::frames::Malformed;
+
 /// A reply code, and its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Code(u16, &'static str);
@@ -20,6 +22,11 @@ pub(super) const CHANNEL_ERROR: Code = Code(504, "CHANNEL_ERROR");
 pub(super) const UNEXPECTED_FRAME: Code = Code(505, "UNEXPECTED_FRAME");
 pub(super) const NOT_ALLOWED: Code = Code(530, "NOT_ALLOWED");
 pub(super) const NOT_IMPLEMENTED: Code = Code(540, "NOT_IMPLEMENTED");
+
+// The classes and methods that a fault may name after their frames have been handled.
+pub(super) const CONSUME: (u16, u16) = (60, 20);
+pub(super) const PUBLISH: (u16, u16) = (60, 40);
+pub(super) const COMMIT: (u16, u16) = (90, 20);
 
 #[derive(Debug)]
 pub(super) struct Fault {
@@ -58,7 +65,8 @@ impl Fault {
 
     /// The method that closes `channel`, or the connection if that is zero.
     pub fn closing(&self, channel: u16) -> AMQPClass {
-        let (Code(reply_code, name), (class_id, method_id)) = (self.code, self.method.unwrap_or_default());
+        let Code(reply_code, name) = self.code;
+        let (class_id, method_id) = self.method.unwrap_or_default();
         let reply_text = ShortString::truncated(format!("{name} - {}", self.text.replace('\0', "\\0")));
         match channel {
             0 => AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
@@ -90,5 +98,20 @@ impl From<Error> for Fault {
             _ => PRECONDITION_FAILED,
         };
         code.because(message)
+    }
+}
+
+pub(super) fn only_brokers_send_that() -> Fault {
+    COMMAND_INVALID.because("that method is for a broker to send")
+}
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Self {
+        let code = match malformed {
+            Malformed::Frame(_) => FRAME_ERROR,
+            Malformed::Unexpected(_) => UNEXPECTED_FRAME,
+            Malformed::Method => SYNTAX_ERROR,
+        };
+        code.because(malformed.to_string())
     }
 }

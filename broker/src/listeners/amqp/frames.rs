@@ -50,7 +50,9 @@ pub enum Malformed {
 /// Takes a frame and its channel from the front of `buffer`, if a whole one is there.
 pub fn decode(buffer: &mut BytesMut, frame_max: usize) -> Result<Option<(u16, Payload)>, Malformed> {
     let Some(mut head) = buffer.get(..OVERHEAD - 1) else { return Ok(None) };
-    let (kind, channel, size) = (head.get_u8(), head.get_u16(), head.get_u32() as usize);
+    let kind = head.get_u8();
+    let channel = head.get_u16();
+    let size = head.get_u32() as usize;
     if !matches!(kind, 1..=3 | 8) {
         return Err(Malformed::Frame(format!("there is no frame of type {kind}")));
     } else if size > frame_max {
@@ -101,4 +103,9 @@ pub fn encode_content(out: &mut Vec<u8>, channel: u16, properties: &[u8], body: 
     };
     put_frame(2, &[&BASIC_CLASS.to_be_bytes(), &[0; 2], &(body.len() as u64).to_be_bytes(), properties]);
     body.chunks(frame_max - OVERHEAD).for_each(|part| put_frame(3, &[part]));
+}
+
+/// A count as a method has room for it.
+pub(super) fn count(number: u64) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
 }

@@ -9,17 +9,20 @@ use amq_protocol::types::parsing::parse_field_table;
 use amq_protocol::types::{AMQPValue, FieldTable};
 use anyhow::{Result, ensure};
 use bytes::BytesMut;
+use reentry_engine::unless_fatal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Shared;
-use super::caller::Caller;
 use super::fault::{ACCESS_REFUSED, COMMAND_INVALID, Fault, NOT_ALLOWED, Outcome};
 use super::frames::{self, FRAME_MAX, OLDER_PROTOCOL_HEADER, PROTOCOL_HEADER, Payload};
 use super::peer::Peer;
 use crate::net::Connection;
+use crate::service::Service;
+use crate::service::amqp::AmqpCaller;
 
 /// The release of RabbitMQ whose behaviour is followed. Clients compare `version` with RabbitMQ's own.
 const RABBITMQ_VERSION: &str = "4.2.5";
+/// The class and method of `connection.open`.
+const OPEN: (u16, u16) = (10, 40);
 const CHANNEL_MAX: u16 = 2047;
 const HEARTBEAT_SECONDS: u16 = 60;
 const LEAST_FRAME_MAX: usize = 4096;
@@ -36,9 +39,7 @@ const CAPABILITIES: [&str; 8] = [
 
 /// What the handshake has settled.
 pub(super) struct Terms {
-    pub caller: Arc<Caller>,
-    /// The name that it signed in with, also on a broker without users.
-    pub user: String,
+    pub caller: Arc<AmqpCaller>,
     /// What operators see of the client.
     pub name: String,
     pub frame_max: usize,
@@ -55,8 +56,11 @@ fn text<'a>(table: &'a FieldTable, name: &str) -> Option<&'a [u8]> {
 }
 
 fn start() -> AMQPMethod {
-    let (mut capabilities, mut about) = (FieldTable::default(), FieldTable::default());
-    CAPABILITIES.into_iter().for_each(|name| _ = capabilities.insert(name.into(), true.into()));
+    let mut capabilities = FieldTable::default();
+    for name in CAPABILITIES {
+        capabilities.insert(name.into(), true.into());
+    }
+    let mut about = FieldTable::default();
     about.insert("capabilities".into(), capabilities.into());
     for (name, value) in [
         ("product", "Reentry"),
@@ -66,13 +70,12 @@ fn start() -> AMQPMethod {
     ] {
         about.insert(name.into(), AMQPValue::LongString(value.into()));
     }
-    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
     AMQPMethod::Start(Start {
         version_major: 0,
         version_minor: 9,
         server_properties: about,
-        mechanisms,
-        locales,
+        mechanisms: "PLAIN AMQPLAIN".into(),
+        locales: "en_US".into(),
     })
 }
 
@@ -127,21 +130,21 @@ pub(super) async fn shake_hands(
     socket: &mut Connection,
     buffer: &mut BytesMut,
     peer: &mut Peer,
-    shared: &Shared,
+    service: &Service,
 ) -> Result<Option<Terms>> {
     let mut header = [0; 8];
     socket.read_exact(&mut header).await?;
     if header != *PROTOCOL_HEADER && header != *OLDER_PROTOCOL_HEADER {
         let problem = format!("it began with '{}', and this port speaks AMQP 0-9-1", header.escape_ascii());
-        peer.note_refusal(&shared.node, "PROTOCOL_HEADER", &problem);
+        peer.note_refusal(service, "PROTOCOL_HEADER", &problem);
         return Ok(socket.write_all(PROTOCOL_HEADER).await.map(|()| None)?);
     }
-    match negotiate(socket, buffer, peer, shared).await? {
+    match negotiate(socket, buffer, peer, service).await? {
         Ok(terms) => {
             send(socket, AMQPClass::Connection(AMQPMethod::OpenOk(OpenOk {}))).await.map(|()| Some(terms))
         }
         Err(fault) => {
-            peer.note_fault(&shared.node, &fault);
+            peer.note_fault(service, &fault);
             send(socket, fault.closing(0)).await.map(|()| None)
         }
     }
@@ -151,7 +154,7 @@ async fn negotiate(
     socket: &mut Connection,
     buffer: &mut BytesMut,
     peer: &mut Peer,
-    shared: &Shared,
+    service: &Service,
 ) -> Result<Outcome<Terms>> {
     macro_rules! expect {
         ($method:ident) => {
@@ -170,34 +173,28 @@ async fn negotiate(
         None => "Login was refused: give a name and a password, by PLAIN or AMQPLAIN",
     };
     let (user, password) = credentials.unwrap_or_default();
-    let Ok(principal) = shared.node.users().by_password(&user, &password) else {
+    let Ok(caller) = service.sign_in_with_password(&user, &password) else {
         return Ok(Err(ACCESS_REFUSED.because(problem)));
     };
     let offer = Tune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX as u32, heartbeat: HEARTBEAT_SECONDS };
     send(socket, AMQPClass::Connection(AMQPMethod::Tune(offer))).await?;
-    let (tuned, open) = (expect!(TuneOk), expect!(Open));
+    let tuned = expect!(TuneOk);
+    let open = expect!(Open);
 
-    let (frame_max, virtual_host) =
-        (if tuned.frame_max == 0 { FRAME_MAX } else { tuned.frame_max as usize }, open.virtual_host.as_str());
-    let refusal = if !(LEAST_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
-        Some(format!("frame_max must be from {LEAST_FRAME_MAX} to {FRAME_MAX}, not {frame_max}"))
-    } else if !principal.may_open(virtual_host) {
-        Some(format!("access to vhost '{}' refused for user '{user}'", virtual_host.escape_debug()))
-    } else {
-        let advice = || {
-            format!("vhost '{}' not found: add it to the setting amqp_vhosts", virtual_host.escape_debug())
-        };
-        (!shared.virtual_hosts.contains(virtual_host)).then(advice)
-    };
-    if let Some(refusal) = refusal {
-        return Ok(Err(NOT_ALLOWED.because(refusal).of((10, 40))));
+    let refuse = |problem: String| Ok(Err(NOT_ALLOWED.because(problem).of(OPEN)));
+    let frame_max = if tuned.frame_max == 0 { FRAME_MAX } else { tuned.frame_max as usize };
+    if !(LEAST_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
+        return refuse(format!("frame_max must be from {LEAST_FRAME_MAX} to {FRAME_MAX}, not {frame_max}"));
     }
+    let caller = match unless_fatal(caller.open_virtual_host(open.virtual_host.as_str(), user))? {
+        Ok(caller) => caller,
+        Err(refusal) => return refuse(refusal.to_string()),
+    };
     let about = &hello.client_properties;
     let capabilities = about.inner().get("capabilities").and_then(AMQPValue::as_field_table);
     let can = |name| capabilities.and_then(|all| all.inner().get(name)?.as_bool()).unwrap_or_default();
-    let host = shared.node.run(|engine, now| engine.open_host(virtual_host, now))?.of_user(&user);
     Ok(Ok(Terms {
-        caller: Arc::new(Caller { principal, host }),
+        caller: Arc::new(caller),
         name: text(about, "connection_name")
             .map_or(socket.remote.to_string(), |name| String::from_utf8_lossy(name).into()),
         channel_max: if tuned.channel_max == 0 { CHANNEL_MAX } else { tuned.channel_max.min(CHANNEL_MAX) },
@@ -205,7 +202,6 @@ async fn negotiate(
         hears_of_cancels: can("consumer_cancel_notify"),
         hears_of_blocks: can("connection.blocked"),
         means_global_qos: text(about, "product") == Some(b"py-amqp"),
-        user,
         frame_max,
     }))
 }

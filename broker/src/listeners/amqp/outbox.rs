@@ -9,7 +9,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 
 use super::frames::{self, HEARTBEAT};
-use crate::node::{Commit, Node};
+use crate::service::{Commit, Service};
 
 type Part = (Vec<u8>, Option<Commit>);
 
@@ -29,7 +29,8 @@ impl Outbox {
         frame_max: usize,
         heartbeat: Option<Duration>,
     ) -> (Self, impl Future<Output = anyhow::Result<W>>) {
-        let ((parts, waiting), (progress, written)) = (mpsc::unbounded_channel(), watch::channel(0));
+        let (parts, waiting) = mpsc::unbounded_channel();
+        let (progress, written) = watch::channel(0);
         let outbox = Self { bytes: Vec::new(), needs_commit: false, frame_max, parts, queued: 0, written };
         (outbox, write(socket, waiting, progress, heartbeat))
     }
@@ -50,14 +51,14 @@ impl Outbox {
     }
 
     /// Hands what has gathered to the writer.
-    pub fn send(&mut self, node: &Node) -> Result<()> {
+    pub fn send(&mut self, service: &Service) -> Result<()> {
         if !self.bytes.is_empty() {
             // Taken first: if the broker has failed, what it would acknowledge must not go out later.
-            let (bytes, needs_commit) =
-                (std::mem::take(&mut self.bytes), std::mem::take(&mut self.needs_commit));
-            let commit = needs_commit.then(|| node.submit(|_, _| Ok(()))).transpose()?;
+            let bytes = std::mem::take(&mut self.bytes);
+            let commit =
+                if std::mem::take(&mut self.needs_commit) { Some(service.commit_point()?) } else { None };
             self.queued += bytes.len();
-            _ = self.parts.send((bytes, commit.map(|((), commit)| commit)));
+            _ = self.parts.send((bytes, commit));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::fault::Fault;
-use crate::node::{Client, Node};
+use crate::service::{Client, Service};
 
 pub(super) struct Peer {
     pub address: SocketAddr,
@@ -18,19 +18,19 @@ impl Peer {
     }
 
     /// `kind` is a fixed word, as it becomes a label of a metric.
-    pub fn note_refusal(&self, node: &Node, kind: &'static str, message: &str) {
+    pub fn note_refusal(&self, service: &Service, kind: &'static str, message: &str) {
         let client = Client {
             protocol: "amqp",
             address: self.address,
             language: &self.software,
             version: &self.version,
         };
-        node.refusals().note(&client, kind, message);
+        service.refusals().note(&client, kind, message);
     }
 
-    pub fn note_fault(&self, node: &Node, fault: &Fault) {
+    pub fn note_fault(&self, service: &Service, fault: &Fault) {
         if !fault.is_shutdown() {
-            self.note_refusal(node, fault.name(), &fault.text);
+            self.note_refusal(service, fault.name(), &fault.text);
         }
     }
 }

@@ -1,47 +1,26 @@
-//! Publishing: from frames to a message, and from the engine's answer to returns and confirms.
+//! Publishing: from frames to a message, and from the service's answer to returns and confirms.
 
 use amq_protocol::protocol::{AMQPClass, basic, connection, tx};
 use amq_protocol::types::ShortString;
 use bytes::Bytes;
-use reentry_engine::amqp::{Answer, Field, Intake, MAX_BODY, Properties, Publication, Routed};
-use reentry_engine::{Engine, Refusal, Time, unless_fatal};
+use reentry_engine::amqp::{MAX_BODY, Properties, Publication};
+use reentry_engine::{Error, Refusal, unless_fatal};
 
-use super::channel::Unacked;
-use super::connection::Session;
-use super::fault::{FRAME_ERROR, Fault, NOT_IMPLEMENTED, Outcome, PRECONDITION_FAILED, UNEXPECTED_FRAME};
-use super::replies::{REPLY_QUEUE, is_reply};
-use super::transaction::COMMIT;
+use super::channel::Incoming;
+use super::fault::{
+    COMMIT, FRAME_ERROR, Fault, NOT_IMPLEMENTED, Outcome, PRECONDITION_FAILED, PUBLISH, UNEXPECTED_FRAME,
+};
+use super::session::Session;
+use super::step::{STEPS_PER_BATCH, Step};
+use crate::service::amqp::{Batch, Published, WhenAdmitted};
 
-/// The class and method of `basic.publish`.
-pub(super) const PUBLISH: (u16, u16) = (60, 40);
 /// The most that a connection has in messages that are not whole, or not committed.
 const MAX_HELD_BYTES: usize = 256 << 20;
 /// What a message takes in memory beside its body and properties.
 const MESSAGE_OVERHEAD: usize = 512;
 /// How much larger than on the wire headers can be once parsed, as they are in a transaction.
 const MOST_SWELL: usize = 32;
-pub(super) const STEPS_PER_CALL: usize = 1024;
 const NO_ROUTE: u16 = 312;
-
-/// A message of which some frames are still to come.
-pub(super) struct Incoming {
-    publish: basic::Publish,
-    header: Option<(usize, Properties)>,
-    body: Vec<u8>,
-}
-
-/// What a channel has asked for, and takes effect in its turn.
-pub(super) enum Step {
-    /// With whether it is mandatory.
-    Publish(Box<Publication>, bool),
-    /// Deliveries by their tags.
-    Answer(Vec<(u64, Unacked)>, Answer),
-    /// The start of a transaction's commit, which lets all of its publishes in or none.
-    Admit(Intake),
-    /// The end of a transaction.
-    Committed,
-    Close(Fault),
-}
 
 /// How far a step has come.
 enum Progress {
@@ -50,28 +29,6 @@ enum Progress {
     Blocked(String),
     /// Its channel is to be closed.
     Failed(Fault),
-}
-
-/// The numbers of a channel's publishes: the last that was taken, and the last that was answered.
-#[derive(Default)]
-pub(super) struct Confirms {
-    taken: u64,
-    answered: u64,
-}
-
-impl Step {
-    /// Refuses unless the disk has room for what it stores. A direct reply takes none.
-    fn check_room(&self, engine: &mut Engine) -> reentry_engine::Result<()> {
-        match self {
-            Self::Publish(publication, _) => {
-                let is_direct_reply =
-                    publication.envelope().exchange.is_empty() && publication.routing_keys().all(is_reply);
-                if is_direct_reply { Ok(()) } else { engine.check_room(publication.body().len()) }
-            }
-            Self::Admit(intake) => engine.check_room_for_intake(intake),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl Session {
@@ -129,43 +86,16 @@ impl Session {
         if channel.transaction.is_none() {
             self.held_bytes -= std::mem::take(&mut channel.held_bytes);
         }
-        let mandatory = publish.mandatory;
-        let publication = self.publication(number, publish, properties, body)?;
+        let basic::Publish { exchange, routing_key, mandatory, .. } = publish;
+        let caller = &self.terms.caller;
+        let reply_address = channel.replies.as_ref().map(|consumer| &consumer.address);
+        let publication =
+            caller.publication(exchange.into(), routing_key.into(), properties, body, reply_address)?;
+        if channel.transaction.is_some() {
+            caller.check_for_transaction(&publication)?;
+        }
         self.add_step(number, Step::Publish(publication.into(), mandatory));
         Ok(())
-    }
-
-    fn publication(
-        &mut self,
-        number: u16,
-        publish: basic::Publish,
-        mut properties: Properties,
-        body: Bytes,
-    ) -> Outcome<Publication> {
-        if let Some(claimed) =
-            properties.get(Field::UserId).filter(|claimed| *claimed != self.terms.user.as_bytes())
-        {
-            let (claimed, user) = (claimed.escape_ascii(), &self.terms.user);
-            return Err(PRECONDITION_FAILED.because(format!(
-                "user_id property set to '{claimed}' but authenticated user was '{user}'"
-            )));
-        }
-        if properties.get(Field::ReplyTo) == Some(REPLY_QUEUE.as_bytes()) {
-            let consumer = self.channel(number).replies.as_ref();
-            let consumer =
-                consumer.ok_or_else(|| PRECONDITION_FAILED.because("fast reply consumer does not exist"))?;
-            properties.set(Field::ReplyTo, Some(consumer.address.as_bytes()));
-        }
-        let publication =
-            Publication::new(publish.exchange.into(), publish.routing_key.into(), properties, body)?;
-        // A transaction's messages are checked as they come, so that its commit cannot fail halfway.
-        if self.channel(number).transaction.is_some() {
-            self.call(|engine, caller, _| {
-                caller.require_publishing(engine, &publication)?;
-                engine.check_publishing(&caller.host, &publication.envelope().exchange)
-            })?;
-        }
-        Ok(publication)
     }
 
     pub fn add_step(&mut self, number: u16, step: Step) {
@@ -177,33 +107,24 @@ impl Session {
 
     /// Has the steps take effect. Gives false if the disk is too full for one, which blocks the connection.
     pub async fn take_steps(&mut self) -> Outcome<bool> {
-        let (node, mut blocked_by) = (self.node().clone(), None);
+        let mut blocked_by = None;
         while !self.steps.is_empty() && blocked_by.is_none() {
-            node.room().await?;
-            let mut fault = None;
-            node.run(|engine, now| {
-                for _ in 0..STEPS_PER_CALL {
-                    let Some((number, step)) = self.steps.pop_front() else { break };
-                    match self.take_step(engine, number, step, now)? {
-                        Progress::Done => continue,
-                        Progress::Blocked(reason) => blocked_by = Some(reason),
-                        Progress::Failed(found) => fault = Some((number, found)),
-                    }
-                    break;
-                }
-                Ok(())
-            })?;
-            for number in Vec::from_iter(
-                self.channels.iter().filter(|(_, it)| it.confirms.is_some()).map(|(&number, _)| number),
-            ) {
+            let caller = self.terms.caller.clone();
+            let (number, progress) = caller.in_one_batch(|batch| self.take_batch(batch)).await?;
+            let confirming = self.channels.iter().filter(|(_, channel)| channel.confirms.is_some());
+            for number in Vec::from_iter(confirming.map(|(&number, _)| number)) {
                 self.confirm(number);
             }
-            fault.map_or(Ok(()), |(number, fault)| self.close_channel(number, &fault))?;
+            match progress {
+                Progress::Done => {}
+                Progress::Blocked(reason) => blocked_by = Some(reason),
+                Progress::Failed(fault) => self.close_channel(number, &fault)?,
+            }
         }
         if let Some(reason) = &blocked_by
             && !self.is_blocked
         {
-            self.peer.note_refusal(&node, "BLOCKED", reason);
+            self.peer.note_refusal(self.service(), "BLOCKED", reason);
         }
         if std::mem::replace(&mut self.is_blocked, blocked_by.is_some()) != self.is_blocked
             && self.terms.hears_of_blocks
@@ -219,118 +140,94 @@ impl Session {
         Ok(!self.is_blocked)
     }
 
-    fn take_step(
-        &mut self,
-        engine: &mut Engine,
-        number: u16,
-        step: Step,
-        now: Time,
-    ) -> reentry_engine::Result<Progress> {
-        if let Step::Publish(publication, _) = &step
-            && let Err(refusal) = self.terms.caller.require_publishing(engine, publication)
-        {
-            return Ok(Progress::Failed(Fault::from(refusal).of(PUBLISH)));
-        }
-        match unless_fatal(step.check_room(engine))? {
-            Ok(()) => {}
-            Err(full) if full.refusal() == Some(Refusal::DiskFull) => {
-                self.steps.push_front((number, step));
-                return Ok(Progress::Blocked(full.to_string()));
-            }
-            Err(too_large) => return Ok(Progress::Failed(Fault::from(too_large).of(COMMIT))),
-        }
-        match step {
-            Step::Close(fault) => return Ok(Progress::Failed(fault)),
-            Step::Admit(intake) => {
-                if let Err(refusal) = unless_fatal(engine.admit(&intake, now))? {
-                    return Ok(Progress::Failed(Fault::from(refusal).of(COMMIT)));
-                }
-            }
-            Step::Committed => {
-                self.outbox.acknowledge(number, AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})))
-            }
-            Step::Answer(deliveries, answer) => {
-                engine.answer(self.channel(number).settle(deliveries), answer, now)?;
-            }
-            Step::Publish(publication, mandatory) => {
-                match unless_fatal(self.route(engine, number, *publication, now))? {
-                    Ok(routed) => self.report(number, routed, mandatory),
-                    Err(refusal) => return Ok(Progress::Failed(Fault::from(refusal).of(PUBLISH))),
-                }
+    /// Takes steps until the batch is full or one is not done. Gives the channel and the progress of the last.
+    fn take_batch(&mut self, batch: &mut Batch) -> reentry_engine::Result<(u16, Progress)> {
+        let mut last = (0, Progress::Done);
+        for _ in 0..STEPS_PER_BATCH {
+            let Some((number, step)) = self.steps.pop_front() else { break };
+            last = (number, self.take_step(batch, number, step)?);
+            if !matches!(last, (_, Progress::Done)) {
+                break;
             }
         }
-        Ok(Progress::Done)
+        Ok(last)
     }
 
-    /// Gives a message to the channels that wait for it as a reply, and to the queues that it is bound for.
-    fn route(
-        &self,
-        engine: &mut Engine,
-        number: u16,
-        publication: Publication,
-        now: Time,
-    ) -> reentry_engine::Result<Routed> {
-        let host = &self.terms.caller.host;
-        let replied = self.shared.replies.send(host, &publication);
-        let stored = if self.channels[&number].transaction.is_some() {
-            engine.publish_admitted(host, publication, now)?
-        } else {
-            engine.publish(host, publication, now)?
-        };
-        Ok(match (replied, stored) {
-            (Some(Routed::Refused), _) => {
-                self.peer.note_refusal(
-                    self.node(),
-                    "NACK",
-                    "too many replies wait for the client that asked",
-                );
-                Routed::Refused
+    fn take_step(&mut self, batch: &mut Batch, number: u16, step: Step) -> reentry_engine::Result<Progress> {
+        Ok(match step {
+            Step::Close(fault) => Progress::Failed(fault),
+            Step::Admit(intake) => match unless_fatal(batch.admit(&intake))? {
+                Ok(()) => Progress::Done,
+                Err(full) if full.refusal() == Some(Refusal::DiskFull) => {
+                    self.block(number, Step::Admit(intake), &full)
+                }
+                Err(refusal) => Progress::Failed(Fault::from(refusal).of(COMMIT)),
+            },
+            Step::Committed => {
+                self.outbox.acknowledge(number, AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})));
+                Progress::Done
             }
-            (_, Routed::Refused) => {
-                self.peer.note_refusal(
-                    self.node(),
-                    "NACK",
-                    "a message is bound for a queue that is at its length limit",
-                );
-                Routed::Refused
+            Step::Answer(deliveries, answer) => {
+                batch.settle(self.channel(number).settle(deliveries), answer)?;
+                Progress::Done
             }
-            (Some(replied), Routed::Nowhere(_)) => replied,
-            (_, stored) => stored,
+            Step::Publish(publication, mandatory) => {
+                let admitted = match self.channel(number).transaction {
+                    Some(_) => WhenAdmitted::WithTransaction,
+                    None => WhenAdmitted::Now,
+                };
+                match unless_fatal(batch.publish(publication, admitted))? {
+                    Ok(published) => self.report(number, published, mandatory),
+                    Err(refusal) => Progress::Failed(Fault::from(refusal).of(PUBLISH)),
+                }
+            }
         })
     }
 
+    /// Puts back a step for which the disk has no room.
+    fn block(&mut self, number: u16, step: Step, reason: &Error) -> Progress {
+        self.steps.push_front((number, step));
+        Progress::Blocked(reason.to_string())
+    }
+
     /// A return comes before the confirm of its message, by which clients pair them.
-    fn report(&mut self, number: u16, routed: Routed, mandatory: bool) {
-        match routed {
-            Routed::Nowhere(publication) if mandatory => {
-                let envelope = publication.envelope();
-                let (exchange, routing_key) =
-                    (envelope.exchange.as_str().into(), envelope.routing_key.as_str().into());
-                let returned = basic::Return {
-                    reply_code: NO_ROUTE,
-                    reply_text: "NO_ROUTE".into(),
-                    exchange,
-                    routing_key,
-                };
-                self.outbox.content(
-                    number,
-                    basic::AMQPMethod::Return(returned),
-                    &envelope.properties,
-                    publication.body(),
-                );
+    fn report(&mut self, number: u16, published: Published, mandatory: bool) -> Progress {
+        match published {
+            Published::Blocked(publication, reason) => {
+                return self.block(number, Step::Publish(publication, mandatory), &reason);
             }
-            Routed::Refused => {
-                self.confirm(number);
-                if let Some(confirms) = &mut self.channel(number).confirms {
-                    confirms.answered += 1;
-                    let nack =
-                        basic::Nack { delivery_tag: confirms.answered, multiple: false, requeue: false };
-                    self.outbox.acknowledge(number, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)));
-                }
+            Published::Unroutable(publication) if mandatory => self.return_unroutable(number, &publication),
+            Published::Refused(reason) => {
+                self.peer.note_refusal(self.service(), "NACK", reason);
+                self.nack(number);
             }
-            _ => {}
+            Published::Taken | Published::Unroutable(_) => {}
         }
-        self.channel(number).confirms.iter_mut().for_each(|confirms| confirms.taken += 1);
+        if let Some(confirms) = &mut self.channel(number).confirms {
+            confirms.taken += 1;
+        }
+        Progress::Done
+    }
+
+    fn return_unroutable(&mut self, number: u16, publication: &Publication) {
+        let envelope = publication.envelope();
+        let returned = basic::AMQPMethod::Return(basic::Return {
+            reply_code: NO_ROUTE,
+            reply_text: "NO_ROUTE".into(),
+            exchange: envelope.exchange.as_str().into(),
+            routing_key: envelope.routing_key.as_str().into(),
+        });
+        self.outbox.content(number, returned, &envelope.properties, publication.body());
+    }
+
+    /// Confirms the channel's publishes so far, and refuses the next.
+    fn nack(&mut self, number: u16) {
+        self.confirm(number);
+        if let Some(confirms) = &mut self.channel(number).confirms {
+            confirms.answered += 1;
+            let nack = basic::Nack { delivery_tag: confirms.answered, multiple: false, requeue: false };
+            self.outbox.acknowledge(number, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)));
+        }
     }
 
     fn confirm(&mut self, number: u16) {

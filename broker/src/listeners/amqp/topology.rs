@@ -1,27 +1,13 @@
 //! The methods of the exchange and queue classes.
 
 use amq_protocol::protocol::{exchange, queue};
-use amq_protocol::types::{FieldTable, ShortString};
-use reentry_engine::Engine;
+use amq_protocol::types::ShortString;
 use reentry_engine::amqp::{BindTo, ExchangeDeclaration, QueueCounts, QueueDeclaration};
 
-use super::channel::only_brokers_send_that;
-use super::connection::Session;
-use super::fault::{NOT_FOUND, Outcome};
-use super::replies::{REPLY_QUEUE, is_reply};
-use crate::access::Need;
-
-/// A binding as both classes give it.
-struct Binding<'a> {
-    source: &'a str,
-    key: &'a str,
-    to: BindTo<'a>,
-    arguments: &'a FieldTable,
-}
-
-pub(super) fn count(number: u64) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
-}
+use super::fault::{NOT_FOUND, Outcome, only_brokers_send_that};
+use super::frames::count;
+use super::session::Session;
+use crate::service::amqp::Binding;
 
 /// RabbitMQ drops line ends from the names in these classes, as one that is read from a file has them.
 fn without_line_ends(name: &ShortString) -> ShortString {
@@ -35,14 +21,6 @@ impl Session {
         if name.is_empty() { Err(NOT_FOUND.because("no previously declared queue")) } else { Ok(name) }
     }
 
-    fn set_binding(&self, Binding { source, key, to, arguments }: Binding, is_bound: bool) -> Outcome {
-        let change = if is_bound { Engine::bind } else { Engine::unbind };
-        self.call(|engine, caller, now| {
-            caller.require_binding(engine, source, to, is_bound)?;
-            change(engine, &caller.host, source, key, to, arguments, now)
-        })
-    }
-
     pub fn handle_exchange(&mut self, method: exchange::AMQPMethod) -> Outcome<Option<exchange::AMQPMethod>> {
         use exchange::AMQPMethod::*;
         let (nowait, reply) = match &method {
@@ -52,18 +30,16 @@ impl Session {
             }
             Delete(exchange::Delete { exchange, if_unused, nowait }) => {
                 let name = without_line_ends(exchange);
-                self.call(|engine, caller, now| {
-                    caller.require(engine, |name| Need::Admin(name), name.as_str())?;
-                    engine.delete_exchange(&caller.host, name.as_str(), *if_unused, now)
-                })?;
+                self.terms.caller.delete_exchange(name.as_str(), *if_unused)?;
                 (nowait, DeleteOk(exchange::DeleteOk {}))
             }
             Bind(exchange::Bind { destination, source, routing_key, nowait, arguments })
             | Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
                 let source = without_line_ends(source);
                 let destination = without_line_ends(destination);
-                let (to, is_bound) = (BindTo::Exchange(destination.as_str()), matches!(method, Bind(_)));
-                self.set_binding(
+                let to = BindTo::Exchange(destination.as_str());
+                let is_bound = matches!(method, Bind(_));
+                self.terms.caller.set_binding(
                     Binding { source: source.as_str(), key: routing_key.as_str(), to, arguments },
                     is_bound,
                 )?;
@@ -86,15 +62,8 @@ impl Session {
             internal,
             arguments,
         };
-        self.call(|engine, caller, now| {
-            if passive {
-                caller.require_looking(engine, name)?;
-                engine.find_exchange(&caller.host, name)
-            } else {
-                caller.require_declaring(engine, name, arguments)?;
-                engine.declare_exchange(&caller.host, &wanted, now)
-            }
-        })
+        let caller = &self.terms.caller;
+        Ok(if passive { caller.find_exchange(name) } else { caller.declare_exchange(&wanted) }?)
     }
 
     pub async fn handle_queue(
@@ -107,8 +76,9 @@ impl Session {
         let (nowait, reply) = match method {
             Declare(declare) => {
                 let QueueCounts { name, messages, consumers } = self.declare_queue(number, &declare).await?;
-                let (queue, message_count, consumer_count) =
-                    (ShortString::from(name), count(messages), count(consumers as u64));
+                let queue = ShortString::from(name);
+                let message_count = count(messages);
+                let consumer_count = count(consumers as u64);
                 self.channel(number).last_queue = queue.clone();
                 (declare.nowait, DeclareOk(queue::DeclareOk { queue, message_count, consumer_count }))
             }
@@ -118,7 +88,7 @@ impl Session {
                 let exchange = without_line_ends(exchange);
                 let key =
                     if queue.is_empty() && routing_key.is_empty() { &name } else { routing_key }.as_str();
-                self.set_binding(
+                self.terms.caller.set_binding(
                     Binding { source: exchange.as_str(), key, to: BindTo::Queue(name.as_str()), arguments },
                     is_bind,
                 )?;
@@ -128,19 +98,13 @@ impl Session {
             Purge(queue::Purge { queue, nowait }) => {
                 let name = self.queue_name(number, without_line_ends(&queue))?;
                 self.let_consumers_take(name.as_str()).await?;
-                let purged = self.call(|engine, caller, now| {
-                    caller.require_reading(engine, name.as_str())?;
-                    engine.purge_queue(&caller.host, name.as_str(), now)
-                })?;
+                let purged = self.terms.caller.purge_queue(name.as_str())?;
                 (nowait, PurgeOk(queue::PurgeOk { message_count: count(purged) }))
             }
             Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
                 let name = self.queue_name(number, without_line_ends(&queue))?;
                 self.let_consumers_take(name.as_str()).await?;
-                let lost = self.call(|engine, caller, now| {
-                    caller.require(engine, |name| Need::Admin(name), name.as_str())?;
-                    engine.delete_queue(&caller.host, name.as_str(), if_unused, if_empty, now)
-                })?;
+                let lost = self.terms.caller.delete_queue(name.as_str(), if_unused, if_empty)?;
                 (nowait, DeleteOk(queue::DeleteOk { message_count: count(lost) }))
             }
             _ => return Err(only_brokers_send_that()),
@@ -153,26 +117,13 @@ impl Session {
         let queue = without_line_ends(&declare.queue);
         let queue = if passive { self.queue_name(number, queue)? } else { queue };
         let name = queue.as_str();
-        let host = &self.terms.caller.host;
-        if is_reply(name) && !self.shared.replies.is_waiting(host, name) {
-            return Err(NOT_FOUND.because(format!("no {}", host.describe("queue", name))));
-        }
-        if is_reply(name) || name == REPLY_QUEUE {
-            return Ok(QueueCounts { name: name.into(), messages: 0, consumers: 1 });
-        }
         if !nowait {
             self.let_consumers_take(name).await?;
         }
+        if passive {
+            return Ok(self.terms.caller.count_queue(name)?);
+        }
         let wanted = QueueDeclaration { name, durable, exclusive, auto_delete, arguments };
-        self.call(|engine, caller, now| {
-            if passive {
-                caller.require_looking(engine, name)?;
-                engine.count_queue(&caller.host, name, now)
-            } else {
-                caller.require_declaring(engine, name, arguments)?;
-                caller.require_making(engine, &wanted)?;
-                engine.declare_queue(&caller.host, &wanted, now)
-            }
-        })
+        Ok(self.terms.caller.declare_queue(&wanted)?)
     }
 }

@@ -3,13 +3,9 @@
 use amq_protocol::protocol::tx;
 use reentry_engine::amqp::Intake;
 
-use super::channel::only_brokers_send_that;
-use super::connection::Session;
-use super::fault::{Outcome, PRECONDITION_FAILED};
-use super::publish::{STEPS_PER_CALL, Step};
-
-/// The class and method of `tx.commit`.
-pub(super) const COMMIT: (u16, u16) = (90, 20);
+use super::fault::{Outcome, PRECONDITION_FAILED, only_brokers_send_that};
+use super::session::Session;
+use super::step::{STEPS_PER_BATCH, Step};
 
 impl Session {
     pub fn handle_transaction(
@@ -50,15 +46,12 @@ impl Session {
 
     fn intake_of(&self, steps: &[Step]) -> Outcome<Intake> {
         let mut intake = Intake::default();
-        for some in steps.chunks(STEPS_PER_CALL) {
-            self.call(|engine, caller, _| {
-                for step in some {
-                    if let Step::Publish(publication, _) = step {
-                        engine.add_to_intake(&mut intake, &caller.host, publication)?;
-                    }
-                }
-                Ok(())
-            })?;
+        for some in steps.chunks(STEPS_PER_BATCH) {
+            let publications = some.iter().filter_map(|step| match step {
+                Step::Publish(publication, _) => Some(&**publication),
+                _ => None,
+            });
+            self.terms.caller.add_to_intake(&mut intake, publications)?;
         }
         Ok(intake)
     }

@@ -1,20 +1,34 @@
 //! Heartbeats, membership and queue locks. Clients divide a group's queues among themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
-
-use reentry_engine::limits::{check_group_name, is_system_group};
-use reentry_engine::{Engine, MemberId, Mode, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::clients::{CONSUME_TYPES, Client, Consumer, MESSAGE_MODELS, Queue, STARTS, Subscription};
-use super::codes::{NO_PERMISSION, SYSTEM_ERROR, UNLOCK_QUEUES};
+use super::codes::{SYSTEM_ERROR, UNLOCK_QUEUES};
+use super::lenient;
+use super::queue::Queue;
 use super::request::{Fault, Outcome, answer, filter, json, success};
+use super::session::Session;
 use super::wire::Command;
-use super::{Session, lenient};
-use crate::access::Need;
-use crate::node::SILENCE_LIMIT;
+use crate::service::classic::{
+    self, Assignment, Consumer, FirstStart, Labels, Members, Reader, Sharing, Subscription,
+};
+
+const BROADCASTING: &str = "BROADCASTING";
+const LAST_OFFSET: &str = "CONSUME_FROM_LAST_OFFSET";
+const FIRST_OFFSET: &str = "CONSUME_FROM_FIRST_OFFSET";
+const ACTIVELY: &str = "CONSUME_ACTIVELY";
+
+// The values of RocketMQ's enums, in their order.
+const MESSAGE_MODELS: [&str; 2] = [BROADCASTING, "CLUSTERING"];
+const CONSUME_TYPES: [&str; 3] = [ACTIVELY, "CONSUME_PASSIVELY", "CONSUME_POP"];
+const STARTS: [&str; 6] = [
+    LAST_OFFSET,
+    "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+    "CONSUME_FROM_MIN_OFFSET",
+    "CONSUME_FROM_MAX_OFFSET",
+    FIRST_OFFSET,
+    "CONSUME_FROM_TIMESTAMP",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -61,194 +75,127 @@ struct Locking {
     mq_set: Option<Vec<Queue>>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Assigning {
+    topic: String,
+    consumer_group: String,
+    client_id: String,
+    #[serde(default)]
+    message_model: Value,
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    strategy_name: String,
+}
+
 impl SubscriptionData {
-    fn parse(&self) -> Subscription {
-        let filter = filter(self.expression_type.as_deref(), self.sub_string.as_deref().unwrap_or_default());
-        Subscription { filter, version: self.sub_version }
+    fn filter(&self) -> Outcome<reentry_engine::Filter> {
+        filter(self.expression_type.as_deref(), self.sub_string.as_deref().unwrap_or_default())
     }
 }
 
 impl Membership {
-    fn consumer(&self) -> Consumer {
-        let subscriptions = self.subscription_data_set.iter().flatten();
-        Consumer {
+    /// Gives its group too.
+    fn into_consumer(self) -> (String, Consumer) {
+        let labels = Labels {
             consume_type: lenient::variant(&self.consume_type, &CONSUME_TYPES).unwrap_or_default(),
             message_model: lenient::variant(&self.message_model, &MESSAGE_MODELS).unwrap_or_default(),
             consume_from_where: lenient::variant(&self.consume_from_where, &STARTS).unwrap_or_default(),
-            subscriptions: subscriptions.map(|data| (data.topic.clone(), data.parse())).collect(),
-        }
+        };
+        let reader = match (labels.message_model, labels.consume_type) {
+            (BROADCASTING, _) => Reader::Broadcast,
+            (_, ACTIVELY) => Reader::Pull,
+            _ => Reader::Push,
+        };
+        let start = match labels.consume_from_where {
+            FIRST_OFFSET => FirstStart::Oldest,
+            LAST_OFFSET => FirstStart::Newest,
+            _ => FirstStart::ClientChooses,
+        };
+        let subscriptions = self.subscription_data_set.into_iter().flatten().map(|data| {
+            let filter = data.filter().map_err(|Fault(_, problem)| problem);
+            (data.topic, Subscription { filter, version: data.sub_version })
+        });
+        (self.group_name, Consumer { reader, start, labels, subscriptions: subscriptions.collect() })
     }
-}
-
-/// Clients allow longer names than a group can have here.
-fn check_shared_group(name: &str) -> Outcome<()> {
-    if !is_system_group(name) {
-        check_group_name(name)?;
-    }
-    Ok(())
-}
-
-/// Clients divide every topic by one list of members, so one that may not read a topic would leave its
-/// share unread. It is left out, unless no member may read all that the group does.
-fn ids_of_able_members(engine: &Engine, members: &[(&Client, &Consumer)]) -> BTreeSet<String> {
-    let may_read = |client: &Client, topic: &str| client.caller.allows(engine, Need::Consume(topic));
-    let mut topics = BTreeSet::new();
-    for (client, consumer) in members {
-        topics.extend(consumer.subscriptions.keys().filter(|topic| may_read(client, topic)));
-    }
-    let clients = members.iter().map(|&(client, _)| client);
-    let mut able = Vec::from_iter(clients.clone());
-    able.retain(|client| topics.iter().all(|topic| may_read(client, topic)));
-    if able.is_empty() {
-        able.extend(clients);
-    }
-    able.into_iter().map(|client| client.id.clone()).collect()
 }
 
 pub(super) fn check_filter(request: &Command) -> Outcome {
-    request.json::<FilterCheck>()?.subscription_data.parse().filter.map(|_| success())
+    request.json::<FilterCheck>()?.subscription_data.filter()?;
+    Ok(success())
 }
 
 impl Session {
-    /// A heartbeat tells all of its client, so a group that it leaves out has been left. If one
-    /// group is refused, the client's others go on.
     pub(super) fn heartbeat(&self, request: &Command) -> Outcome {
         let Heartbeat { client_id, producer_data_set, consumer_data_set } = request.json()?;
-        let mut response = Ok(success());
-        let mut consumers = BTreeMap::new();
-        for membership in consumer_data_set.into_iter().flatten() {
-            let consumer = membership.consumer();
-            match check_shared_group(&membership.group_name) {
-                Err(fault) if consumer.shares_queues() => response = Err(fault),
-                _ => _ = consumers.insert(membership.group_name, consumer),
-            }
-        }
-        let client = Client {
-            peer: self.peer.clone(),
-            id: client_id,
-            caller: self.caller.clone(),
+        self.classic.heartbeat(classic::Heartbeat {
+            client_id,
             language: request.language,
             version: request.version,
             producer_groups: producer_data_set.into_iter().flatten().map(|data| data.group_name).collect(),
-            consumers,
-        };
-        let checkers = self.run(|engine, now| {
-            engine.expect_client_by(&client.name(), now + SILENCE_LIMIT);
-            let mut checkers = BTreeSet::new();
-            for group in &client.producer_groups {
-                checkers.extend(self.checkers_of(engine, group)?);
-            }
-            Ok(checkers)
+            consumers: consumer_data_set.into_iter().flatten().map(Membership::into_consumer).collect(),
         })?;
-        *self.peer.producer.lock() = self.caller.clone();
-        self.peer.checkers.send_replace(checkers);
-        let left = self.shared.clients.lock().replace(self.peer.id, Some(client));
-        self.leave(left)?;
-        response
-    }
-
-    pub(super) fn unregister(&self, request: &Command) -> Outcome {
-        let producers = request.optional_text("producerGroup");
-        let consumers = request.optional_text("consumerGroup");
-        self.shared.clients.lock().unregister(self.peer.id, producers, consumers);
-        if let Some(group) = producers {
-            for checker in self.run(|engine, _| self.checkers_of(engine, group))? {
-                self.peer.checkers.send_if_modified(|checkers| checkers.remove(&checker));
-            }
-        }
-        let name = self.caller.member_name(request.text("clientID")?);
-        self.leave(consumers.map(|group| (group.into(), name)))
-    }
-
-    pub(super) fn disconnected(&self) {
-        let left = self.shared.clients.lock().replace(self.peer.id, None);
-        _ = self.leave(left);
-        _ = self.run(|engine, now| engine.leave_all_groups(&self.name_without_heartbeat(), now));
-    }
-
-    /// A classic consumer holds nothing that ends with it, so every departure is clean.
-    fn leave(&self, groups_and_names: impl IntoIterator<Item = (String, String)>) -> Outcome {
-        for (group, name) in groups_and_names {
-            self.run(|engine, now| engine.leave_group(&group, &name, now))?;
-        }
         Ok(success())
     }
 
-    /// Looks at the consumer of `group` that is behind this connection, if one is known.
-    pub(super) fn with_consumer<T>(
-        &self,
-        group: &str,
-        look: impl FnOnce(&Client, &Consumer) -> T,
-    ) -> Option<T> {
-        let is_vip = self.peer.local.port() != self.shared.broker_port;
-        self.shared
-            .clients
-            .lock()
-            .consumer_at(&self.peer, self.caller.user(), group, is_vip)
-            .map(|(client, consumer)| look(client, consumer))
-    }
-
-    /// What the engine knows this connection's consumer in `group` by.
-    pub(super) fn consumer_name(&self, group: &str) -> String {
-        self.with_consumer(group, |client, _| client.name()).unwrap_or_else(|| self.name_without_heartbeat())
-    }
-
-    /// No signed-in client can choose this name.
-    fn name_without_heartbeat(&self) -> String {
-        reentry_engine::member_name("", &self.peer.name)
-    }
-
-    /// A heartbeat does not say whether its consumer pulls or pops, so it joins when it does either.
-    pub(super) fn join(
-        &self,
-        engine: &mut Engine,
-        group: &str,
-        mode: Mode,
-        now: Time,
-    ) -> reentry_engine::Result<MemberId> {
-        engine.join(group, &self.consumer_name(group), mode, Some(SILENCE_LIMIT), now)
-    }
-
-    /// The ids of the consumers among which the group's queues are divided.
-    pub(super) fn member_ids(&self, group: &str, request: &Command) -> Outcome<BTreeSet<String>> {
-        let ids = self.run(|engine, _| {
-            let clients = self.shared.clients.lock();
-            let members = Vec::from_iter(clients.consumers(group));
-            Ok(ids_of_able_members(engine, &members))
-        })?;
-        if self.with_consumer(group, |client, _| !ids.contains(&client.id)) == Some(true) {
-            let user = self.caller.user();
-            let cause =
-                format!("the user {user} may not read all topics of the group {group}, so gets no queue");
-            self.note_fault(request, &Fault(NO_PERMISSION, cause));
+    pub(super) fn unregister(&self, request: &Command) -> Outcome {
+        let producer_group = request.optional_text("producerGroup");
+        let consumer_group = request.optional_text("consumerGroup");
+        if let Some(group) = consumer_group {
+            self.caller().check_joining(group)?;
         }
-        Ok(ids)
+        self.classic.unregister(request.text("clientID")?, producer_group, consumer_group)?;
+        Ok(success())
+    }
+
+    /// A consumer that is left out gets no error, so the log is the only place that says why.
+    fn note_exclusion(&self, request: &Command, exclusion: Option<reentry_engine::Error>) {
+        if let Some(exclusion) = exclusion {
+            self.peer.note_fault(request, &exclusion.into());
+        }
     }
 
     pub(super) fn consumer_list(&self, request: &Command) -> Outcome {
         let group = request.text("consumerGroup")?;
-        match self.member_ids(group, request)? {
-            none if none.is_empty() => {
-                check_shared_group(group)?;
-                Ok(answer(SYSTEM_ERROR, format!("the group {group} has no consumer")))
-            }
-            ids => json(&json!({ "consumerIdList": ids })),
+        let Members { ids, exclusion } = self.classic.members(group)?;
+        self.note_exclusion(request, exclusion);
+        if ids.is_empty() {
+            return Ok(answer(SYSTEM_ERROR, format!("the group {group} has no consumer")));
         }
+        json(&json!({ "consumerIdList": ids }))
+    }
+
+    pub(super) fn assign(&self, request: &Command) -> Outcome {
+        self.caller().check_joining(&request.name_in_body("consumerGroup")?)?;
+        let Assigning { topic, consumer_group, client_id, message_model, strategy_name } = request.json()?;
+        let sharing = match lenient::variant(&message_model, &MESSAGE_MODELS) {
+            Some(BROADCASTING) => Sharing::Broadcast,
+            _ if strategy_name == "AVG_BY_CIRCLE" => Sharing::InTurns,
+            _ => Sharing::InBlocks,
+        };
+        let (assignment, members) = self.classic.assign(&consumer_group, &topic, &client_id, sharing)?;
+        self.note_exclusion(request, members.exclusion);
+        let assignments = match assignment {
+            Assignment::Pull(queues) => {
+                let pulled = |queue| json!({ "messageQueue": Queue::new(&topic, queue), "mode": "PULL" });
+                queues.into_iter().map(pulled).collect()
+            }
+            Assignment::Pop => {
+                let any_queue = Queue { queue_id: -1, ..Queue::new(&topic, 0) };
+                vec![json!({ "messageQueue": any_queue, "mode": "POP" })]
+            }
+        };
+        json(&json!({ "messageQueueAssignments": assignments }))
     }
 
     pub(super) fn lock_queues(&self, request: &Command) -> Outcome {
+        self.caller().check_joining(&request.name_in_body("consumerGroup")?)?;
         let Locking { consumer_group, client_id, mq_set } = request.json()?;
-        let holder = self.caller.member_name(&client_id);
-        let mut queues = mq_set.unwrap_or_default();
+        let queues: Vec<_> = mq_set.into_iter().flatten().map(Into::into).collect();
         if request.code == UNLOCK_QUEUES {
-            self.shared.clients.lock().unlock(&consumer_group, &holder, &queues);
+            self.classic.unlock_queues(&consumer_group, &client_id, &queues)?;
             return Ok(success());
         }
-        let locked = self.run(|engine, _| {
-            // A lock keeps the group's other consumers from the queue.
-            queues.retain(|queue| self.caller.allows(engine, Need::Consume(&queue.topic)));
-            Ok(self.shared.clients.lock().lock(&consumer_group, &holder, queues, Instant::now()))
-        })?;
-        json(&json!({ "lockOKMQSet": locked }))
+        let locked = self.classic.lock_queues(&consumer_group, &client_id, queues)?;
+        json(&json!({ "lockOKMQSet": Vec::from_iter(locked.into_iter().map(Queue::from)) }))
     }
 }

@@ -7,10 +7,10 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE;
 use reentry_engine::{Refusal, Ticket, Time, quoted};
 
-use super::Session;
 use super::codes::ILLEGAL_OPERATION;
 use super::record::REGION;
 use super::request::{Fault, Outcome, success};
+use super::session::Session;
 use super::wire::Command;
 use crate::BROKER_NAME;
 
@@ -27,12 +27,12 @@ fn parse_handle(handle: &str) -> Option<(String, Ticket)> {
 
 impl Session {
     pub(super) fn recall(&self, request: &Command) -> Outcome {
-        let topic = request.text("topic")?;
+        let producer = self.caller().producer(request.text("topic")?)?;
         let handle = request.text("recallHandle")?;
         let (id, ticket) = parse_handle(handle).ok_or_else(|| {
             Fault(ILLEGAL_OPERATION, format!("{} is not a recall handle of this broker", quoted(handle)))
         })?;
-        match self.run(|engine, now| engine.recall(topic, ticket, now)) {
+        match producer.recall(ticket) {
             Ok(_) => Ok(success().with("msgId", id).with("MSG_REGION", REGION)),
             Err(error) if error.refusal() == Some(Refusal::InvalidTicket) => {
                 Err(Fault(ILLEGAL_OPERATION, error.to_string()))

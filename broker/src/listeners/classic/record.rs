@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{BufMut, Bytes};
 use reentry_engine::limits::{LIGHT_QUEUES, is_light_queue, is_reserved_property};
-use reentry_engine::{Address, Codec, Engine, Found, Message, Refusal, Role, Time};
+use reentry_engine::{Codec, Found, Message, Role, Time};
 
-use super::CLUSTER;
 use super::wire::{Command, put_sized};
+use crate::service::classic::{CLUSTER, Located};
 
 const MAGIC: u32 = 0xDAA3_20A7;
 /// A record gives their length as a signed 16-bit number.
@@ -123,62 +123,42 @@ fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
 }
 
 /// The id in a send's response, from which a client knows where to ask for the message and by what.
-pub(super) fn offset_id(store_host: SocketAddr, flat_id: u64) -> String {
+pub(super) fn offset_id(store_host: SocketAddr, physical_offset: u64) -> String {
     let mut bytes = Vec::with_capacity(28);
     put_host(&mut bytes, store_host);
-    bytes.put_u64(flat_id);
+    bytes.put_u64(physical_offset);
     hex::encode_upper(bytes)
 }
 
-/// The flat id in an [`offset_id`].
+/// The physical offset in an [`offset_id`].
 pub(super) fn parse_offset_id(id: &str) -> Option<u64> {
     hex::decode(id).ok()?.last_chunk().copied().map(u64::from_be_bytes)
 }
 
-/// Where the message is that a client names by its flat id.
-pub(super) fn address_at(engine: &Engine, flat_id: u64) -> reentry_engine::Result<Address> {
-    let missing = || Refusal::MessageNotFound.because(format!("there is no message at the offset {flat_id}"));
-    engine.address_of_flat_id(flat_id).ok_or_else(missing)
-}
-
-/// A message with what only the engine can say of it, so that it can be encoded outside the lock.
+/// A message as a response carries it.
 pub(super) struct Record {
-    pub found: Found,
-    pub flat_id: u64,
-    origin_flat_id: Option<u64>,
-    pub reconsume_times: u32,
+    pub located: Located,
     /// The property by which a pop consumer settles it.
     pub pop_receipt: String,
     pub is_half: bool,
 }
 
-impl Record {
-    pub fn new(engine: &Engine, found: Found) -> Self {
-        let is_retry = Role::of(&found.topic) == Role::Retries;
-        let sent_as_retry = || found.message.failures_elsewhere();
-        let failures = found.origin.as_ref().map(|origin| origin.failures).or_else(sent_as_retry);
-        Self {
-            flat_id: engine.flat_id(found.address),
-            origin_flat_id: found
-                .origin
-                .as_ref()
-                .and_then(|origin| origin.address)
-                .map(|address| engine.flat_id(address)),
-            reconsume_times: failures.filter(|_| is_retry).unwrap_or(0),
-            pop_receipt: String::new(),
-            is_half: false,
-            found,
-        }
+impl From<Located> for Record {
+    fn from(located: Located) -> Self {
+        Self { located, pop_receipt: String::new(), is_half: false }
     }
+}
 
+impl Record {
     fn properties(&self, store_host: SocketAddr) -> String {
-        let (message, origin) = (&self.found.message, self.found.origin.as_deref());
+        let message = &self.located.found.message;
+        let origin = self.located.found.origin.as_deref();
         // A message that was sent straight to a retry topic has named its first topic itself.
         let first_topic =
             message.reserved.get("RETRY_TOPIC").map(String::as_str).or(origin.map(|origin| &*origin.topic));
-        let is_waiting = Role::of(&self.found.topic) == Role::Waiting;
-        let (keys, origin_id) =
-            (message.keys.join(" "), self.origin_flat_id.map(|id| offset_id(store_host, id)));
+        let is_waiting = Role::of(&self.located.found.topic) == Role::Waiting;
+        let keys = message.keys.join(" ");
+        let origin_id = self.located.origin_physical_offset.map(|origin| offset_id(store_host, origin));
         let own = [
             ("UNIQ_KEY", &*message.id),
             ("POP_CK", &self.pop_receipt),
@@ -200,7 +180,7 @@ impl Record {
 
     /// What RocketMQ's broker adds to a message that had a timer, or that is read from a light queue.
     fn derived_properties(&self) -> Vec<(&'static str, String)> {
-        let Found { message, topic, address, .. } = &self.found;
+        let Found { message, topic, address, .. } = &self.located.found;
         let mut properties = Vec::new();
         if message.deliver_at > 0 && !message.reserved.contains_key("DELAY") {
             let due = Time(message.deliver_at).as_millis().to_string();
@@ -219,12 +199,13 @@ impl Record {
 
     /// Appends it to `out`, with its body in a form that `reader` can decompress.
     pub fn encode(&mut self, out: &mut Vec<u8>, store_host: SocketAddr, reader: &Command) {
-        match self.found.message.codec() {
+        match self.located.found.message.codec() {
             Codec::Identity | Codec::Zlib => {}
             Codec::Lz4 | Codec::Zstd if reader.is_modern() => {}
-            _ => self.found.message.decompress(),
+            _ => self.located.found.message.decompress(),
         }
-        let (Found { message, address, stored_at, topic, .. }, start) = (&self.found, out.len());
+        let Found { message, address, stored_at, topic, .. } = &self.located.found;
+        let start = out.len();
         let born_host = match message.born_host.parse::<SocketAddr>() {
             // The C++ client would misread the rest of a record that has an IPv6 address.
             Ok(host) if host.is_ipv4() || !reader.is_from_cpp() => host,
@@ -242,18 +223,18 @@ impl Record {
         out.put_u32(address.queue);
         out.put_i32(message.flag);
         out.put_u64(address.offset);
-        out.put_u64(self.flat_id);
+        out.put_u64(self.located.physical_offset);
         out.put_i32(
             flags
                 .into_iter()
                 .filter(|(is_set, _)| *is_set)
                 .fold(codec_flags(message.codec()), |all, (_, flag)| all | flag),
         );
-        out.put_i64(self.found.born_at().as_millis());
+        out.put_i64(self.located.found.born_at().as_millis());
         put_host(out, born_host);
         out.put_i64(stored_at.as_millis());
         put_host(out, store_host);
-        out.put_u32(self.reconsume_times);
+        out.put_u32(self.located.reconsume_times);
         // The offset of a prepared transaction, which no client reads.
         out.put_u64(0);
         put_sized(out, 4, &message.body);
@@ -265,8 +246,10 @@ impl Record {
 }
 
 pub(super) fn put_all(out: &mut Vec<u8>, mut records: Vec<Record>, store_host: SocketAddr, reader: &Command) {
-    out.reserve(records.iter().map(|record| record.found.message.body.len() + 320).sum());
-    records.iter_mut().for_each(|record| record.encode(out, store_host, reader));
+    out.reserve(records.iter().map(|record| record.located.found.message.body.len() + 320).sum());
+    for record in &mut records {
+        record.encode(out, store_host, reader);
+    }
 }
 
 pub(super) fn encode_all(
@@ -287,17 +270,11 @@ mod tests {
     fn the_cpp_client_gets_no_ipv6_address() {
         let size_for = |language, born_host: &str| {
             let message = Message { born_host: born_host.into(), ..Message::default() };
-            let address = Address::default();
+            let address = reentry_engine::Address::default();
             let found = Found { message, topic: "t".into(), address, stored_at: Time(1), origin: None };
-            let pop_receipt = String::new();
-            let record = Record {
-                found,
-                flat_id: 0,
-                origin_flat_id: None,
-                reconsume_times: 0,
-                pop_receipt,
-                is_half: false,
-            };
+            let located =
+                Located { found, physical_offset: 0, origin_physical_offset: None, reconsume_times: 0 };
+            let record = Record::from(located);
             let mut reader = Command::default();
             reader.language = language;
             encode_all([record], (Ipv4Addr::LOCALHOST, 1).into(), &reader).len()

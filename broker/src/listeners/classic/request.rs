@@ -95,12 +95,22 @@ impl Command {
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
-        // A struct could also be read from a list, in which the check of rights would find no names.
+        // Serde would also read a struct from a list, which RocketMQ does not.
         if !self.body.trim_ascii_start().starts_with(b"{") {
             return Err(Fault(BAD_PARAMETER, "the body is not a JSON object".into()));
         }
         serde_json::from_str(&String::from_utf8_lossy(&self.body))
             .map_err(|error| Fault(BAD_PARAMETER, format!("the body is not the JSON expected: {error}")))
+    }
+
+    /// One text of a JSON body, whatever else that lacks.
+    pub(super) fn name_in_body(&self, field: &str) -> Outcome<String> {
+        Ok(self.json::<serde_json::Value>()?[field].as_str().unwrap_or_default().into())
+    }
+
+    /// A number of messages. What is negative is none.
+    pub(super) fn count(&self, name: &str) -> Outcome<usize> {
+        Ok(usize::try_from(self.parsed::<i64>(name)?).unwrap_or(0))
     }
 
     pub(super) fn is_from_go(&self) -> bool {

@@ -4,28 +4,28 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, TryGetError};
 use reentry_engine::limits::check_body;
-use reentry_engine::{Codec, Engine, Message, Outgoing, RETRY_PREFIX, Receipt, Route, Time, Timing, quoted};
+use reentry_engine::{Codec, Message, Outgoing, RETRY_PREFIX, Time, Timing, quoted};
 
 use super::codes::{ILLEGAL_MESSAGE, SEND, SEND_BATCH, SEND_REPLY};
 use super::record::{self, MAX_PROPERTIES, Properties, REGION};
 use super::request::{Fault, Outcome, success};
-use super::rights::is_reply_address;
+use super::session::Session;
 use super::wire::{self, Command, take_sized};
-use super::{Session, lenient, recall};
-use crate::access::Need;
+use super::{lenient, recall};
+use crate::service::classic::{RetryClaim, Sending, Sent, Stored};
 
 /// The fields of a send, which its newer codes name by letters.
 pub(super) struct Send<'a> {
     pub producer_group: &'a str,
     pub topic: &'a str,
     /// None leaves the choice to the broker.
-    pub queue: Option<u32>,
-    pub codec: Codec,
+    queue: Option<u32>,
+    codec: Codec,
     pub born_at: Time,
     pub flag: i32,
     pub properties: Properties<'a>,
-    pub reconsume_times: u32,
-    pub max_reconsume_times: Option<i32>,
+    reconsume_times: u32,
+    max_reconsume_times: Option<i32>,
     is_batch: bool,
 }
 
@@ -43,7 +43,7 @@ fn field_name(request: &Command, long: &'static str, letter: &'static str) -> &'
     if matches!(request.code, SEND | SEND_REPLY) { long } else { letter }
 }
 
-pub(super) fn topic(request: &Command) -> Outcome<&str> {
+fn topic(request: &Command) -> Outcome<&str> {
     request.text(field_name(request, "topic", "b"))
 }
 
@@ -106,38 +106,40 @@ impl<'a> Send<'a> {
         body: Bytes,
         session: &Session,
     ) -> Outcome<Outgoing> {
-        let (born_at, born_host) = (self.born_at.0, session.peer.name.clone());
-        let mut message = Message {
+        let message = Message {
             flag,
             codec: self.codec.into(),
-            born_at,
-            born_host,
+            born_at: self.born_at.0,
+            born_host: session.peer.connection.name.clone(),
             ..record::message(properties, body)
         };
-        // The reply is to reach this user's client, and no other that has taken the same id.
-        // A request that a consumer sends on has its address already.
-        if let Some(asker) = message.reserved.get_mut("REPLY_TO_CLIENT")
-            && !is_reply_address(asker)
-        {
-            *asker = session.caller.reply_address(asker);
-        }
         Ok(Outgoing { message, timing: self.timing(properties)?, sequence: None })
     }
 
     fn batch(&self, body: &Bytes, session: &Session) -> Outcome<Vec<Outgoing>> {
-        let (mut rest, mut batch) = (&body[..], Vec::new());
+        let mut rest = &body[..];
+        let mut batch = Vec::new();
         while !rest.is_empty() {
             let malformed =
                 || Fault(ILLEGAL_MESSAGE, format!("message {} of the batch is malformed", batch.len() + 1));
             let (flag, part, properties) = batch_entry(&mut rest).map_err(|_| malformed())?;
             let properties = wire::text(properties);
             let properties = checked_properties(&properties)?;
-            check_body(part)?;
             batch.push(self.outgoing(&properties, flag, body.slice_ref(part), session)?);
         }
-        match batch.iter().any(|outgoing| matches!(outgoing.timing, Timing::Transaction { .. })) {
-            true => Err(Fault(ILLEGAL_MESSAGE, "a batch cannot be in a transaction".into())),
-            false => Ok(batch),
+        Ok(batch)
+    }
+
+    fn sending(&self) -> Sending<'a> {
+        Sending {
+            queue: self.queue,
+            is_batch: self.is_batch,
+            producer_group: self.properties.get("PGROUP").unwrap_or(self.producer_group),
+            retry: RetryClaim {
+                first_topic: self.properties.get("RETRY_TOPIC"),
+                reconsume_times: self.reconsume_times,
+                max_reconsume_times: self.max_reconsume_times,
+            },
         }
     }
 }
@@ -151,70 +153,43 @@ fn batch_entry<'a>(rest: &mut &'a [u8]) -> Result<(i32, &'a [u8], &'a [u8]), Try
 
 impl Session {
     pub(super) fn send(&self, request: &Command) -> Outcome {
+        let producer = self.caller().producer(topic(request)?)?;
+        // The body of a batch has the same limits as that of each message in it.
         check_body(&request.body)?;
         let send = Send::parse(request)?;
-        let mut batch = match send.is_batch {
+        let batch = match send.is_batch {
             true => send.batch(&request.body, self)?,
             false => vec![send.outgoing(&send.properties, send.flag, request.body.clone(), self)?],
         };
-        if let Some(group) = send.topic.strip_prefix(RETRY_PREFIX) {
-            return match batch.pop().filter(|_| !send.is_batch) {
-                Some(outgoing) => self.send_as_retry(group, &send, outgoing),
-                None => Err(Fault(ILLEGAL_MESSAGE, "a batch cannot go to a retry topic".into())),
-            };
-        }
-        Ok(self.run(|engine, now| {
-            for light_queue in batch.iter().flat_map(|outgoing| outgoing.message.light_queues()) {
-                self.caller.require(engine, Need::Publish(light_queue))?;
-            }
-            let route = engine.route(send.topic, send.queue, now)?.for_any_type();
-            if let Timing::Transaction { checker, .. } = &mut batch[0].timing {
-                let group = send.properties.get("PGROUP").unwrap_or(send.producer_group);
-                let own = *checker.insert(engine.use_checker(self.caller.user(), group, now)?);
-                *self.peer.producer.lock() = self.caller.clone();
-                self.peer.checkers.send_if_modified(|checkers| checkers.insert(own));
-            }
-            self.store(engine, send.topic, route, batch, now)
-        })?)
+        let response = success().with("transactionId", &batch[0].message.id);
+        Ok(match self.classic.send(&producer, &send.sending(), batch)? {
+            Sent::Stored(stored) => self.with_stored(response, send.topic, &stored),
+            Sent::AsFailure { physical_offset, offset } => self.stored_as(physical_offset, offset),
+        })
     }
 
-    /// Stores all of `batch` or none, and gives the response.
-    pub(super) fn store(
-        &self,
-        engine: &mut Engine,
-        topic: &str,
-        route: Route,
-        mut batch: Vec<Outgoing>,
-        now: Time,
-    ) -> reentry_engine::Result<Command> {
-        let mut response = success().with("transactionId", &batch[0].message.id);
-        let is_single = batch.len() == 1;
-        let (mut ids, mut first_offset) = (String::new(), None);
-        engine.check_batch(route, &mut batch, now)?;
-        for outgoing in batch {
-            let Receipt { address, ticket } = engine.send(route, outgoing, now)?;
-            if is_single
-                && let Some(ticket) = ticket
-                && let Some(due) = engine.timer_due(address)?
-            {
-                let handle = recall::handle(topic, due, &response.fields["transactionId"], ticket);
-                response = response.with("recallHandle", handle);
-            }
-            let id = record::offset_id(self.store_host(), engine.flat_id(address));
-            ids = if ids.is_empty() { id } else { ids + "," + &id };
-            first_offset.get_or_insert(address.offset);
+    /// Completes the response to a send. It has the id of the first message as its `transactionId`.
+    pub(super) fn with_stored(&self, mut response: Command, topic: &str, stored: &Stored) -> Command {
+        if let Some((due, ticket)) = stored.recall {
+            let handle = recall::handle(topic, due, &response.fields["transactionId"], ticket);
+            response = response.with("recallHandle", handle);
         }
-        Ok(stored(response, &ids, route.queue(), first_offset.unwrap_or_default()))
+        let mut ids = record::offset_id(self.peer.store_host, stored.first_physical_offset);
+        for &physical_offset in &stored.other_physical_offsets {
+            ids.push(',');
+            ids.push_str(&record::offset_id(self.peer.store_host, physical_offset));
+        }
+        with_place(response, &ids, stored.queue, stored.offset)
     }
 
     /// The response to a send that stores nothing new.
-    pub(super) fn stored_as(&self, flat_id: u64, offset: u64) -> Command {
-        stored(success(), &record::offset_id(self.store_host(), flat_id), 0, offset)
+    pub(super) fn stored_as(&self, physical_offset: u64, offset: u64) -> Command {
+        with_place(success(), &record::offset_id(self.peer.store_host, physical_offset), 0, offset)
     }
 }
 
 /// Adds to a response where a send is stored.
-fn stored(response: Command, offset_ids: &str, queue: u32, offset: u64) -> Command {
+fn with_place(response: Command, offset_ids: &str, queue: u32, offset: u64) -> Command {
     let response = response.with("msgId", offset_ids).with("queueId", queue).with("queueOffset", offset);
     response.with("MSG_REGION", REGION).with("TRACE_ON", "true")
 }

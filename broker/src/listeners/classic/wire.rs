@@ -141,7 +141,8 @@ impl Command {
             return Ok(None);
         }
         let mut frame = &buffer[4..4 + length];
-        let (encoding, header_length) = (frame.get_u8(), frame.get_uint(3) as usize);
+        let encoding = frame.get_u8();
+        let header_length = frame.get_uint(3) as usize;
         let header =
             frame.get(..header_length).ok_or_else(|| Malformed::Header("is longer than the frame".into()))?;
         let command = match encoding {
@@ -218,8 +219,8 @@ impl Command {
             }
         } else {
             let Self { code, version, opaque, flags: flag, .. } = *self;
-            let (language, remark) =
-                (Some(self.language), Some(&*self.remark).filter(|remark| !remark.is_empty()));
+            let language = Some(self.language);
+            let remark = Some(&*self.remark).filter(|remark| !remark.is_empty());
             let header =
                 JsonHeader { code, language, version, opaque, flag, remark, ext_fields: Some(&self.fields) };
             serde_json::to_writer(&mut *out, &header).expect("text and numbers are JSON");
@@ -227,7 +228,8 @@ impl Command {
         let header_length = out.len() - start - 8;
         out.put_slice(&self.body);
         more_body(out);
-        let (length, mut lengths) = (out.len() - start - 4, &mut out[start..]);
+        let length = out.len() - start - 4;
+        let mut lengths = &mut out[start..];
         lengths.put_u32(length as u32);
         lengths.put_u32(u32::from(self.is_binary) << 24 | header_length as u32);
     }
@@ -287,7 +289,8 @@ mod tests {
 
     #[test]
     fn a_mangled_frame_is_decoded_or_refused() {
-        let (mut random, mut refused) = (fastrand::Rng::with_seed(0), 0);
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut refused = 0;
         for _ in 0..20_000 {
             let (_, mut frame) = sample(random.bool());
             (0..random.usize(1..4)).for_each(|_| *random.clone().choice(&mut frame).unwrap() = random.u8(..));

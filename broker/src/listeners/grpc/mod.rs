@@ -1,11 +1,11 @@
 //! The gRPC port: RocketMQ 5's API, Reentry's own, health and reflection.
 
+mod calls;
 mod native;
 mod refusals;
 mod rocketmq;
 
 use std::convert::Infallible;
-use std::pin::Pin;
 use std::time::Duration;
 
 use reentry_proto::rocketmq::messaging_service_server::MessagingServiceServer;
@@ -13,21 +13,18 @@ use reentry_proto::v1::MAX_REQUEST_BYTES;
 use reentry_proto::v1::admin_server::AdminServer;
 use reentry_proto::v1::broker_server::BrokerServer;
 use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_stream::{Stream, StreamExt};
-use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
 use self::refusals::Reporting;
 use crate::net::{Connection, Gate, Port};
-use crate::node::{Node, SILENCE_LIMIT};
+use crate::service::Service;
 
 /// Well over the largest message, so that an oversized one gets the error that names its fault.
 const MAX_STOCK_REQUEST_BYTES: usize = 64 << 20;
 const MAX_CALLS_PER_CONNECTION: u32 = 10_000;
-
-type Responses<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 /// The broker's HTTP/2 settings, so that a benchmark's baseline server can have the same.
 #[doc(hidden)]
@@ -43,43 +40,38 @@ pub fn server_builder() -> Server {
         .http2_keepalive_timeout(Some(Duration::from_secs(20)))
 }
 
-async fn routes(node: &Node, store_host: String) -> Routes {
+async fn routes(service: &Service, store_host: String) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<MessagingServiceServer<rocketmq::Service>>().await;
-    reporter.set_serving::<BrokerServer<native::Service>>().await;
-    reporter.set_serving::<AdminServer<native::Service>>().await;
+    reporter.set_serving::<MessagingServiceServer<rocketmq::Listener>>().await;
+    reporter.set_serving::<BrokerServer<native::Listener>>().await;
+    reporter.set_serving::<AdminServer<native::Listener>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(reentry_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let stock = rocketmq::Service::new(node.clone(), store_host);
+    let stock = rocketmq::Listener::new(service.clone(), store_host);
     Routes::new(MessagingServiceServer::new(stock).max_decoding_message_size(MAX_STOCK_REQUEST_BYTES))
         .add_service(
-            BrokerServer::new(native::Service(node.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
+            BrokerServer::new(native::Listener(service.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
-        .add_service(AdminServer::new(native::Service(node.clone())))
+        .add_service(AdminServer::new(native::Listener(service.clone())))
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors were made by the build"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were made by the build"))
 }
 
 /// Serves until the broker stops and the calls under way have ended.
-pub(crate) async fn serve(port: Port, gate: Gate, node: Node) {
-    let (routes, (accepted, queue)) = (routes(&node, port.address().to_string()).await, mpsc::channel(64));
-    let accept = port.accept(
-        gate.offering(b"h2"),
-        crate::service::Service::new(node.clone()),
-        async move |connection: Connection| _ = accepted.send(connection.gathering_writes()).await,
-    );
+pub(crate) async fn serve(port: Port, gate: Gate, service: Service) {
+    let routes = routes(&service, port.address().to_string()).await;
+    let (accepted, queue) = mpsc::channel(64);
+    let accept = port.accept(gate.offering(b"h2"), service.clone(), async move |connection: Connection| {
+        _ = accepted.send(connection.gathering_writes()).await
+    });
     let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
-    let service = Reporting { inner: routes.prepare(), node: node.clone() };
-    let serving = server_builder().serve_with_incoming_shutdown(service, incoming, node.stopping());
+    let reporting = Reporting { inner: routes.prepare(), service: service.clone() };
+    let serving = server_builder().serve_with_incoming_shutdown(reporting, incoming, service.stopping());
     if let ((), Err(error)) = tokio::join!(accept, serving) {
         tracing::error!("the gRPC server failed: {error}");
     }
-}
-
-fn unavailable() -> Status {
-    Status::unavailable("the broker is stopping")
 }

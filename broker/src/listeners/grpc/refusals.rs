@@ -1,15 +1,14 @@
-//! Reports what is refused on the gRPC port to the [log of refusals](crate::node::Refusals).
+//! Reports what is refused on the gRPC port to the log of refusals.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use tonic::codegen::Service;
 use tonic::codegen::http::header::USER_AGENT;
 use tonic::codegen::http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response};
 use tonic::{Code, Status};
 
-use crate::node::{Client, Node};
+use crate::service::{Client, Service};
 
 pub(super) const LANGUAGE: &str = "x-mq-language";
 pub(super) const VERSION: &str = "x-mq-client-version";
@@ -21,7 +20,7 @@ static VERSION_NAME: HeaderName = HeaderName::from_static(VERSION);
 /// Who made a call, as far as the log needs to know.
 #[derive(Clone)]
 pub(super) struct Reporter {
-    node: Node,
+    service: Service,
     address: SocketAddr,
     language: Option<HeaderValue>,
     version: Option<HeaderValue>,
@@ -32,24 +31,25 @@ fn text(header: &Option<HeaderValue>) -> &str {
 }
 
 impl Reporter {
-    pub fn new(node: &Node, headers: &HeaderMap, extensions: &Extensions) -> Self {
+    pub fn new(service: &Service, headers: &HeaderMap, extensions: &Extensions) -> Self {
         Self {
-            node: node.clone(),
+            service: service.clone(),
             address: extensions.get().copied().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
             language: headers.get(&LANGUAGE_NAME).cloned(),
             version: headers.get(&VERSION_NAME).or_else(|| headers.get(USER_AGENT)).cloned(),
         }
     }
 
-    pub fn of<T>(node: &Node, request: &tonic::Request<T>) -> Self {
-        Self::new(node, request.metadata().as_ref(), request.extensions())
+    pub fn of<T>(service: &Service, request: &tonic::Request<T>) -> Self {
+        Self::new(service, request.metadata().as_ref(), request.extensions())
     }
 
     /// Reports a refusal that travels inside a successful call.
     pub fn report(&self, kind: &str, message: &str) {
-        let (language, version) = (text(&self.language), text(&self.version));
+        let language = text(&self.language);
+        let version = text(&self.version);
         let client = Client { protocol: "grpc", address: self.address, language, version };
-        self.node.refusals().note(&client, kind, message);
+        self.service.refusals().note(&client, kind, message);
     }
 
     /// Reports the status with which a call has failed, unless that says only that one side is going.
@@ -64,12 +64,12 @@ impl Reporter {
 #[derive(Clone)]
 pub(super) struct Reporting<S> {
     pub inner: S,
-    pub node: Node,
+    pub service: Service,
 }
 
-impl<S, In, Out> Service<Request<In>> for Reporting<S>
+impl<S, In, Out> tonic::codegen::Service<Request<In>> for Reporting<S>
 where
-    S: Service<Request<In>, Response = Response<Out>>,
+    S: tonic::codegen::Service<Request<In>, Response = Response<Out>>,
     S::Future: Send + 'static,
 {
     type Response = Response<Out>;
@@ -81,7 +81,7 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let reporter = Reporter::new(&self.node, request.headers(), request.extensions());
+        let reporter = Reporter::new(&self.service, request.headers(), request.extensions());
         let responding = self.inner.call(request);
         Box::pin(async move {
             let response = responding.await?;

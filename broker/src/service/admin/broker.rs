@@ -6,13 +6,14 @@ use std::time::Duration;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
-use reentry_engine::{Result, SCHEDULE_TOPIC, Traffic};
+use reentry_engine::{Config, Result, SCHEDULE_TOPIC, Time, Traffic};
 use reentry_proto::v1;
 use reentry_store::Room;
 
-use crate::access::Need;
-use crate::node::Labels;
+use crate::service::access::Need;
 use crate::service::caller::Caller;
+use crate::service::handle::Service;
+use crate::service::refusals::Labels;
 
 /// What the console's first page shows.
 pub(crate) struct Overview {
@@ -37,7 +38,25 @@ pub(crate) struct Metrics {
     pub refusals: Family<Labels, Counter>,
 }
 
+impl Service {
+    /// The broker's time and its counts so far, for working out rates.
+    pub fn sample_traffic(&self) -> Result<(Time, Traffic)> {
+        self.node().run(|engine, now| Ok((now, engine.traffic())))
+    }
+}
+
 impl Caller {
+    pub fn config(&self) -> Result<Config> {
+        self.run(&[Need::AdminOfAll], |engine, _| Ok(engine.config().clone()))
+    }
+
+    /// The counts so far, and when the oldest message was stored. With no message that time is now.
+    pub fn runtime_info(&self) -> Result<(Traffic, Time)> {
+        self.run(&[Need::AdminOfAll], |engine, now| {
+            Ok((engine.traffic(), engine.oldest_message_time()?.unwrap_or(now)))
+        })
+    }
+
     pub async fn overview(&self) -> Result<Overview> {
         let (traffic, room, retention) = self.run(&[Need::AdminOfAll], |engine, _| {
             Ok((engine.traffic(), engine.store().room(), engine.config().retention))
@@ -57,7 +76,7 @@ impl Caller {
             topics: self.topics().await?,
             groups: self.groups().await?,
             deaths,
-            refusals: self.node().refusals().counts(),
+            refusals: self.service().refusals().counts(),
         })
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use reentry_engine::amqp::full_name;
 use reentry_engine::{
-    Engine, FilterSource, GroupChange, MessageType, Mode, Refusal, Result, SCHEDULE_TOPIC, Time, unless_fatal,
+    Engine, FilterSource, GroupChange, MessageType, Mode, Result, SCHEDULE_TOPIC, Time, unless_fatal,
 };
 use reentry_proto::v1::{self, TopicType, micros};
 
-use super::Operator;
-use crate::access::{Need, Principal};
+use crate::service::access::{Need, Principal};
+use crate::service::caller::Caller;
 
 const TYPES: [(TopicType, MessageType); 6] = [
     (TopicType::Any, MessageType::Any),
@@ -21,8 +21,12 @@ const TYPES: [(TopicType, MessageType); 6] = [
     (TopicType::Lite, MessageType::Lite),
 ];
 
+pub(crate) fn topic_type(accepts: MessageType) -> TopicType {
+    TYPES.into_iter().find(|(_, ours)| *ours == accepts).map(|(wire, _)| wire).unwrap_or_default()
+}
+
 /// Describes a topic, without the groups that `reader` may not see.
-fn topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
+fn describe_topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
     let mut report = engine.topic_report(name)?;
     report.groups.retain(|group| reader.allows(engine, Need::Group(group)));
     let levels = if name == SCHEDULE_TOPIC { &engine.config().delay_levels[..] } else { &[] };
@@ -34,10 +38,7 @@ fn topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result
     });
     Ok(v1::Topic {
         name: name.into(),
-        topic_type: TYPES
-            .iter()
-            .find(|(_, ours)| *ours == report.accepts)
-            .map_or(0, |(wire, _)| (*wire).into()),
+        topic_type: topic_type(report.accepts).into(),
         queues: queues.collect(),
         groups: report.groups.iter().map(ToString::to_string).collect(),
         bytes: report.bytes,
@@ -47,7 +48,12 @@ fn topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result
 }
 
 /// Describes a group, without the topics and exchanges that `reader` may not see.
-fn group(engine: &mut Engine, reader: &Principal, name: &str, now: Time) -> Result<v1::Group> {
+pub(super) fn describe_group(
+    engine: &mut Engine,
+    reader: &Principal,
+    name: &str,
+    now: Time,
+) -> Result<v1::Group> {
     let mut report = engine.group_report(name, now)?;
     let may_see = |name: &str| reader.allows(engine, Need::Use(name));
     report.subscriptions.retain(|subscription| may_see(&subscription.topic));
@@ -96,7 +102,14 @@ fn group(engine: &mut Engine, reader: &Principal, name: &str, now: Time) -> Resu
     })
 }
 
-impl Operator {
+/// What a change does to a group that does not exist.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IfMissing {
+    Create,
+    Refuse,
+}
+
+impl Caller {
     /// Describes what the caller may see, one at a time, so that a long list keeps nobody waiting.
     async fn list<T>(
         &self,
@@ -105,8 +118,8 @@ impl Operator {
         describe: fn(&mut Engine, &Principal, &str, Time) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut described = Vec::new();
-        for name in self.node.run(|engine, _| Ok(names(engine)))? {
-            let outcome = self.node.run(|engine, now| {
+        for name in self.node().run(|engine, _| Ok(names(engine)))? {
+            let outcome = self.node().run(|engine, now| {
                 self.principal.check(engine, &[need(&name)])?;
                 describe(engine, &self.principal, &name, now)
             });
@@ -118,11 +131,12 @@ impl Operator {
     }
 
     pub async fn topics(&self) -> Result<Vec<v1::Topic>> {
-        self.list(Engine::topic_names, |name| Need::Use(name), topic).await
+        self.list(Engine::topic_names, |name| Need::Use(name), describe_topic).await
     }
 
     pub async fn topic(&self, name: &str) -> Result<v1::Topic> {
-        self.commit(&[Need::Use(name)], |engine, now| topic(engine, &self.principal, name, now)).await
+        self.commit(&[Need::Use(name)], |engine, now| describe_topic(engine, &self.principal, name, now))
+            .await
     }
 
     pub async fn set_topic(&self, request: v1::SetTopicRequest) -> Result<v1::Topic> {
@@ -132,7 +146,7 @@ impl Operator {
         self.commit(&[Need::Admin(name)], |engine, now| {
             engine.set_topic(name, request.queues, accepts, now)?;
             engine.limit_topic(name, request.max_age.map(Duration::from_micros), request.max_bytes, now)?;
-            topic(engine, &self.principal, name, now)
+            describe_topic(engine, &self.principal, name, now)
         })
         .await
     }
@@ -142,11 +156,18 @@ impl Operator {
     }
 
     pub async fn groups(&self) -> Result<Vec<v1::Group>> {
-        self.list(Engine::group_names, |name| Need::Group(name), group).await
+        self.list(Engine::group_names, |name| Need::Group(name), describe_group).await
+    }
+
+    /// For tools that take the list to be complete. It is refused unless the caller may see all.
+    pub async fn all_groups(&self) -> Result<Vec<v1::Group>> {
+        self.require(&[Need::AdminOfAll])?;
+        self.groups().await
     }
 
     pub async fn group(&self, name: &str) -> Result<v1::Group> {
-        self.commit(&[Need::Group(name)], |engine, now| group(engine, &self.principal, name, now)).await
+        self.commit(&[Need::Group(name)], |engine, now| describe_group(engine, &self.principal, name, now))
+            .await
     }
 
     pub async fn set_group(&self, request: v1::SetGroupRequest) -> Result<v1::Group> {
@@ -169,38 +190,23 @@ impl Operator {
             amqp_retry,
             ..GroupChange::default()
         };
-        self.commit(&[Need::Admin(&name)], |engine, now| {
-            if paused.is_some() {
-                // To pause a misspelt group would make it, and leave the right one running.
-                engine.group_report(&name, now)?;
-            }
-            engine.set_group(&name, change, now).and_then(|()| group(engine, &self.principal, &name, now))
-        })
-        .await
+        // To pause a misspelt group would make it, and leave the right one running.
+        let if_missing = if paused.is_some() { IfMissing::Refuse } else { IfMissing::Create };
+        self.change_group(&name, change, if_missing).await
     }
 
-    /// Has the group begin anew in one of the topics that it reads, or in all.
-    pub async fn reset_group(
+    pub async fn change_group(
         &self,
-        v1::ResetGroupRequest { name, topic, start }: v1::ResetGroupRequest,
+        name: &str,
+        change: GroupChange,
+        if_missing: IfMissing,
     ) -> Result<v1::Group> {
-        let start = super::start(start);
-        self.commit(&[Need::Admin(&name)], |engine, now| {
-            // Such consumers keep their own positions, and would commit them over the new ones.
-            engine.require_unused(&name, Mode::Offset)?;
-            let read = engine.group_report(&name, now)?.subscriptions.into_iter().map(|it| it.topic);
-            let chosen: Vec<_> = read.filter(|read| topic.is_empty() || **read == *topic).collect();
-            if chosen.is_empty() {
-                let what = if topic.is_empty() { "any topic" } else { &topic };
-                return Err(Refusal::TopicNotFound.because(format!("the group {name} does not read {what}")));
+        self.commit(&[Need::Admin(name)], |engine, now| {
+            if if_missing == IfMissing::Refuse {
+                engine.group_report(name, now)?;
             }
-            for topic in chosen {
-                let topic = engine.find_topic(&topic)?;
-                let subscription = engine.subscription(&name, topic, start, now)?;
-                let mut positions = (0..).zip(engine.positions(topic, start, now)?);
-                positions.try_for_each(|(queue, offset)| engine.reset(subscription, queue, offset, now))?;
-            }
-            group(engine, &self.principal, &name, now)
+            engine.set_group(name, change, now)?;
+            describe_group(engine, &self.principal, name, now)
         })
         .await
     }

@@ -1,15 +1,15 @@
 //! Dead letters and waiting retries, and the jobs that work on them.
 
 use reentry_engine::{
-    Action, Address, Budget, Engine, EntryName, EntryNames, Failing, Job, Reasons, Refusal, Result,
-    Selection, quoted,
+    Action, Address, Engine, EntryName, EntryNames, Failing, Job, Reasons, Refusal, Result, Selection, quoted,
 };
 use reentry_proto::v1;
 
-use super::Operator;
-use crate::access::Need;
+use super::stored::stored;
+use crate::service::access::Need;
+use crate::service::caller::Caller;
+use crate::service::receive::LARGEST_RESPONSE;
 
-const PAGE: Budget = Budget { messages: 1024, bytes: 512 << 10 };
 /// A selection that matches little is looked for through this many steps before a short page is given.
 const STEPS_PER_PAGE: usize = 256;
 const ACTIONS: [(v1::Action, Action); 4] = [
@@ -64,8 +64,8 @@ pub(super) fn wire_action(action: Action) -> i32 {
 }
 
 fn job(job: Job) -> v1::Job {
-    let (action, Job { id, group, rate, began_at, ended_at, cancelled, total, progress, .. }) =
-        (wire_action(job.action()), job);
+    let action = wire_action(job.action());
+    let Job { id, group, rate, began_at, ended_at, cancelled, total, progress, .. } = job;
     v1::Job {
         id,
         group,
@@ -81,33 +81,33 @@ fn job(job: Job) -> v1::Job {
     }
 }
 
-impl Operator {
+impl Caller {
     /// Reads a part of a group's failures. The group may begin to read another topic at any time, so
     /// the right is checked for each part, in the same hold of the lock.
     fn read_failures<T>(&self, group: &str, read: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        self.node.run(|engine, _| {
-            self.principal.check(engine, &[Need::FailuresOf(group)])?;
-            read(engine)
-        })
+        self.run(&[Need::FailuresOf(group)], |engine, _| read(engine))
     }
 
     pub async fn list_failed(&self, list: Failing, request: v1::ListRequest) -> Result<v1::Page> {
         let group = request.group;
         let selection = selection(request.selection)?;
-        let mut budget = PAGE;
+        let mut budget = LARGEST_RESPONSE;
         if request.limit > 0 {
             budget.messages = budget.messages.min(request.limit as usize);
         }
         let mut next = Some(request.from.map_or([0; 2], |it| [it.queue, it.offset]));
         let mut messages = Vec::new();
         for _ in 0..STEPS_PER_PAGE {
-            let Some(from) = next.filter(|_| !budget.is_spent()) else { break };
+            let Some(from) = next else { break };
+            if budget.is_spent() {
+                break;
+            }
             let page = self
                 .read_failures(&group, |engine| engine.list_failed(&group, list, &selection, from, budget))?;
             for (found, entry) in page.messages.into_iter().zip(page.entries) {
                 budget.spend(&found);
                 let entry = entry.map(|name| name.to_string()).unwrap_or_default();
-                messages.push(v1::Stored { entry, ..super::stored(found) });
+                messages.push(v1::Stored { entry, ..stored(found) });
             }
             next = page.next;
             tokio::task::yield_now().await;

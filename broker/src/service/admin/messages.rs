@@ -1,12 +1,18 @@
-//! Finding a message with its life.
+//! Finding messages.
 
-use reentry_engine::{Budget, Happening, Result, Search, Standing, Start, Time, Trace};
+use std::ops::RangeInclusive;
+
+use reentry_engine::{Budget, Engine, Happening, Result, Search, Standing, Start, Time, Trace};
 use reentry_proto::v1::{self, step, trace};
 
-use super::{Operator, stored};
-use crate::access::Need;
+use super::stored::stored;
+use crate::service::access::{Need, Principal};
+use crate::service::caller::Caller;
+use crate::service::classic::located::{Located, address_at};
 
 const MOST_FOUND: Budget = Budget { messages: 100, bytes: 8 << 20 };
+/// What RocketMQ's tools expect at most.
+const MOST_FOUND_FOR_TOOLS: usize = 64;
 
 pub(crate) fn start(start: Option<v1::Start>) -> Start {
     match start.and_then(|start| start.from) {
@@ -52,15 +58,54 @@ fn trace(Trace { group, steps, standing, entry }: Trace) -> v1::Trace {
     v1::Trace { group: group.to_string(), steps: steps.collect(), state: state.into(), consumer, due, entry }
 }
 
-impl Operator {
+/// The message at a physical offset, if `reader` may read it.
+pub(super) fn load_at(engine: &mut Engine, reader: &Principal, physical_offset: u64) -> Result<Located> {
+    reader.check_at(engine, physical_offset, |topic| Need::Consume(topic))?;
+    let found = engine.load_where_it_went(address_at(engine, physical_offset)?)?;
+    Ok(Located::new(engine, found))
+}
+
+impl Caller {
+    pub fn message_at(&self, physical_offset: u64) -> Result<Located> {
+        self.node().run(|engine, _| load_at(engine, &self.principal, physical_offset))
+    }
+
+    /// The messages of one topic that have an id or key, and were stored within `millis` since 1970.
+    pub async fn find_in_period(
+        &self,
+        topic: &str,
+        key: &str,
+        millis: RangeInclusive<i64>,
+        most: usize,
+    ) -> Result<Vec<Located>> {
+        let mut search = Search::new(key);
+        let mut budget = Budget { messages: most.min(MOST_FOUND_FOR_TOOLS), ..MOST_FOUND };
+        let mut messages = Vec::new();
+        while !search.is_over() && !budget.is_spent() {
+            self.run(&[Need::Consume(topic)], |engine, _| {
+                if let Some(found) = engine.search_in(topic, &mut search)?
+                    && millis.contains(&found.stored_at.as_millis())
+                {
+                    budget.spend(&found);
+                    messages.push(Located::new(engine, found));
+                }
+                Ok(())
+            })?;
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(messages)
+    }
+
     /// The messages that have an id or key, newest first, in the topics that the caller may read.
     pub async fn find(&self, v1::FindRequest { key, topic }: v1::FindRequest) -> Result<v1::Lives> {
         if !topic.is_empty() {
             self.require(&[Need::Consume(&topic)])?;
         }
-        let (mut search, mut budget, mut lives) = (Search::new(&key), MOST_FOUND, Vec::new());
+        let mut search = Search::new(&key);
+        let mut budget = MOST_FOUND;
+        let mut lives = Vec::new();
         while !search.is_over() && !budget.is_spent() {
-            let found = self.node.run(|engine, _| {
+            let found = self.node().run(|engine, _| {
                 let Some(found) = engine.search(&mut search)? else { return Ok(None) };
                 let sent_to = engine.topic_for_rights(found.address)?.unwrap_or_default();
                 let is_wanted = topic.is_empty() || *sent_to == *topic;

@@ -1,13 +1,18 @@
-//! The operator's calls, in the types of `reentry.v1`. The gRPC and HTTP listeners both serve these.
+//! The operator's calls. The gRPC, HTTP and classic listeners all serve these, and most of them take
+//! and give the types of `reentry.v1`.
 
 mod broker;
 mod catalog;
+mod connections;
 mod failed;
 mod messages;
+mod queues;
+mod reset;
 mod stored;
 
 pub(crate) use broker::{Metrics, Overview};
+pub(crate) use catalog::{IfMissing, topic_type};
+pub(crate) use connections::ConnectedClient;
 pub(crate) use messages::start;
+pub(crate) use reset::Reset;
 pub(crate) use stored::stored;
-
-pub(crate) use super::Caller as Operator;

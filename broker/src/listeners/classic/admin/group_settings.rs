@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use reentry_engine::{Engine, GroupChange, quoted};
+use reentry_engine::{GroupChange, quoted};
+use reentry_proto::v1;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::data_version;
+use super::tables::data_version;
 use crate::listeners::classic::codes::BAD_PARAMETER;
+use crate::listeners::classic::lenient;
 use crate::listeners::classic::request::{Fault, Outcome, json, success};
+use crate::listeners::classic::session::Session;
 use crate::listeners::classic::wire::Command;
-use crate::listeners::classic::{Session, lenient};
+use crate::service::admin::IfMissing;
 
 /// The one attribute that is taken. A group reads lite topics here as soon as its clients do.
 const LITE_ATTRIBUTE: &str = "lite.bind.topic";
@@ -97,21 +100,28 @@ impl GroupConfig {
     }
 }
 
-fn config(engine: &Engine, name: &str) -> Value {
-    let rules = engine.group_rules(name);
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RequestMode {
+    consumer_group: String,
+    mode: Value,
+}
+
+fn config(group: &v1::Group) -> Value {
     json!({
-        "groupName": name,
-        "consumeEnable": !rules.paused,
+        "groupName": group.name,
+        "consumeEnable": !group.paused,
         "consumeBroadcastEnable": true,
-        "consumeMessageOrderly": rules.fifo,
+        "consumeMessageOrderly": group.fifo,
         "retryQueueNums": 1,
-        "retryMaxTimes": rules.max_reconsume_times.min(i32::MAX as u32),
+        "retryMaxTimes": group.max_reconsume_times.min(i32::MAX as u32),
     })
 }
 
 impl Session {
-    pub(super) fn update_group(&self, request: &Command) -> Outcome {
+    pub(super) async fn update_group(self, request: Command) -> Outcome {
         let config: GroupConfig = request.json()?;
+        self.caller().check_administering(&config.group_name)?;
         config.check()?;
         let change = GroupChange {
             backoff: config.group_retry_policy.backoff(),
@@ -120,20 +130,26 @@ impl Session {
             paused: config.consume_enable.map(|is_enabled| !is_enabled),
             ..GroupChange::default()
         };
-        self.run(|engine, now| engine.set_group(&config.group_name, change, now))?;
+        self.caller().change_group(&config.group_name, change, IfMissing::Create).await?;
         Ok(success())
     }
 
-    pub(super) fn group_config(&self, request: &Command) -> Outcome {
-        let name = request.text("group")?;
-        json(&self.run(|engine, now| engine.group_report(name, now).map(|_| config(engine, name)))?)
+    pub(super) fn set_request_mode(&self, request: &Command) -> Outcome {
+        self.caller().check_administering(&request.name_in_body("consumerGroup")?)?;
+        let RequestMode { consumer_group, mode } = request.json()?;
+        let mode = lenient::variant(&mode, &["PULL", "POP"])
+            .ok_or_else(|| Fault(BAD_PARAMETER, "the mode must be PULL or POP".into()))?;
+        self.caller().set_popping(&consumer_group, mode == "POP")?;
+        Ok(success())
     }
 
-    pub(super) fn all_group_configs(&self) -> Outcome {
-        let configs = |engine: &Engine| {
-            engine.group_names().iter().map(|name| (name.to_string(), config(engine, name))).collect()
-        };
-        let table: Map<_, _> = self.run(|engine, _| Ok(configs(engine)))?;
+    pub(super) async fn group_config(self, request: Command) -> Outcome {
+        json(&config(&self.caller().group(request.text("group")?).await?))
+    }
+
+    pub(super) async fn all_group_configs(self, _: Command) -> Outcome {
+        let groups = self.caller().all_groups().await?;
+        let table = Map::from_iter(groups.iter().map(|group| (group.name.clone(), config(group))));
         json(&json!({ "subscriptionGroupTable": table, "dataVersion": data_version() }))
     }
 }

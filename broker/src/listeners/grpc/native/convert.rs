@@ -1,16 +1,31 @@
 //! Between the engine's types and those of `reentry.v1`.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use prost::Message as _;
-use reentry_engine::{Budget, Delivery, Error, Filter, FilterSource, Refusal, Result};
+use reentry_engine::{Delivery, Error, Filter, FilterSource, Refusal, Result};
 use reentry_proto::v1::{self, Code};
+use tokio::time::Instant;
 use tonic::{Response, Status};
 
+use crate::listeners::grpc::calls::{CallResult, unavailable};
+use crate::listeners::grpc::refusals::Reporter;
 pub(super) use crate::service::admin::{start, stored};
-pub(super) use crate::text::content::outgoing;
 
-/// The most that one response holds.
-pub(super) const BUDGET: Budget = Budget { messages: 1024, bytes: 512 << 10 };
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// When a wait of so many microseconds is over.
+pub(super) fn until(wait: u64) -> Instant {
+    Instant::now() + Duration::from_micros(wait).min(MAX_WAIT)
+}
+
+/// Reports refusals that travel inside a response.
+pub(super) fn report(reporter: &Reporter, refusals: &[v1::Refusal]) {
+    for refusal in refusals {
+        reporter.report(&format!("{:?}", refusal.code()), &refusal.message);
+    }
+}
 
 pub(super) fn refusal(error: &Error) -> v1::Refusal {
     let code = match error.refusal() {
@@ -31,7 +46,7 @@ pub(super) fn refusal(error: &Error) -> v1::Refusal {
 pub(super) fn status(error: Error) -> Status {
     let refusal = refusal(&error);
     let code = match refusal.code() {
-        Code::Other => return super::super::unavailable(),
+        Code::Other => return unavailable(),
         Code::NotFound => tonic::Code::NotFound,
         Code::Invalid | Code::TooLarge => tonic::Code::InvalidArgument,
         Code::InvalidHandle | Code::Conflict => tonic::Code::FailedPrecondition,
@@ -43,7 +58,7 @@ pub(super) fn status(error: Error) -> Status {
     Status::with_details(code, &refusal.message, refusal.encode_to_vec().into())
 }
 
-pub(super) fn answer<T>(result: Result<T>) -> std::result::Result<Response<T>, Status> {
+pub(super) fn respond<T>(result: Result<T>) -> CallResult<T> {
     result.map(Response::new).map_err(status)
 }
 

@@ -6,8 +6,9 @@ use md5::{Digest as _, Md5};
 use reentry_engine::{self as engine, Codec, Filter, FilterSource, Found, Role, Time};
 use reentry_proto::rocketmq::*;
 
+use super::Listener;
+use super::call::Call;
 use super::status::Outcome;
-use super::{Caller, Service};
 
 pub(super) fn name(resource: &Option<Resource>) -> &str {
     resource.as_ref().map_or("", |resource| &resource.name)
@@ -32,18 +33,22 @@ pub(super) fn wire_time(time: Time) -> Option<prost_types::Timestamp> {
     Some(prost_types::Timestamp { seconds, nanos })
 }
 
-pub(super) fn filter(wire: Option<FilterExpression>) -> Outcome<Filter> {
+pub(super) fn filter_source(wire: Option<FilterExpression>) -> FilterSource {
     let wire = wire.unwrap_or_default();
-    Ok(Filter::parse(FilterSource { sql: wire.r#type() == FilterType::Sql, expression: wire.expression })?)
+    FilterSource { sql: wire.r#type() == FilterType::Sql, expression: wire.expression }
 }
 
-pub(super) fn message_type(ours: engine::MessageType, caller: &Caller) -> MessageType {
+pub(super) fn filter(wire: Option<FilterExpression>) -> Outcome<Filter> {
+    Ok(Filter::parse(filter_source(wire))?)
+}
+
+pub(super) fn message_type(ours: engine::MessageType, call: &Call) -> MessageType {
     match ours {
         engine::MessageType::Any | engine::MessageType::Normal => MessageType::Normal,
         engine::MessageType::Fifo => MessageType::Fifo,
         engine::MessageType::Delay => MessageType::Delay,
         engine::MessageType::Transaction => MessageType::Transaction,
-        engine::MessageType::Lite if caller.knows_lite_topics() => MessageType::Lite,
+        engine::MessageType::Lite if call.knows_lite_topics() => MessageType::Lite,
         engine::MessageType::Lite => MessageType::Normal,
     }
 }
@@ -57,23 +62,23 @@ pub(super) fn digest(body: &[u8]) -> Option<Digest> {
     Some(Digest { r#type: DigestType::Md5.into(), checksum: hex::encode_upper(Md5::digest(body)) })
 }
 
-impl Service {
-    /// The message as `caller` can read it, under the name `topic`. `amend` adds what a lease needs.
+impl Listener {
+    /// The message as the client can read it, under the name `topic`. `amend` adds what a lease needs.
     pub(super) fn wire_message(
         &self,
         found: Found,
         topic: &Resource,
-        caller: &Caller,
+        call: &Call,
         amend: impl FnOnce(&mut SystemProperties),
     ) -> Message {
         let born_at = found.born_at();
         let Found { mut message, address, stored_at, origin, .. } = found;
-        if message.codec() != Codec::Gzip || !caller.reads_gzip() {
+        if message.codec() != Codec::Gzip || !call.reads_gzip() {
             message.decompress();
         }
-        let origin = origin.filter(|_| Role::of(&topic.name) == Role::DeadLetters);
+        let origin = if Role::of(&topic.name) == Role::DeadLetters { origin } else { None };
         let mut system = SystemProperties {
-            message_type: message_type(message.message_type(), caller).into(),
+            message_type: message_type(message.message_type(), call).into(),
             body_encoding: if message.codec() == Codec::Gzip { Encoding::Gzip } else { Encoding::Identity }
                 .into(),
             body_digest: digest(&message.body),
@@ -88,7 +93,11 @@ impl Service {
             born_host: message.born_host,
             store_timestamp: wire_time(stored_at),
             store_host: self.store_host.to_string(),
-            delivery_timestamp: wire_time(Time(message.deliver_at)).filter(|_| message.deliver_at > 0),
+            delivery_timestamp: if message.deliver_at > 0 {
+                wire_time(Time(message.deliver_at))
+            } else {
+                None
+            },
             queue_id: address.queue as i32,
             queue_offset: Some(address.offset as i64),
             delivery_attempt: Some(1),

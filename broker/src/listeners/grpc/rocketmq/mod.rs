@@ -2,12 +2,11 @@
 //! successful call. No call depends on having seen a client's settings, since after a restart some
 //! clients send them again late or never.
 
-mod caller;
+mod call;
 mod convert;
 mod lite;
 mod pull;
 mod receive;
-mod rights;
 mod routes;
 mod send;
 mod settle;
@@ -20,71 +19,53 @@ use reentry_proto::rocketmq::messaging_service_server::MessagingService;
 use reentry_proto::rocketmq::*;
 use tonic::{Request, Response, Streaming};
 
-use super::{Responses, SILENCE_LIMIT};
-use crate::node::Node;
-use caller::Caller;
-use rights::Guarded;
+use super::calls::{CallResult, Responses, unavailable};
+use crate::service::Service;
+use call::Call;
 use status::{Fault, Outcome};
 
 #[derive(Clone)]
-pub(super) struct Service {
-    node: Node,
-    sessions: Arc<telemetry::Sessions>,
+pub(super) struct Listener {
+    service: Service,
     store_host: Arc<str>,
 }
 
-type Answer<T> = Result<Response<T>, tonic::Status>;
-
-impl Service {
-    pub fn new(node: Node, store_host: String) -> Self {
-        Self { node, sessions: Arc::default(), store_host: store_host.into() }
+impl Listener {
+    pub fn new(service: Service, store_host: String) -> Self {
+        Self { service, store_host: store_host.into() }
     }
 
-    /// A call that reads or settles messages checks again when it does, as such a right can end.
-    fn admit(&self, caller: &Caller, request: &impl Guarded) -> Outcome<()> {
-        let principal = caller.principal()?;
-        if !principal.is_anyone() {
-            principal.require(&self.node, &request.needs())?;
-        }
-        caller.require_id()
-    }
-
-    async fn beat(&self, caller: &Caller, _: HeartbeatRequest) -> Outcome<HeartbeatResponse> {
-        let member = caller.member_name()?;
-        self.node.run(|engine, now| {
-            engine.expect_client_by(&member, now + SILENCE_LIMIT);
-            Ok(())
-        })?;
+    async fn beat(&self, call: &Call, _: HeartbeatRequest) -> Outcome<HeartbeatResponse> {
+        call.caller()?.heartbeat(call.client_id())?;
         Ok(HeartbeatResponse { status: status::ok() })
     }
 
     async fn terminate(
         &self,
-        caller: &Caller,
+        call: &Call,
         _: NotifyClientTerminationRequest,
     ) -> Outcome<NotifyClientTerminationResponse> {
-        let member = caller.member_name()?;
-        self.node.run(|engine, now| engine.leave_all_groups(&member, now))?;
+        call.caller()?.leave_all_groups(call.client_id())?;
         Ok(NotifyClientTerminationResponse { status: status::ok() })
     }
 }
 
 /// Runs `$handler` for a known caller. A refusal becomes the response that `$refused` makes of it.
 macro_rules! serve {
-    ($service:ident . $handler:ident($request:ident), $refused:expr) => {{
-        let (caller, request) = Caller::of($request, &$service.node);
-        let outcome = match $service.admit(&caller, &request) {
-            Ok(()) => $service.$handler(&caller, request).await,
+    ($listener:ident . $handler:ident($request:ident), $refused:expr) => {{
+        let (call, request) = Call::of($request, &$listener.service);
+        let outcome = match call.check_identity() {
+            Ok(()) => $listener.$handler(&call, request).await,
             Err(fault) => Err(fault),
         };
-        outcome.or_else(|fault| fault.for_caller(&caller).map($refused)).map(Response::new)
+        outcome.or_else(|fault| call.refuse(fault).map($refused)).map(Response::new)
     }};
 }
 
 /// The same, for a response that has only to carry the status.
 macro_rules! unary {
-    ($service:ident . $handler:ident($request:ident), $response:ident) => {
-        serve!($service.$handler($request), |status| {
+    ($listener:ident . $handler:ident($request:ident), $response:ident) => {
+        serve!($listener.$handler($request), |status| {
             let mut response = $response::default();
             response.status = Some(status);
             response
@@ -97,37 +78,37 @@ fn only<T: Send + 'static>(response: T) -> Responses<T> {
 }
 
 #[tonic::async_trait]
-impl MessagingService for Service {
+impl MessagingService for Listener {
     type TelemetryStream = Responses<TelemetryCommand>;
     type ReceiveMessageStream = Responses<ReceiveMessageResponse>;
     type PullMessageStream = Responses<PullMessageResponse>;
 
-    async fn query_route(&self, request: Request<QueryRouteRequest>) -> Answer<QueryRouteResponse> {
+    async fn query_route(&self, request: Request<QueryRouteRequest>) -> CallResult<QueryRouteResponse> {
         unary!(self.route(request), QueryRouteResponse)
     }
 
     async fn query_assignment(
         &self,
         request: Request<QueryAssignmentRequest>,
-    ) -> Answer<QueryAssignmentResponse> {
+    ) -> CallResult<QueryAssignmentResponse> {
         unary!(self.assign(request), QueryAssignmentResponse)
     }
 
     async fn telemetry(
         &self,
         request: Request<Streaming<TelemetryCommand>>,
-    ) -> Answer<Self::TelemetryStream> {
-        let (caller, commands) = Caller::of(request, &self.node);
-        match caller.member_name() {
-            Ok(member) => Ok(Response::new(self.open_session(caller, member, commands))),
+    ) -> CallResult<Self::TelemetryStream> {
+        let (call, commands) = Call::of(request, &self.service);
+        match call.caller().map(|caller| caller.open_session(call.client_id())) {
+            Ok(session) => Ok(Response::new(self.serve_session(call, session, commands))),
             Err(Fault::Refused(_, why)) => Err(tonic::Status::unauthenticated(why)),
-            Err(Fault::Stopping) => Err(super::unavailable()),
+            Err(Fault::Stopping) => Err(unavailable()),
         }
     }
 
-    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> CallResult<HeartbeatResponse> {
         // The heartbeat by which Go's client recovers has no headers, and must succeed.
-        if !request.metadata().contains_key(caller::CLIENT_ID) {
+        if !request.metadata().contains_key(call::CLIENT_ID) {
             return Ok(Response::new(HeartbeatResponse { status: status::ok() }));
         }
         unary!(self.beat(request), HeartbeatResponse)
@@ -136,42 +117,45 @@ impl MessagingService for Service {
     async fn notify_client_termination(
         &self,
         request: Request<NotifyClientTerminationRequest>,
-    ) -> Answer<NotifyClientTerminationResponse> {
+    ) -> CallResult<NotifyClientTerminationResponse> {
         unary!(self.terminate(request), NotifyClientTerminationResponse)
     }
 
-    async fn send_message(&self, request: Request<SendMessageRequest>) -> Answer<SendMessageResponse> {
+    async fn send_message(&self, request: Request<SendMessageRequest>) -> CallResult<SendMessageResponse> {
         unary!(self.send(request), SendMessageResponse)
     }
 
     async fn end_transaction(
         &self,
         request: Request<EndTransactionRequest>,
-    ) -> Answer<EndTransactionResponse> {
+    ) -> CallResult<EndTransactionResponse> {
         unary!(self.resolve(request), EndTransactionResponse)
     }
 
-    async fn recall_message(&self, request: Request<RecallMessageRequest>) -> Answer<RecallMessageResponse> {
+    async fn recall_message(
+        &self,
+        request: Request<RecallMessageRequest>,
+    ) -> CallResult<RecallMessageResponse> {
         unary!(self.recall(request), RecallMessageResponse)
     }
 
     async fn receive_message(
         &self,
         request: Request<ReceiveMessageRequest>,
-    ) -> Answer<Self::ReceiveMessageStream> {
+    ) -> CallResult<Self::ReceiveMessageStream> {
         serve!(self.receive(request), |status| {
             only(ReceiveMessageResponse { content: Some(receive_message_response::Content::Status(status)) })
         })
     }
 
-    async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
+    async fn ack_message(&self, request: Request<AckMessageRequest>) -> CallResult<AckMessageResponse> {
         unary!(self.ack(request), AckMessageResponse)
     }
 
     async fn change_invisible_duration(
         &self,
         request: Request<ChangeInvisibleDurationRequest>,
-    ) -> Answer<ChangeInvisibleDurationResponse> {
+    ) -> CallResult<ChangeInvisibleDurationResponse> {
         // Clients adopt the handle in the response even when it is a refusal.
         let receipt_handle = request.get_ref().receipt_handle.clone();
         serve!(self.change_lease(request), |status| ChangeInvisibleDurationResponse {
@@ -183,32 +167,35 @@ impl MessagingService for Service {
     async fn forward_message_to_dead_letter_queue(
         &self,
         request: Request<ForwardMessageToDeadLetterQueueRequest>,
-    ) -> Answer<ForwardMessageToDeadLetterQueueResponse> {
+    ) -> CallResult<ForwardMessageToDeadLetterQueueResponse> {
         unary!(self.dead_letter(request), ForwardMessageToDeadLetterQueueResponse)
     }
 
-    async fn pull_message(&self, request: Request<PullMessageRequest>) -> Answer<Self::PullMessageStream> {
+    async fn pull_message(
+        &self,
+        request: Request<PullMessageRequest>,
+    ) -> CallResult<Self::PullMessageStream> {
         serve!(self.pull(request), |status| {
             only(PullMessageResponse { content: Some(pull_message_response::Content::Status(status)) })
         })
     }
 
-    async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> Answer<UpdateOffsetResponse> {
+    async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> CallResult<UpdateOffsetResponse> {
         unary!(self.commit_position(request), UpdateOffsetResponse)
     }
 
-    async fn get_offset(&self, request: Request<GetOffsetRequest>) -> Answer<GetOffsetResponse> {
+    async fn get_offset(&self, request: Request<GetOffsetRequest>) -> CallResult<GetOffsetResponse> {
         unary!(self.position(request), GetOffsetResponse)
     }
 
-    async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> Answer<QueryOffsetResponse> {
+    async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> CallResult<QueryOffsetResponse> {
         unary!(self.find_offset(request), QueryOffsetResponse)
     }
 
     async fn sync_lite_subscription(
         &self,
         request: Request<SyncLiteSubscriptionRequest>,
-    ) -> Answer<SyncLiteSubscriptionResponse> {
+    ) -> CallResult<SyncLiteSubscriptionResponse> {
         unary!(self.sync_lite(request), SyncLiteSubscriptionResponse)
     }
 }

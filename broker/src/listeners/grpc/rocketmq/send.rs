@@ -1,12 +1,12 @@
 //! Sending, and ending what a send began: a transaction or a timer.
 
-use reentry_engine::limits::check_message;
 use reentry_engine::{self as engine, Codec, Outgoing, Ticket, Timing};
 use reentry_proto::rocketmq::*;
 
+use super::Listener;
+use super::call::Call;
 use super::convert::{duration, name, time};
 use super::status::{Fault, Outcome, ok};
-use super::{Caller, Service};
 
 fn outgoing(message: Message) -> Outcome<Outgoing> {
     let system = message.system_properties.unwrap_or_default();
@@ -44,15 +44,14 @@ fn outgoing(message: Message) -> Outcome<Outgoing> {
         trace_context: system.trace_context.unwrap_or_default(),
         ..engine::Message::default()
     };
-    check_message(&message)?;
     Ok(Outgoing { message, timing, sequence: None })
 }
 
-impl Service {
+impl Listener {
     /// A batch is stored whole or refused whole, since most clients read only the top status.
     pub(super) async fn send(
         &self,
-        caller: &Caller,
+        call: &Call,
         request: SendMessageRequest,
     ) -> Outcome<SendMessageResponse> {
         let topic = match &request.messages[..] {
@@ -66,20 +65,12 @@ impl Service {
                 ));
             }
         };
-        let mut batch = request.messages.into_iter().map(outgoing).collect::<Outcome<Vec<_>>>()?;
-        self.node.room().await?;
-        let sent = self.node.commit(|engine, now| {
-            let route = engine.route(&topic, None, now)?;
-            engine.check_batch(route, &mut batch, now)?;
-            let send = |outgoing: Outgoing| {
-                let in_transaction = matches!(outgoing.timing, Timing::Transaction { .. });
-                let id = outgoing.message.id.clone();
-                Ok((id, in_transaction, engine.send(route, outgoing, now)?))
-            };
-            Ok((route.topic, batch.into_iter().map(send).collect::<engine::Result<Vec<_>>>()?))
-        });
-        let (topic, receipts) = sent.await?;
-        let entries = receipts.into_iter().map(|(message_id, in_transaction, receipt)| {
+        let producer = call.caller()?.producer(&topic)?.of_client(call.client_id());
+        let batch = request.messages.into_iter().map(outgoing).collect::<Outcome<Vec<_>>>()?;
+        let sent =
+            Vec::from_iter(batch.iter().map(|outgoing| (outgoing.message.id.clone(), outgoing.timing)));
+        let receipts = producer.send(batch).await?;
+        let entries = sent.into_iter().zip(receipts).map(|((message_id, timing), receipt)| {
             let mut entry = SendResultEntry {
                 status: ok(),
                 message_id,
@@ -87,13 +78,9 @@ impl Service {
                 ..Default::default()
             };
             let ticket = receipt.ticket.map(|ticket| ticket.to_string()).unwrap_or_default();
-            if in_transaction {
-                if let Ok(member) = caller.member_name() {
-                    self.sessions.note_transaction(&member, topic);
-                }
-                entry.transaction_id = ticket;
-            } else {
-                entry.recall_handle = ticket;
+            match timing {
+                Timing::Transaction { .. } => entry.transaction_id = ticket,
+                _ => entry.recall_handle = ticket,
             }
             entry
         });
@@ -102,32 +89,31 @@ impl Service {
 
     pub(super) async fn resolve(
         &self,
-        _: &Caller,
+        call: &Call,
         request: EndTransactionRequest,
     ) -> Outcome<EndTransactionResponse> {
+        let producer = call.caller()?.producer(name(&request.topic))?;
         let ticket: Ticket = request.transaction_id.parse()?;
         // Go's client sends no resolution for "unknown", which leaves the transaction open.
         if request.resolution() != TransactionResolution::Unspecified {
             let commit = request.resolution() == TransactionResolution::Commit;
-            self.node
-                .commit(|engine, now| engine.end_transaction(name(&request.topic), ticket, commit, now))
-                .await?;
+            producer.end_transaction(ticket, commit).await?;
         }
         Ok(EndTransactionResponse { status: ok() })
     }
 
     pub(super) async fn recall(
         &self,
-        _: &Caller,
+        call: &Call,
         request: RecallMessageRequest,
     ) -> Outcome<RecallMessageResponse> {
-        let recall = |engine: &mut engine::Engine, now| {
-            engine.recall(name(&request.topic), request.recall_handle.parse()?, now)
-        };
-        match self.node.commit(recall).await.map_err(Fault::from) {
-            Ok(id) => Ok(RecallMessageResponse { status: ok(), message_id: id.unwrap_or_default() }),
-            Err(Fault::Refused(Code::InvalidTransactionId, why)) => Err(Fault::new(Code::BadRequest, why)),
-            Err(other) => Err(other),
-        }
+        let producer = call.caller()?.producer(name(&request.topic))?;
+        let recalled = request.recall_handle.parse().and_then(|ticket| producer.recall(ticket));
+        let id = recalled.map_err(|error| match Fault::from(error) {
+            Fault::Refused(Code::InvalidTransactionId, why) => Fault::new(Code::BadRequest, why),
+            other => other,
+        })?;
+        self.service.wait_for_commit().await?;
+        Ok(RecallMessageResponse { status: ok(), message_id: id.unwrap_or_default() })
     }
 }

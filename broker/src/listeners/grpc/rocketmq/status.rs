@@ -3,7 +3,7 @@
 use reentry_engine::{Error, Refusal};
 use reentry_proto::rocketmq::{Code, Status};
 
-use super::Caller;
+use crate::service::LeaseOutOfRange;
 
 #[derive(Clone)]
 pub(super) enum Fault {
@@ -22,19 +22,13 @@ impl Fault {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self::Refused(code, message.into())
     }
+}
 
-    /// Reports the refusal, and gives the status that tells `caller` of it.
-    pub fn for_caller(self, caller: &Caller) -> Result<Status, tonic::Status> {
-        match self {
-            Self::Refused(code, message) => {
-                // That is the answer to a poll which has found nothing.
-                if code != Code::MessageNotFound {
-                    caller.reporter.report(code.as_str_name(), &message);
-                }
-                Ok(Status { code: caller.code_for(code).into(), message })
-            }
-            Self::Stopping => Err(crate::listeners::grpc::unavailable()),
-        }
+impl From<LeaseOutOfRange> for Fault {
+    fn from(LeaseOutOfRange { asked, limit }: LeaseOutOfRange) -> Self {
+        let how = if asked < limit { "small" } else { "large" };
+        let message = format!("the invisibleTime is too {how}: {asked:?}, and the limit is {limit:?}");
+        Self::new(Code::IllegalInvisibleTime, message)
     }
 }
 

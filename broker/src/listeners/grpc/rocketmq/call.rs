@@ -1,31 +1,31 @@
-//! Who is calling, and the quirks of the client that it uses.
+//! One call: who makes it, and the quirks of the client that it uses.
 
 use std::time::Duration;
 
-use reentry_proto::rocketmq::Code;
+use reentry_proto::rocketmq::{Code, Status};
 use tonic::Request;
 use tonic::metadata::MetadataMap;
 
 use super::status::{Fault, Outcome};
-use crate::access::Principal;
+use crate::listeners::grpc::calls::{sign_in, unavailable};
 use crate::listeners::grpc::refusals::{LANGUAGE, Reporter, VERSION};
-use crate::node::Node;
+use crate::service::{Caller, Service};
 
 pub(super) const CLIENT_ID: &str = "x-mq-client-id";
 
-pub(super) struct Caller {
+pub(super) struct Call {
     headers: MetadataMap,
     /// Why it is not let in, if its signature is wrong.
-    principal: Outcome<Principal>,
+    caller: Outcome<Caller>,
     pub reporter: Reporter,
 }
 
-impl Caller {
-    pub fn of<T>(request: Request<T>, node: &Node) -> (Self, T) {
-        let reporter = Reporter::of(node, &request);
+impl Call {
+    pub fn of<T>(request: Request<T>, service: &Service) -> (Self, T) {
+        let reporter = Reporter::of(service, &request);
         let (headers, _, message) = request.into_parts();
-        let principal = node.users().by_grpc_headers(&headers).map_err(Fault::from);
-        (Self { headers, principal, reporter }, message)
+        let caller = sign_in(service, &headers).map_err(Fault::from);
+        (Self { headers, caller, reporter }, message)
     }
 
     fn header(&self, name: &str) -> &str {
@@ -35,22 +35,35 @@ impl Caller {
             .unwrap_or_default()
     }
 
-    pub fn principal(&self) -> Outcome<&Principal> {
-        self.principal.as_ref().map_err(Fault::clone)
+    pub fn caller(&self) -> Outcome<&Caller> {
+        self.caller.as_ref().map_err(Fault::clone)
     }
 
-    /// What the engine and the list of sessions know this client by.
-    pub fn member_name(&self) -> Outcome<String> {
-        Ok(self.principal()?.member_name(self.id()))
-    }
-
-    fn id(&self) -> &str {
+    pub fn client_id(&self) -> &str {
         self.header(CLIENT_ID)
     }
 
-    pub fn require_id(&self) -> Outcome<()> {
-        let missing = || Fault::new(Code::ClientIdRequired, format!("the header {CLIENT_ID} is missing"));
-        (!self.id().trim().is_empty()).then_some(()).ok_or_else(missing)
+    /// Refuses a call that has a wrong signature, or does not name its client.
+    pub fn check_identity(&self) -> Outcome<()> {
+        self.caller()?;
+        if self.client_id().trim().is_empty() {
+            return Err(Fault::new(Code::ClientIdRequired, format!("the header {CLIENT_ID} is missing")));
+        }
+        Ok(())
+    }
+
+    /// Reports a refusal, and gives the status that tells the client of it.
+    pub fn refuse(&self, fault: Fault) -> Result<Status, tonic::Status> {
+        match fault {
+            Fault::Refused(code, message) => {
+                // That is the answer to a poll which has found nothing.
+                if code != Code::MessageNotFound {
+                    self.reporter.report(code.as_str_name(), &message);
+                }
+                Ok(Status { code: self.code_for(code).into(), message })
+            }
+            Fault::Stopping => Err(unavailable()),
+        }
     }
 
     /// How long the client will wait for this call.
@@ -68,7 +81,7 @@ impl Caller {
         unit.checked_mul(count.parse().ok()?)
     }
 
-    pub fn is_node(&self) -> bool {
+    pub fn is_javascript(&self) -> bool {
         matches!(self.header(LANGUAGE), "HTTP" | "NODE_JS")
     }
 
@@ -94,9 +107,9 @@ impl Caller {
         }
     }
 
-    /// The clients for Node, Rust and C# keep gRPC's default limit on what they receive.
+    /// The clients for JavaScript, Rust and C# keep gRPC's default limit on what they receive.
     pub fn largest_response(&self) -> usize {
-        if self.is_node() || self.is_rust() || self.is_dotnet() { 4 << 20 } else { usize::MAX }
+        if self.is_javascript() || self.is_rust() || self.is_dotnet() { 4 << 20 } else { usize::MAX }
     }
 
     pub fn reads_gzip(&self) -> bool {
@@ -104,7 +117,7 @@ impl Caller {
     }
 
     /// Rust's client panics on a code that is newer than itself.
-    pub fn code_for(&self, code: Code) -> Code {
+    fn code_for(&self, code: Code) -> Code {
         match code {
             Code::OffsetNotFound if self.is_rust() => Code::NotFound,
             Code::MessageBodyEmpty

@@ -5,55 +5,12 @@ mod rights;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reentry_engine::{Engine, Handle, Refusal, Result, quoted};
+use reentry_engine::{Engine, Refusal, Result, quoted};
 use ring::hmac;
-use serde::Deserialize;
 
-use crate::node::Node;
+pub(super) use rights::Need;
 
-/// One user's secret and rights. In a pattern, `*` stands for any run of characters.
-#[derive(Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct User {
-    /// RocketMQ's secret key, and the password for AMQP and HTTP.
-    pub secret: String,
-    /// A file that holds the secret, in place of `secret`.
-    pub secret_file: Option<std::path::PathBuf>,
-    /// The topics, AMQP queues and exchanges that it may send to.
-    pub publish: Vec<String>,
-    /// Those that it may read.
-    pub consume: Vec<String>,
-    /// The groups that it may consume in.
-    pub groups: Vec<String>,
-    /// The topics and groups that it may do anything with. `*` also shows it the broker as a whole.
-    pub admin: Vec<String>,
-    /// The AMQP virtual hosts that it may open, if not just `/`.
-    pub vhosts: Option<Vec<String>>,
-}
-
-impl std::fmt::Debug for User {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.debug_struct("User").finish_non_exhaustive()
-    }
-}
-
-/// What an operation takes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Need<'a> {
-    Publish(&'a str),
-    Consume(&'a str),
-    /// Either of the two.
-    Use(&'a str),
-    Group(&'a str),
-    /// The right to consume the topic that a receipt handle is for.
-    Handle(Handle),
-    /// The right to consume all topics that a group reads, whose messages its failures show.
-    FailuresOf(&'a str),
-    Admin(&'a str),
-    AdminOfAll,
-    /// Any right to a topic at all.
-    Anything,
-}
+use crate::settings::User;
 
 struct Account {
     name: String,
@@ -62,7 +19,7 @@ struct Account {
 }
 
 /// The users. With none, everyone may do everything.
-pub(crate) struct Users {
+pub(super) struct Users {
     by_name: BTreeMap<String, Arc<Account>>,
     /// Checked in place of an unknown user's, so that time does not tell which names exist.
     nobody: hmac::Key,
@@ -70,7 +27,7 @@ pub(crate) struct Users {
 
 /// A caller who has been let in.
 #[derive(Clone)]
-pub(crate) struct Principal(Option<Arc<Account>>);
+pub(super) struct Principal(Option<Arc<Account>>);
 
 fn key(secret: &[u8]) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret)
@@ -95,34 +52,21 @@ impl Users {
     pub fn by_signature(&self, name: &str, signed: &[u8], signature: &[u8]) -> Result<Principal> {
         let account = self.by_name.get(name);
         let is_genuine = hmac::verify(account.map_or(&self.nobody, |it| &it.key), signed, signature).is_ok();
-        let refusal = || {
-            Refusal::Unauthenticated.because(match name {
-                "" => "this broker has users, and the caller gave no name and secret",
-                _ => "the user's name or secret is wrong",
-            })
-        };
-        let known = account.filter(|_| is_genuine).map(|account| Principal(Some(account.clone())));
-        self.anyone().or(known).ok_or_else(refusal)
+        match account {
+            Some(account) if is_genuine => Ok(Principal(Some(account.clone()))),
+            _ => self.anyone().ok_or_else(|| {
+                Refusal::Unauthenticated.because(match name {
+                    "" => "this broker has users, and the caller gave no name and secret",
+                    _ => "the user's name or secret is wrong",
+                })
+            }),
+        }
     }
 
     pub fn by_password(&self, name: &str, password: &[u8]) -> Result<Principal> {
         // The length is signed too, as HMAC pads a key with zeros.
         let signed = self.by_name.get(name).map_or(0, |account| account.user.secret.len()).to_le_bytes();
         self.by_signature(name, &signed, hmac::sign(&key(password), &password.len().to_le_bytes()).as_ref())
-    }
-
-    /// Checks the `authorization` header of RocketMQ 5's clients and ours, which sign a time.
-    pub fn by_grpc_headers(&self, headers: &tonic::metadata::MetadataMap) -> Result<Principal> {
-        if let Some(anyone) = self.anyone() {
-            return Ok(anyone);
-        }
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let part = |name| header("authorization").split([' ', ',']).find_map(|part| part.strip_prefix(name));
-        // Go's client writes more after a slash.
-        let name =
-            part("Credential=").and_then(|credential| credential.split('/').next()).unwrap_or_default();
-        let signature = part("Signature=").and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
-        self.by_signature(name, header("x-mq-date-time").as_bytes(), &signature)
     }
 }
 
@@ -150,12 +94,6 @@ impl Principal {
         reentry_engine::member_name(self.name(), client_id)
     }
 
-    /// Checks rights in a call of the engine of its own. What depends on the broker's state may have
-    /// changed by the next call, so the call that acts has to [`check`](Self::check) such a need.
-    pub fn require(&self, node: &Node, needs: &[Need]) -> Result<()> {
-        if self.is_anyone() { Ok(()) } else { node.run(|engine, _| self.check(engine, needs)) }
-    }
-
     /// Checks rights within the call of the engine that uses them.
     pub fn check(&self, engine: &Engine, needs: &[Need]) -> Result<()> {
         let Some(account) = &self.0 else { return Ok(()) };
@@ -178,6 +116,20 @@ impl Principal {
             }
         }
         Ok(())
+    }
+
+    /// Checks a right to the topic of the message at a physical offset, if there is a message. The
+    /// refusal does not name the topic, which the caller may not know of.
+    pub fn check_at(&self, engine: &mut Engine, physical_offset: u64, need: fn(&str) -> Need) -> Result<()> {
+        let Some(account) = &self.0 else { return Ok(()) };
+        let Some(address) = engine.address_of_flat_id(physical_offset) else { return Ok(()) };
+        match engine.topic_for_rights(address)? {
+            Some(topic) if !self.allows(engine, need(&topic)) => Err(Refusal::Forbidden.because(format!(
+                "the user {} may not do that with the message at the offset {physical_offset}",
+                account.name
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn allows(&self, engine: &Engine, need: Need) -> bool {

@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use amq_protocol::types::ShortString;
 use parking_lot::Mutex;
 use reentry_engine::amqp::{Host, Publication, Routed};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 /// What a client consumes from, and names as `reply_to`.
-pub(super) const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
+pub(crate) const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 /// With this much waiting for one client, further replies are refused.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
-pub(super) struct Reply {
+pub(crate) struct Reply {
     pub address: String,
     pub message: Box<Publication>,
     /// The room that it takes while it waits.
@@ -31,26 +30,25 @@ struct Inbox {
 type Addresses = Arc<Mutex<HashMap<String, Inbox>>>;
 
 #[derive(Default)]
-pub(super) struct Replies(Addresses);
+pub(in crate::service) struct Replies(Addresses);
 
-/// A channel's consumer of replies. Dropping it ends their stream.
-pub(super) struct ReplyConsumer {
-    pub tag: ShortString,
-    pub address: String,
+/// Where one channel gets its replies. Dropping it ends their stream.
+pub(crate) struct ReplyAddress {
+    address: String,
     addresses: Addresses,
 }
 
-pub(super) fn is_reply(routing_key: &str) -> bool {
+pub(in crate::service) fn is_reply(routing_key: &str) -> bool {
     routing_key.strip_prefix(REPLY_QUEUE).is_some_and(|rest| rest.starts_with('.'))
 }
 
 impl Replies {
-    pub fn listen(&self, host: &Host, tag: ShortString) -> (ReplyConsumer, mpsc::UnboundedReceiver<Reply>) {
+    pub fn listen(&self, host: &Host) -> (ReplyAddress, mpsc::UnboundedReceiver<Reply>) {
         let address = format!("{REPLY_QUEUE}.{}", crate::unguessable());
         let (sender, replies) = mpsc::unbounded_channel();
         let room = Semaphore::new(MAX_WAITING_BYTES).into();
         self.0.lock().insert(address.clone(), Inbox { virtual_host: host.name().into(), sender, room });
-        (ReplyConsumer { tag, address, addresses: self.0.clone() }, replies)
+        (ReplyAddress { address, addresses: self.0.clone() }, replies)
     }
 
     /// Like any name, an address means nothing outside its virtual host.
@@ -91,7 +89,13 @@ impl Replies {
     }
 }
 
-impl Drop for ReplyConsumer {
+impl ReplyAddress {
+    pub fn as_str(&self) -> &str {
+        &self.address
+    }
+}
+
+impl Drop for ReplyAddress {
     fn drop(&mut self) {
         self.addresses.lock().remove(&self.address);
     }

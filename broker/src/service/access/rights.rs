@@ -2,9 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use reentry_engine::{DEAD_LETTER_PREFIX, Engine, RETRY_PREFIX, Role, parent_of_lite_topic};
+use reentry_engine::{DEAD_LETTER_PREFIX, Engine, Handle, RETRY_PREFIX, Role, parent_of_lite_topic};
 
-use super::{Need, User};
+use crate::settings::User;
+
+/// What an operation takes.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::service) enum Need<'a> {
+    Publish(&'a str),
+    Consume(&'a str),
+    /// Either of the two.
+    Use(&'a str),
+    Group(&'a str),
+    /// The right to consume the topic that a receipt handle is for.
+    Handle(Handle),
+    /// The right to consume all topics that a group reads, whose messages its failures show.
+    FailuresOf(&'a str),
+    Admin(&'a str),
+    AdminOfAll,
+    /// Any right to a topic at all.
+    Anything,
+}
 
 /// Topics in which RocketMQ's clients leave the replies and traces of all other topics.
 const SHARED_TOPICS: [&str; 2] = ["DefaultCluster_REPLY_TOPIC", "RMQ_SYS_TRACE_TOPIC"];

@@ -1,0 +1,197 @@
+//! The lock around the engine, and what follows each hold of it.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram;
+use reentry_engine::{Engine, Error, Result, Time};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::clock::{self, Clock};
+use super::watchers::Watchers;
+
+/// A handle to the running engine.
+#[derive(Clone)]
+pub(crate) struct Node(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    /// Gone once the broker has stopped or failed, which also frees the data directory.
+    pub state: Mutex<Option<State>>,
+    pub watchers: Mutex<Watchers>,
+    pub doorbell: crossbeam_channel::Sender<()>,
+    pub deadline_moved: Notify,
+    pub space_is_short: Notify,
+    pub sync_times: Histogram,
+    pub max_waiting_polls: usize,
+    pub stopping: CancellationToken,
+    pub failure: Mutex<Option<crate::Error>>,
+}
+
+pub(super) struct State {
+    pub engine: Engine,
+    pub clock: Clock,
+    /// Callers that wait for a log entry to be committed, in its order.
+    pub commits: VecDeque<(u64, oneshot::Sender<()>)>,
+    pub wake_writer: Wake,
+    /// The writer is to finish: no more calls are taken.
+    pub closing: bool,
+    pub timer_wakes_at: Time,
+}
+
+/// The point at which a step may be acknowledged.
+#[must_use]
+pub(crate) struct Commit(Option<oneshot::Receiver<()>>);
+
+/// What the writer is to be woken for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wake {
+    Never,
+    /// For a commit or the end. It looks for other work soon by itself.
+    IfUrgent,
+    ForAnyWork,
+}
+
+pub(super) fn stopped() -> Error {
+    Error::Store(reentry_store::Error::Stopped)
+}
+
+impl Commit {
+    pub async fn wait(self) -> Result<()> {
+        match self.0 {
+            Some(committed) => committed.await.map_err(|_| stopped()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl State {
+    fn call<T>(&mut self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+        if self.closing {
+            return Err(stopped());
+        }
+        let now = self.clock.read(&mut self.engine)?;
+        call(&mut self.engine, now)
+    }
+
+    pub fn wants_commit(&self) -> bool {
+        !self.commits.is_empty() || self.engine.has_hidden_messages()
+    }
+}
+
+impl Node {
+    /// Calls the engine. What the call records is not on disk yet.
+    pub fn run<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+        self.with_state(|state| state.call(call))
+    }
+
+    /// Calls the engine, and gives the commit of that call and all before it.
+    pub fn submit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<(T, Commit)> {
+        self.with_state(|state| {
+            let value = state.call(call)?;
+            let entry = state.engine.last_entry();
+            let pending = (entry > state.engine.committed()).then(|| {
+                let (done, committed) = oneshot::channel();
+                state.commits.push_back((entry, done));
+                committed
+            });
+            Ok((value, Commit(pending)))
+        })
+    }
+
+    /// Calls the engine, and waits until the result may be acknowledged.
+    pub async fn commit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+        let (value, commit) = self.submit(call)?;
+        commit.wait().await.map(|()| value)
+    }
+
+    /// In seconds.
+    pub fn sync_times(&self) -> Histogram {
+        self.0.sync_times.clone()
+    }
+
+    pub fn begin_stopping(&self) {
+        self.0.stopping.cancel();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.is_cancelled()
+    }
+
+    pub async fn stopping(&self) {
+        self.0.stopping.cancelled().await;
+    }
+
+    /// The one way to the state. A store failure or a panic may have left a step half done, so
+    /// either ends the engine: the log on disk is whole, and the next start recovers from it.
+    pub(super) fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut guard = self.0.state.lock();
+        let state = guard.as_mut().ok_or_else(stopped)?;
+        let result = match catch_unwind(AssertUnwindSafe(|| work(state))) {
+            Ok(Err(fatal @ Error::Store(_)))
+                if !matches!(fatal, Error::Store(reentry_store::Error::Stopped)) =>
+            {
+                return Err(self.fail(&mut guard, fatal.into()));
+            }
+            Ok(result) => result,
+            Err(_) => return Err(self.fail(&mut guard, crate::Error::Panicked)),
+        };
+        let woken = state.engine.take_woken();
+        let store = state.engine.store();
+        let has_work = || store.has_batch() || store.has_removal() || store.checkpoint_is_due();
+        let is_urgent = || state.wants_commit() || state.closing;
+        let ring = match state.wake_writer {
+            Wake::Never => false,
+            Wake::IfUrgent => is_urgent(),
+            Wake::ForAnyWork => is_urgent() || has_work(),
+        };
+        if ring {
+            state.wake_writer = Wake::Never;
+        }
+        let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
+        state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
+        drop(guard);
+
+        if ring {
+            _ = self.0.doorbell.try_send(());
+        }
+        if sooner.is_some() {
+            self.0.deadline_moved.notify_one();
+        }
+        if !woken.is_empty() {
+            self.0.watchers.lock().wake(woken);
+        }
+        result
+    }
+
+    pub(super) fn fail(&self, state: &mut Option<State>, failure: crate::Error) -> Error {
+        *state = None;
+        self.0.failure.lock().get_or_insert(failure);
+        self.begin_stopping();
+        _ = self.0.doorbell.try_send(());
+        stopped()
+    }
+
+    pub(super) async fn keep_time(self) {
+        let tick = |state: &mut State| {
+            state.clock.follow_wall_clock(&mut state.engine)?;
+            let now = state.clock.read(&mut state.engine)?;
+            state.engine.tick(now)?;
+            state.timer_wakes_at = state.engine.next_deadline().unwrap_or(Time(u64::MAX));
+            Ok(state.timer_wakes_at.since(state.clock.peek()).min(clock::TICK))
+        };
+        // Once the broker is stopping, consumers cannot answer, so nothing may count against them.
+        while !self.is_stopping()
+            && let Ok(pause) = self.with_state(tick)
+        {
+            tokio::select! {
+                () = tokio::task::yield_now(), if pause.is_zero() => drop(self.catch_up().await),
+                () = sleep(pause) => {}
+                () = self.0.deadline_moved.notified() => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Moving a group to another place in a topic.
+
+use reentry_engine::{Engine, Mode, Refusal, Result, Start, SubscriptionId, Time};
+use reentry_proto::v1;
+
+use super::catalog::describe_group;
+use super::messages::start;
+use crate::service::access::Need;
+use crate::service::caller::Caller;
+
+/// Where a group is to go on from in one topic.
+#[derive(Clone, Copy)]
+pub(crate) struct Reset {
+    pub start: Start,
+    /// The one queue to reset, if not all.
+    pub queue: Option<u32>,
+    /// An offset that counts in place of `start`.
+    pub offset: Option<u64>,
+    /// Whether the group may be moved forward, past messages that it has not read.
+    pub may_skip: bool,
+}
+
+impl Reset {
+    /// Gives the subscription, and each queue that was reset with its new position.
+    fn apply(
+        self,
+        engine: &mut Engine,
+        group: &str,
+        topic: &str,
+        now: Time,
+    ) -> Result<(SubscriptionId, Vec<(u32, u64)>)> {
+        let topic = engine.find_topic(topic)?;
+        let subscription = engine.subscription(group, topic, self.start, now)?;
+        let mut positions = match self.queue {
+            Some(queue) => vec![(queue, engine.offset_of(topic, queue, self.start, now)?)],
+            None => (0..).zip(engine.positions(topic, self.start, now)?).collect(),
+        };
+        for (queue, position) in &mut positions {
+            *position = self.offset.unwrap_or(*position);
+            if !self.may_skip
+                && let Some(current) = engine.progress(group, topic, *queue)?
+            {
+                *position = current.min(*position);
+            }
+            engine.reset(subscription, *queue, *position, now)?;
+        }
+        Ok((subscription, positions))
+    }
+}
+
+impl Caller {
+    /// Has the group begin anew in one of the topics that it reads, or in all. It is refused while the
+    /// group has consumers in offset mode, which would commit their own positions over the new ones.
+    pub async fn reset_group(&self, request: v1::ResetGroupRequest) -> Result<v1::Group> {
+        let v1::ResetGroupRequest { name, topic, .. } = &request;
+        let reset = Reset { start: start(request.start), queue: None, offset: None, may_skip: true };
+        self.commit(&[Need::Admin(name)], |engine, now| {
+            engine.require_unused(name, Mode::Offset)?;
+            let read = engine.group_report(name, now)?.subscriptions.into_iter().map(|it| it.topic);
+            let chosen: Vec<_> = read.filter(|read| topic.is_empty() || **read == **topic).collect();
+            if chosen.is_empty() {
+                let what = if topic.is_empty() { "any topic" } else { topic };
+                return Err(Refusal::TopicNotFound.because(format!("the group {name} does not read {what}")));
+            }
+            for topic in chosen {
+                reset.apply(engine, name, &topic, now)?;
+            }
+            describe_group(engine, &self.principal, name, now)
+        })
+        .await
+    }
+
+    /// Resets a group whose classic consumers may be running. They learn of it in the answer to their
+    /// next pull. The group may be new to the topic, so this also takes the right to read that.
+    /// Gives each queue that was reset with its new position.
+    pub fn reset_running_group(&self, group: &str, topic: &str, reset: Reset) -> Result<Vec<(u32, u64)>> {
+        self.run(&[Need::Consume(topic), Need::Admin(group)], |engine, now| {
+            engine.find_topic(topic)?;
+            let mode = engine.group_report(group, now)?.mode;
+            let (subscription, positions) = reset.apply(engine, group, topic, now)?;
+            if mode == Mode::Offset {
+                let mut clients = self.service().0.classic_clients.lock();
+                for &(queue, position) in &positions {
+                    clients.reset(group, (subscription, queue), position);
+                }
+            }
+            Ok(positions)
+        })
+    }
+}

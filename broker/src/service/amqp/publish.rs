@@ -1,0 +1,133 @@
+//! Publishing and settling, which gather so that many take effect in one hold of the lock.
+
+use bytes::Bytes;
+use reentry_engine::amqp::{Answer, Field, Intake, Properties, Publication, Routed};
+use reentry_engine::{Engine, Error, Handle, Refusal, Result, Time};
+
+use super::caller::AmqpCaller;
+use crate::service::clients::replies::{REPLY_QUEUE, ReplyAddress, is_reply};
+
+/// When a message is held against the length limits of its queues.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenAdmitted {
+    Now,
+    /// Its transaction has been admitted as a whole.
+    WithTransaction,
+}
+
+/// What has become of a message.
+pub(crate) enum Published {
+    Taken,
+    /// No queue is bound for it.
+    Unroutable(Box<Publication>),
+    /// Its publisher is to get a nack, for this reason.
+    Refused(&'static str),
+    /// The disk has no room for it. It is to be published again later.
+    Blocked(Box<Publication>, Error),
+}
+
+/// One hold of the lock, in which a connection's publishes and acks take effect.
+pub(crate) struct Batch<'a> {
+    caller: &'a AmqpCaller,
+    engine: &'a mut Engine,
+    now: Time,
+}
+
+impl AmqpCaller {
+    /// Checks what a message says of its publisher, and puts the channel's `reply_address` in place of
+    /// the name that stands for it.
+    pub fn publication(
+        &self,
+        exchange: String,
+        routing_key: String,
+        mut properties: Properties,
+        body: Bytes,
+        reply_address: Option<&ReplyAddress>,
+    ) -> Result<Publication> {
+        if let Some(claimed) = properties.get(Field::UserId)
+            && claimed != self.user.as_bytes()
+        {
+            let claimed = claimed.escape_ascii();
+            let user = &self.user;
+            let problem = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
+            return Err(Refusal::Unmet.because(problem));
+        }
+        if properties.get(Field::ReplyTo) == Some(REPLY_QUEUE.as_bytes()) {
+            let address =
+                reply_address.ok_or_else(|| Refusal::Unmet.because("fast reply consumer does not exist"))?;
+            properties.set(Field::ReplyTo, Some(address.as_str().as_bytes()));
+        }
+        Publication::new(exchange, routing_key, properties, body)
+    }
+
+    /// A transaction's messages are checked as they come, so that its commit cannot fail halfway.
+    pub fn check_for_transaction(&self, publication: &Publication) -> Result<()> {
+        self.node().run(|engine, _| {
+            self.require_publishing(engine, publication)?;
+            engine.check_publishing(&self.host, &publication.envelope().exchange)
+        })
+    }
+
+    /// Adds messages to what a transaction will need of the disk and of its queues.
+    pub fn add_to_intake<'a>(
+        &self,
+        intake: &mut Intake,
+        mut publications: impl Iterator<Item = &'a Publication>,
+    ) -> Result<()> {
+        self.node().run(|engine, _| {
+            publications.try_for_each(|publication| engine.add_to_intake(intake, &self.host, publication))
+        })
+    }
+
+    /// Waits until the disk has caught up, and lets `work` do a batch. It must not call the service.
+    pub async fn in_one_batch<T>(&self, work: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
+        self.node().room().await?;
+        self.node().run(|engine, now| work(&mut Batch { caller: self, engine, now }))
+    }
+}
+
+impl Batch<'_> {
+    /// Gives a message to the channels that wait for it as a reply, and to the queues that it is bound for.
+    #[inline]
+    pub fn publish(&mut self, publication: Box<Publication>, admitted: WhenAdmitted) -> Result<Published> {
+        let Self { caller, engine, now } = self;
+        caller.require_publishing(engine, &publication)?;
+        let is_direct_reply =
+            publication.envelope().exchange.is_empty() && publication.routing_keys().all(is_reply);
+        if !is_direct_reply {
+            match engine.check_room(publication.body().len()) {
+                Err(full) if full.refusal() == Some(Refusal::DiskFull) => {
+                    return Ok(Published::Blocked(publication, full));
+                }
+                other => other?,
+            }
+        }
+        let replied = caller.replies().send(&caller.host, &publication);
+        let stored = match admitted {
+            WhenAdmitted::Now => engine.publish(&caller.host, *publication, *now)?,
+            WhenAdmitted::WithTransaction => engine.publish_admitted(&caller.host, *publication, *now)?,
+        };
+        Ok(match (replied, stored) {
+            (Some(Routed::Refused), _) => {
+                Published::Refused("too many replies wait for the client that asked")
+            }
+            (_, Routed::Refused) => {
+                Published::Refused("a message is bound for a queue that is at its length limit")
+            }
+            (None, Routed::Nowhere(publication)) => Published::Unroutable(publication),
+            _ => Published::Taken,
+        })
+    }
+
+    /// Lets all of a transaction's messages in, or none. After [`Refusal::DiskFull`] it may be tried again.
+    pub fn admit(&mut self, intake: &Intake) -> Result<()> {
+        self.engine.check_room_for_intake(intake)?;
+        self.engine.admit(intake, self.now)
+    }
+
+    /// The handles are of deliveries on the caller's own connection, so this takes no further right.
+    #[inline]
+    pub fn settle(&mut self, handles: impl Iterator<Item = Handle>, answer: Answer) -> Result<()> {
+        self.engine.answer(handles, answer, self.now)
+    }
+}

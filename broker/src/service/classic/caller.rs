@@ -1,0 +1,96 @@
+//! A classic connection, and the user of one of its requests.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use reentry_engine::{Engine, Mode, Result, Time};
+
+use crate::service::caller::Caller;
+use crate::service::clients::checker::Checker;
+use crate::service::clients::classic::{Client, Clients, Connection, Consumer};
+use crate::service::handle::{Service, now};
+use crate::service::join::{Member, Membership};
+
+/// A user on a classic connection. Each request is signed, so a connection may have several.
+#[derive(Clone)]
+pub(crate) struct ClassicCaller {
+    pub(super) caller: Caller,
+    pub(super) connection: Arc<Connection>,
+}
+
+impl Service {
+    /// `ask_to_rebalance` is to tell the client that a group's members have changed. It must not wait.
+    pub fn open_classic_connection(
+        &self,
+        remote: SocketAddr,
+        is_vip: bool,
+        ask_to_rebalance: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Arc<Connection> {
+        Arc::new(Connection {
+            id: self.0.classic_clients.lock().new_connection_id(),
+            remote,
+            name: remote.to_string(),
+            is_vip,
+            connected_at: now(),
+            checker: Checker::proven(),
+            producer: Mutex::default(),
+            ask_to_rebalance: Box::new(ask_to_rebalance),
+        })
+    }
+
+    pub fn close_classic_connection(&self, connection: &Connection) {
+        let left = self.0.classic_clients.lock().replace(connection.id, None);
+        _ = self.leave_groups(left);
+        _ = self.node().run(|engine, now| engine.leave_all_groups(&connection.name_without_heartbeat(), now));
+    }
+
+    /// A classic consumer holds nothing that ends with it, so every departure is clean.
+    pub(super) fn leave_groups(&self, groups_and_names: Vec<(String, String)>) -> Result<()> {
+        for (group, name) in groups_and_names {
+            self.node().run(|engine, now| engine.leave_group(&group, &name, now))?;
+        }
+        Ok(())
+    }
+}
+
+impl ClassicCaller {
+    pub fn new(caller: Caller, connection: Arc<Connection>) -> Self {
+        Self { caller, connection }
+    }
+
+    /// For the operations that all protocols share.
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub(super) fn user(&self) -> &str {
+        self.caller.principal.name()
+    }
+
+    pub(super) fn clients(&self) -> MutexGuard<'_, Clients> {
+        self.caller.service().0.classic_clients.lock()
+    }
+
+    /// Looks at the consumer of `group` that is behind this connection, if one is known.
+    pub(super) fn with_consumer<T>(
+        &self,
+        group: &str,
+        look: impl FnOnce(&Client, &Consumer) -> T,
+    ) -> Option<T> {
+        let clients = self.clients();
+        let (client, consumer) = clients.consumer_at(&self.connection, self.user(), group)?;
+        Some(look(client, consumer))
+    }
+
+    /// What the engine knows this connection's consumer in `group` by.
+    pub(super) fn member_name(&self, group: &str) -> String {
+        let known = self.with_consumer(group, |client, _| client.member_name());
+        known.unwrap_or_else(|| self.connection.name_without_heartbeat())
+    }
+
+    /// A heartbeat does not say whether its consumer pulls or pops, so it joins when it does either.
+    pub(super) fn join(&self, engine: &mut Engine, group: &str, mode: Mode, now: Time) -> Result<Member> {
+        Membership::by_calls(group, &self.member_name(group), mode).join(engine, now)
+    }
+}

@@ -1,0 +1,157 @@
+//! Classic pulls, which consume in offset mode.
+
+use std::time::Duration;
+
+use reentry_engine::{
+    Budget, Engine, Filter, Interest, Pulled, Result, Role, SubscriptionId, Time, TopicId, unless_fatal,
+};
+use tokio::time::{Instant, sleep};
+
+use super::caller::ClassicCaller;
+use super::located::Located;
+use super::reading::Reading;
+use super::topics::{topic_to_look_at, topic_to_read};
+use crate::node::Polled;
+use crate::service::clients::classic::Reader;
+use crate::service::pull::allowance;
+
+/// Nothing wakes a pull of a topic that has not been made yet, so its client is to ask again soon.
+const WAIT_FOR_TOPIC: Duration = Duration::from_secs(1);
+const LARGEST_BATCH: Budget = Budget { messages: 1024, bytes: 256 << 10 };
+
+/// What a pull asks for.
+pub(crate) struct Pull {
+    pub reading: Reading,
+    pub filter: Filter,
+    pub offset: i64,
+    pub budget: Budget,
+    /// A position to commit first.
+    pub commit: Option<u64>,
+    pub wait: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PullStatus {
+    Found,
+    NothingNew,
+    /// It has only passed over messages, and there may be more.
+    PassedOver,
+    /// The client is to go on from another offset than it asked for.
+    OffsetMoved,
+}
+
+pub(crate) struct PullResult {
+    pub status: PullStatus,
+    pub messages: Vec<Located>,
+    /// Where the next pull begins.
+    pub next: u64,
+    /// The queue's first offset, and the one after its last.
+    pub first: u64,
+    pub end: u64,
+}
+
+/// What is pulled from.
+#[derive(Clone, Copy)]
+struct Target {
+    topic: TopicId,
+    /// None unless the reader is a member of its group.
+    subscription: Option<SubscriptionId>,
+}
+
+async fn pull_of_unmade_topic(pull: &Pull) -> PullResult {
+    let status = if pull.offset == 0 { PullStatus::NothingNew } else { PullStatus::OffsetMoved };
+    if status == PullStatus::NothingNew && !pull.wait.is_zero() {
+        sleep(pull.wait.min(WAIT_FOR_TOPIC)).await;
+    }
+    PullResult { status, messages: Vec::new(), next: 0, first: 0, end: 0 }
+}
+
+impl ClassicCaller {
+    /// Joins and commits at once, and gives the wait for messages.
+    pub fn pull(&self, mut pull: Pull) -> Result<impl Future<Output = Result<PullResult>> + use<>> {
+        pull.budget.messages = pull.budget.messages.clamp(1, LARGEST_BATCH.messages);
+        pull.budget.bytes = pull.budget.bytes.min(LARGEST_BATCH.bytes);
+        let until = Instant::now() + pull.wait;
+        let target = self.caller.run(&pull.reading.needs(), |engine, now| self.target(engine, &pull, now))?;
+        let this = self.clone();
+        Ok(async move {
+            match target {
+                Some(target) => this.wait_for_messages(&pull, target, until).await,
+                None => Ok(pull_of_unmade_topic(&pull).await),
+            }
+        })
+    }
+
+    /// Subscribes and commits for a member. Any other reader leaves its group as it is.
+    fn target(&self, engine: &mut Engine, pull: &Pull, now: Time) -> Result<Option<Target>> {
+        let reading = &pull.reading;
+        let commits = pull.commit.is_some() && reading.reader != Reader::Tool;
+        let is_member = commits || reading.is_by_member(engine);
+        if is_member && Role::of(&reading.topic) != Role::Waiting {
+            let (subscription, topic) = self.subscribe(engine, reading, Some(pull.filter.clone()), now)?;
+            if let Some(offset) = pull.commit {
+                // A position past the end is answered by the look, as the pull's own offset is past it too.
+                _ = unless_fatal(self.commit_unless_reset(engine, reading, subscription, offset, now))?;
+            }
+            return Ok(Some(Target { topic, subscription: Some(subscription) }));
+        }
+        let topic = match reading.reader {
+            Reader::Broadcast => Some(topic_to_read(engine, &reading.topic, now)?),
+            _ => topic_to_look_at(engine, &reading.topic)?,
+        };
+        Ok(topic.map(|topic| Target { topic, subscription: None }))
+    }
+
+    async fn wait_for_messages(&self, pull: &Pull, target: Target, until: Instant) -> Result<PullResult> {
+        let node = self.caller.node();
+        let ready = node.poll(Some(until), |engine, now| {
+            let result = self.look(engine, pull, target, now)?;
+            if result.status != PullStatus::NothingNew {
+                return Ok(Polled::Ready(result));
+            }
+            let mut interests = vec![Interest::Topic(target.topic)];
+            interests.extend(target.subscription.map(Interest::Subscription));
+            Ok(Polled::Wait(interests))
+        });
+        match ready.await? {
+            Some(result) => Ok(result),
+            None => node.run(|engine, now| self.look(engine, pull, target, now)),
+        }
+    }
+
+    fn look(&self, engine: &mut Engine, pull: &Pull, target: Target, now: Time) -> Result<PullResult> {
+        let Pull { reading, filter, offset, .. } = pull;
+        let Target { topic, subscription } = target;
+        self.caller.principal.check(engine, &reading.needs())?;
+        // A pause of the group does not hold back those who only look.
+        let budget = if subscription.is_some() || reading.reader == Reader::Pull {
+            allowance(engine, &reading.group, subscription, pull.budget, now)
+        } else {
+            pull.budget
+        };
+        let from = u64::try_from(*offset).unwrap_or(0);
+        let Pulled { messages, next, first, end } =
+            engine.pull(topic, subscription, reading.queue, from, filter, budget)?;
+        let reset = subscription.and_then(|subscription| {
+            self.clients().take_reset(&reading.group, (subscription, reading.queue))
+        });
+        // What retention has taken is not missed, so a pull from before it just goes on from there.
+        let is_outside = *offset < 0 || from > end;
+        if let Some(next) = reset.or(is_outside.then_some(from.min(end))) {
+            return Ok(PullResult {
+                status: PullStatus::OffsetMoved,
+                messages: Vec::new(),
+                next,
+                first,
+                end,
+            });
+        }
+        let status = match messages.is_empty() {
+            false => PullStatus::Found,
+            true if next == from => PullStatus::NothingNew,
+            true => PullStatus::PassedOver,
+        };
+        let messages = messages.into_iter().map(|found| Located::new(engine, found)).collect();
+        Ok(PullResult { status, messages, next, first, end })
+    }
+}

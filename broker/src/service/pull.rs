@@ -1,0 +1,105 @@
+//! Pulling in offset mode, where a consumer reads one queue and commits its position there.
+
+use reentry_engine::limits::check_group_name;
+use reentry_engine::{
+    Budget, Engine, Filter, Found, Interest, Mode, Refusal, Result, Start, SubscriptionId, Time, TopicId,
+};
+use tokio::time::Instant;
+
+use super::join::{Consumer, Member, Membership};
+use super::receive::stock_budget;
+use crate::node::Polled;
+
+/// How much of `budget` a pull for `group` may take now. A group has no `subscription` until its
+/// first commit, and a pause holds it back then too.
+pub(super) fn allowance(
+    engine: &mut Engine,
+    group: &str,
+    subscription: Option<SubscriptionId>,
+    budget: Budget,
+    now: Time,
+) -> Budget {
+    match subscription {
+        Some(subscription) => engine.allowance(subscription, budget, now),
+        None if engine.group_rules(group).paused => Budget { messages: 0, ..budget },
+        None => budget,
+    }
+}
+
+impl Consumer<'_> {
+    fn join_to_pull(&self, engine: &mut Engine, client_id: &str, now: Time) -> Result<Member> {
+        let member_name = self.caller.principal.member_name(client_id);
+        Membership::by_calls(self.group, &member_name, Mode::Offset).join(engine, now)
+    }
+
+    /// The topic, and the subscription if the group has one. It has none until its first commit.
+    fn source_to_pull(
+        &self,
+        client_id: &str,
+        queue: u32,
+        filter: &Filter,
+    ) -> Result<(TopicId, Option<SubscriptionId>)> {
+        self.caller.run(&self.needs(), |engine, now| {
+            check_group_name(self.group)?;
+            let topic = engine.use_topic(self.topic, now)?;
+            if engine.progress(self.group, topic, queue)?.is_none() {
+                return Ok((topic, None));
+            }
+            let member = self.join_to_pull(engine, client_id, now)?;
+            let (subscription, _) = member.subscribe(engine, topic, filter.clone(), Start::Stock, now)?;
+            Ok((topic, Some(subscription)))
+        })
+    }
+
+    /// Waits for messages from `offset` on. Gives them with the offset at which to go on.
+    pub async fn pull(
+        &self,
+        client_id: &str,
+        queue: u32,
+        offset: u64,
+        filter: &Filter,
+        max_messages: usize,
+        until: Instant,
+    ) -> Result<(Vec<Found>, u64)> {
+        let (topic, subscription) = self.source_to_pull(client_id, queue, filter)?;
+        let mut next = offset;
+        let found = self.caller.node().poll(Some(until), |engine, now| {
+            self.caller.principal.check(engine, &self.needs())?;
+            let budget = allowance(engine, self.group, subscription, stock_budget(max_messages), now);
+            let pulled = engine.pull(topic, subscription, queue, next, filter, budget)?;
+            if next > pulled.end {
+                let why = format!("offset {next} is past the end of the queue, which is {}", pulled.end);
+                return Err(Refusal::IllegalOffset.because(why));
+            }
+            next = pulled.next;
+            let more = next < pulled.end && !budget.is_spent();
+            Ok(Polled::unless_empty(pulled.messages, more, || vec![Interest::Topic(topic)]))
+        });
+        let found = found.await?.unwrap_or_default();
+        Ok((found, next))
+    }
+
+    /// A member that has subscribed already keeps the filter that it has.
+    pub async fn commit_position(&self, client_id: &str, queue: u32, offset: u64) -> Result<()> {
+        let commit = |engine: &mut Engine, now| {
+            let topic = engine.use_topic(self.topic, now)?;
+            let member = self.join_to_pull(engine, client_id, now)?;
+            let known = engine.subscriptions_of(member.0)?.into_iter().find(|&(_, of)| of == topic);
+            let (subscription, _) = match known {
+                Some(source) => source,
+                None => member.subscribe(engine, topic, Filter::all(), Start::Stock, now)?,
+            };
+            engine.commit(subscription, queue, offset, now)
+        };
+        self.caller.commit(&self.needs(), commit).await
+    }
+
+    /// Where the group stands in a queue, if it has read the topic.
+    pub async fn position(&self, queue: u32) -> Result<Option<u64>> {
+        let look = |engine: &mut Engine, _| {
+            let topic = engine.find_topic(self.topic)?;
+            engine.progress(self.group, topic, queue)
+        };
+        self.caller.commit(&self.needs(), look).await
+    }
+}

@@ -1,0 +1,184 @@
+//! Settling what has been received in lease mode: acks, failures, releases and extensions.
+//!
+//! The topic that such a request names is only the caller's word, so the handles' own topics count.
+
+use std::time::Duration;
+
+use reentry_engine::{Engine, Error, Failure, Handle, Hold, Refusal, Result, Retry, Time, unless_fatal};
+use reentry_proto::v1;
+
+use super::access::Need;
+use super::caller::Caller;
+use super::lease_time::{LeaseOutOfRange, LeaseTime};
+use crate::node::Commit;
+
+/// A caller who may settle one delivery.
+pub(crate) struct Lease<'a> {
+    pub(super) caller: &'a Caller,
+    pub(super) group: &'a str,
+    pub(super) handle: Handle,
+}
+
+fn fail(engine: &mut Engine, group: &str, failure: v1::Failure, now: Time) -> Result<()> {
+    use v1::failure::Retry as Wire;
+    let retry = match failure.retry {
+        None => Retry::Backoff,
+        Some(Wire::Delay(delay)) => Retry::After(Duration::from_micros(delay)),
+        Some(Wire::DelayLevel(level)) => Retry::Level(level),
+        Some(Wire::DeadLetter(_)) => Retry::DeadLetter,
+    };
+    let handle = Handle::from_bytes(&failure.handle)?;
+    let failure = Failure { reason: failure.reason, retry, ..Failure::default() };
+    let failed = engine.fail(group, handle, &failure, now).map(drop);
+    // A stream's consumer has let go of the message, and its lease would never run out.
+    if failed.as_ref().is_err_and(|error| error.refusal() == Some(Refusal::IllegalDeliveryTime))
+        && engine.hold_of(group, handle, now)? == Hold::Connection
+    {
+        engine.fail(group, handle, &Failure { retry: Retry::Backoff, ..failure }, now)?;
+    }
+    failed
+}
+
+/// The refusals of the parts of a settlement, each of which is done or refused by itself.
+#[derive(Default)]
+struct Refused(Vec<Error>);
+
+impl Refused {
+    fn note(&mut self, result: Result<()>) -> Result<()> {
+        if let Err(refusal) = unless_fatal(result)? {
+            self.0.push(refusal);
+        }
+        Ok(())
+    }
+
+    fn parse_handles<Wire: AsRef<[u8]>>(&mut self, wire: &[Wire]) -> Vec<Handle> {
+        let mut handles = Vec::with_capacity(wire.len());
+        for bytes in wire {
+            match Handle::from_bytes(bytes.as_ref()) {
+                Ok(handle) => handles.push(handle),
+                Err(refusal) => self.0.push(refusal),
+            }
+        }
+        handles
+    }
+}
+
+impl Caller {
+    fn check_settling(
+        &self,
+        engine: &Engine,
+        group: &str,
+        handles: impl IntoIterator<Item = Handle>,
+    ) -> Result<()> {
+        if self.principal.is_anyone() {
+            return Ok(());
+        }
+        for handle in handles {
+            self.principal.check(engine, &[Need::Handle(handle)])?;
+        }
+        self.principal.check(engine, &[Need::Group(group)])
+    }
+
+    /// Does all of a settlement in one hold of the lock, and gives the refusals of its parts.
+    pub fn settle(&self, group: &str, settlement: v1::Settlement) -> Result<(Vec<Error>, Commit)> {
+        let v1::Settlement { acks, failures, releases, extensions } = settlement;
+        let mut refused = Refused::default();
+        let acks = refused.parse_handles(&acks);
+        let releases = refused.parse_handles(&releases);
+        let ((), commit) = self.node().submit(|engine, now| {
+            let failed = failures.iter().map(|failure| &failure.handle);
+            let extended = extensions.iter().map(|extension| &extension.handle);
+            let others = failed.chain(extended).flat_map(|bytes| Handle::from_bytes(bytes));
+            self.check_settling(engine, group, acks.iter().chain(&releases).copied().chain(others))?;
+
+            for acked in engine.ack(group, &acks, now)? {
+                refused.note(acked)?;
+            }
+            for failure in failures {
+                refused.note(fail(engine, group, failure, now))?;
+            }
+            refused.note(engine.release(group, &releases, Duration::ZERO, now))?;
+            for v1::Extension { handle, lease } in extensions {
+                let lease = Duration::from_micros(lease);
+                let handle = Handle::from_bytes(&handle);
+                refused.note(handle.and_then(|handle| engine.extend(group, handle, lease, now)))?;
+            }
+            Ok(())
+        })?;
+        Ok((refused.0, commit))
+    }
+
+    /// Gives for each handle whether its ack was taken.
+    pub async fn ack(&self, group: &str, handles: &[Handle]) -> Result<Vec<Result<()>>> {
+        let acking = self.node().commit(|engine, now| {
+            self.check_settling(engine, group, handles.iter().copied())?;
+            engine.ack(group, handles, now)
+        });
+        acking.await
+    }
+
+    /// `handle` is as the client has given it. If that is malformed, a lack of rights is told first.
+    pub fn lease<'a>(&'a self, group: &'a str, handle: Result<Handle>) -> Result<Lease<'a>> {
+        if handle.is_err() {
+            self.check_joining(group)?;
+        }
+        let lease = Lease { caller: self, group, handle: handle? };
+        self.require(&lease.needs())?;
+        Ok(lease)
+    }
+}
+
+impl Lease<'_> {
+    pub(super) fn needs(&self) -> [Need<'_>; 2] {
+        [Need::Handle(self.handle), Need::Group(self.group)]
+    }
+
+    /// Gives the message back without counting a failure. It comes again after `delay`.
+    pub async fn suspend(&self, delay: LeaseTime) -> Result<()> {
+        let Self { caller, group, handle } = *self;
+        let suspend = |engine: &mut Engine, now| {
+            engine.hold_of(group, handle, now)?;
+            engine.release(group, &[handle], delay.duration(), now)
+        };
+        caller.commit(&self.needs(), suspend).await
+    }
+
+    /// Extends a timed lease. A push consumer never extends a lease, so from one this is the report
+    /// of a failure. The delay that it asks for is from a table that may be stale, or is zero, so the
+    /// engine picks its own.
+    pub async fn extend_or_fail(&self, asked: Duration) -> Result<std::result::Result<(), LeaseOutOfRange>> {
+        let Self { caller, group, handle } = *self;
+        let change = |engine: &mut Engine, now| {
+            if engine.hold_of(group, handle, now)? != Hold::Timed {
+                let failure =
+                    Failure { reason: "the listener returned FAILURE".into(), ..Failure::default() };
+                engine.fail(group, handle, &failure, now)?;
+                return Ok(Ok(()));
+            }
+            match LeaseTime::of_change(asked) {
+                Ok(lease) => engine.extend(group, handle, lease.duration(), now).map(Ok),
+                Err(out_of_range) => Ok(Err(out_of_range)),
+            }
+        };
+        caller.commit(&self.needs(), change).await
+    }
+
+    /// Makes a dead letter of a message that the consumer has tried `attempts` times in its own process.
+    pub async fn give_up(&self, attempts: i32) -> Result<()> {
+        let Self { caller, group, handle } = *self;
+        let failure = Failure {
+            reason: format!("the consumer gave up after attempt {attempts}"),
+            retry: Retry::DeadLetter,
+            limit: None,
+            failures: attempts.try_into().ok(),
+        };
+        let give_up = |engine: &mut Engine, now| match engine.fail(group, handle, &failure, now) {
+            // Clients repeat this for ever if it is refused. The message is dead already, or will be back.
+            Err(stale) if stale.refusal() == Some(Refusal::InvalidHandle) => {
+                engine.check_handle(group, handle)
+            }
+            other => other.map(drop),
+        };
+        caller.commit(&self.needs(), give_up).await
+    }
+}
