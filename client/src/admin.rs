@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
-use reentry_proto::v1::admin_client::AdminClient;
 use reentry_proto::v1::{self, micros};
 pub use reentry_proto::v1::{
     Action, AmqpQueue, Binding, Entries, Group, Job, Life, Lives, MAX_ENTRIES, Member, Progress, Queue,
@@ -11,8 +10,10 @@ pub use reentry_proto::v1::{
 };
 use tonic::Streaming;
 
-use crate::credentials::Signed;
-use crate::{Client, Code, Delivery, Error, Result, Start};
+use crate::error::{Error, Result};
+use crate::message::Delivery;
+use crate::subscription::Start;
+use crate::transport::Transport;
 
 /// How long the broker may take to look through all of a group's failures.
 const COUNTING_TIME: Duration = Duration::from_mins(10);
@@ -40,7 +41,9 @@ pub struct Count {
 
 /// Manages topics and groups, and what has failed.
 #[derive(Clone, Debug)]
-pub struct Admin(pub(crate) Client);
+pub struct Admin {
+    transport: Transport,
+}
 
 /// Settings to give a topic. What is `None` stays as it is, or is the broker's default.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +54,7 @@ pub struct TopicSettings {
     pub topic_type: Option<TopicType>,
     /// The age beyond which its messages go even unread; zero for none.
     pub max_age: Option<Duration>,
-    /// The same for its size.
+    /// The size beyond which its oldest messages go even unread; zero for none.
     pub max_bytes: Option<u64>,
 }
 
@@ -72,40 +75,42 @@ pub struct GroupSettings {
     pub amqp_retry: Option<bool>,
 }
 
-/// Makes one call of the admin service.
+/// Makes one call of the admin service, and repeats it while the broker cannot be reached.
 macro_rules! call {
     ($admin:expr, $method:ident, $request:expr) => {
         call!($admin, $method, $request, Duration::ZERO)
     };
     ($admin:expr, $method:ident, $request:expr, $wait:expr) => {{
         let request = $request;
-        $admin.0.call($wait, async || $admin.service().$method(request.clone()).await).await
+        $admin.transport.call($wait, async || $admin.transport.admin().$method(request.clone()).await).await
     }};
 }
 
 impl Admin {
-    fn service(&self) -> AdminClient<Signed> {
-        AdminClient::new(self.0.signed()).max_decoding_message_size(usize::MAX)
+    pub(crate) fn new(transport: Transport) -> Self {
+        Self { transport }
     }
 
     async fn collect<T>(&self, items: Streaming<T>) -> Result<Vec<T>> {
-        items.try_collect().await.map_err(|status| self.0.error(&status))
+        items.try_collect().await.map_err(|status| self.transport.error(&status))
     }
 
     /// Makes a topic, or changes one that exists.
     pub async fn set_topic(&self, name: &str, settings: TopicSettings) -> Result<Topic> {
-        let TopicSettings { queues, topic_type, max_age, max_bytes } = settings;
-        let (topic_type, max_age) = (topic_type.map(i32::from), max_age.map(micros));
-        call!(
-            self,
-            set_topic,
-            v1::SetTopicRequest { name: name.into(), queues, topic_type, max_age, max_bytes }
-        )
+        let request = v1::SetTopicRequest {
+            name: name.into(),
+            queues: settings.queues,
+            topic_type: settings.topic_type.map(i32::from),
+            max_age: settings.max_age.map(micros),
+            max_bytes: settings.max_bytes,
+        };
+        call!(self, set_topic, request)
     }
 
-    /// Deletes a topic, with all that any group owes of it. Dead letters made of its messages stay.
+    /// Deletes a topic, with its messages that are still pending for any group. Dead letters made of its messages stay.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        call!(self, delete_topic, v1::Name { name: name.into() }).map(drop)
+        call!(self, delete_topic, v1::Name { name: name.into() })?;
+        Ok(())
     }
 
     /// Describes a topic.
@@ -120,22 +125,18 @@ impl Admin {
 
     /// Makes a group, or changes one that exists. Retries that already wait keep their due times.
     pub async fn set_group(&self, name: &str, settings: GroupSettings) -> Result<Group> {
-        let GroupSettings { backoff, max_reconsume_times, jitter_percent, fifo, paused, amqp_retry } =
-            settings;
-        let backoff = backoff.map(|delays| v1::Backoff { delays: delays.into_iter().map(micros).collect() });
-        call!(
-            self,
-            set_group,
-            v1::SetGroupRequest {
-                name: name.into(),
-                backoff,
-                max_reconsume_times,
-                jitter_percent,
-                fifo,
-                paused,
-                amqp_retry
-            }
-        )
+        let backoff =
+            settings.backoff.map(|delays| v1::Backoff { delays: delays.into_iter().map(micros).collect() });
+        let request = v1::SetGroupRequest {
+            name: name.into(),
+            backoff,
+            max_reconsume_times: settings.max_reconsume_times,
+            jitter_percent: settings.jitter_percent,
+            fifo: settings.fifo,
+            paused: settings.paused,
+            amqp_retry: settings.amqp_retry,
+        };
+        call!(self, set_group, request)
     }
 
     /// Describes a group.
@@ -148,15 +149,20 @@ impl Admin {
         self.collect(call!(self, list_groups, v1::Empty {})?).await
     }
 
-    /// Has a group begin anew in `topic`, or in all that it reads. Retries of earlier messages stay.
+    /// Moves a group to `start` in `topic`, or in all topics that it reads. Retries of earlier messages stay.
     pub async fn reset_group(&self, name: &str, topic: Option<&str>, start: Start) -> Result<Group> {
-        let (name, topic) = (name.into(), topic.unwrap_or_default().into());
-        call!(self, reset_group, v1::ResetGroupRequest { name, topic, start: Some(start.into()) })
+        let request = v1::ResetGroupRequest {
+            name: name.into(),
+            topic: topic.unwrap_or_default().into(),
+            start: Some(start.into()),
+        };
+        call!(self, reset_group, request)
     }
 
     /// Deletes a group, with its positions and waiting retries. Its dead letters stay.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
-        call!(self, delete_group, v1::Name { name: name.into() }).map(drop)
+        call!(self, delete_group, v1::Name { name: name.into() })?;
+        Ok(())
     }
 
     /// The messages that wait for a retry by `group`, each with its [`Origin`](crate::Origin).
@@ -169,7 +175,7 @@ impl Admin {
         self.failed(group, Failed::DeadLetters, Selection::default())
     }
 
-    /// Some of either.
+    /// The selected messages of one of the two lists, each with its [`Origin`](crate::Origin).
     pub fn failed(
         &self,
         group: &str,
@@ -183,7 +189,8 @@ impl Admin {
             let Some(request) = request else { return Ok(None) };
             let v1::Page { messages, next } = admin.page(list, request.clone()).await?;
             let next = next.map(|next| v1::ListRequest { from: Some(next), limit: 0, ..request });
-            Ok(Some((stream::iter(messages.into_iter().map(|stored| Ok(stored.into()))), (admin, next))))
+            let deliveries = messages.into_iter().map(|stored| Ok(Delivery::from(stored)));
+            Ok(Some((stream::iter(deliveries), (admin, next))))
         });
         Box::pin(pages.try_flatten())
     }
@@ -195,18 +202,20 @@ impl Admin {
         }
     }
 
-    /// Counts them by the last line of the reason for their last failure, the commonest first.
+    /// Counts the selected messages by the last line of the reason for their last failure. The commonest
+    /// reason comes first.
     pub async fn reasons(&self, group: &str, list: Failed, selection: Selection) -> Result<Vec<Reason>> {
         Ok(self.count_reasons(group, list, selection).await?.reasons)
     }
 
-    /// Counts them, so that a job can then act on just those.
+    /// Counts the selected messages, so that a job can then act on just those.
     pub async fn count(&self, group: &str, list: Failed, selection: Selection) -> Result<Count> {
         let v1::Reasons { reasons, counted } = self.count_reasons(group, list, selection).await?;
-        let selection = counted.ok_or_else(|| Error::Refused {
-            code: Code::Invalid,
-            message: "this broker is too old to select messages exactly; upgrade it".into(),
-        })?;
+        let Some(selection) = counted else {
+            return Err(Error::invalid(
+                "this broker is too old to select messages exactly; upgrade it".into(),
+            ));
+        };
         Ok(Count { total: reasons.iter().map(|reason| reason.count).sum(), reasons, selection })
     }
 
@@ -229,18 +238,22 @@ impl Admin {
         rate: Option<u32>,
     ) -> Result<Job> {
         if selection.entries.is_some() || selection.exact_reason.is_some() {
-            // An older broker would pass over these fields, and act on all messages. It fails a count.
+            // An older broker would ignore these fields, and act on all messages. A count fails on such a broker.
             let is_dead = matches!(action, Action::Redrive | Action::Purge);
             let list = if is_dead { Failed::DeadLetters } else { Failed::Retries };
             let nothing = Selection { entries: Some(Entries::default()), ..Selection::default() };
             self.count(group, list, nothing).await?;
         }
-        let (action, selection, rate) = (action.into(), Some(selection), rate.unwrap_or(0));
-        let started = self
-            .service()
-            .start_job(v1::StartJobRequest { group: group.into(), action, selection, rate })
-            .await;
-        started.map(tonic::Response::into_inner).map_err(|status| self.0.error(&status))
+        let request = v1::StartJobRequest {
+            group: group.into(),
+            action: action.into(),
+            selection: Some(selection),
+            rate: rate.unwrap_or(0),
+        };
+        match self.transport.admin().start_job(request).await {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) => Err(self.transport.error(&status)),
+        }
     }
 
     /// A job as it stands.

@@ -15,18 +15,19 @@ pub struct Credentials {
     key: hmac::Key,
 }
 
+/// Adds a signature to each call, if there are credentials.
 #[derive(Clone, Debug)]
 pub(crate) struct Signer(pub Option<Credentials>);
 
 pub(crate) type Signed = InterceptedService<Channel, Signer>;
 
 impl Credentials {
-    /// Those of a user in the broker's configuration.
+    /// The name and secret of a user in the broker's configuration.
     pub fn new(user: impl Into<String>, secret: impl AsRef<[u8]>) -> Self {
         Self { user: user.into(), key: hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_ref()) }
     }
 
-    pub(crate) fn is_sendable(&self) -> bool {
+    pub(crate) fn fits_in_header(&self) -> bool {
         self.user.chars().all(|c| c.is_ascii_graphic())
     }
 }

@@ -1,10 +1,12 @@
+//! The errors that calls return.
+
 use std::time::Duration;
 
 use prost::Message as _;
 use reentry_proto::v1;
 pub use reentry_proto::v1::Code;
 
-use crate::Message;
+use crate::message::Message;
 
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -21,7 +23,7 @@ pub enum Error {
     /// The broker could not be reached, or the connection broke.
     #[error("cannot reach the broker at {address}: {cause}")]
     Unavailable {
-        /// Where it was sought.
+        /// The address that was tried.
         address: String,
         /// What the network or the broker said.
         cause: String,
@@ -54,19 +56,22 @@ impl Error {
         Self::Refused { code: Code::Invalid, message }
     }
 
-    /// The innermost cause says most: "connection refused" rather than "transport error".
+    /// Uses the innermost cause, because it says most: "connection refused" rather than "transport error".
     pub(crate) fn unavailable(address: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        let status = innermost.downcast_ref::<tonic::Status>();
-        let cause = status.map_or_else(|| innermost.to_string(), |status| status.message().into());
+        let cause = match innermost.downcast_ref::<tonic::Status>() {
+            Some(status) => status.message().into(),
+            None => innermost.to_string(),
+        };
         Self::Unavailable { address: address.into(), cause }
     }
 
     pub(crate) fn from_status(address: &str, status: &tonic::Status) -> Self {
+        // The broker puts each of its own refusals into the details. Any other status comes from gRPC itself.
+        if !status.details().is_empty() {
+            return Self::refused(v1::Refusal::decode(status.details()).unwrap_or_default());
+        }
         match status.code() {
-            _ if !status.details().is_empty() => {
-                Self::refused(v1::Refusal::decode(status.details()).unwrap_or_default())
-            }
             tonic::Code::OutOfRange => {
                 Self::Refused { code: Code::TooLarge, message: status.message().into() }
             }

@@ -39,20 +39,22 @@ mod credentials;
 mod error;
 mod message;
 mod producer;
+mod random;
 mod reader;
+mod subscription;
 mod transaction;
+mod transport;
 
 pub use admin::Admin;
 pub use client::{Client, DEFAULT_ADDRESS, Tls};
-pub use consumer::{
-    ConsumerBuilder, Failure, Filter, Lease, Outcome, PushConsumer, SimpleConsumer, Start, StreamConsumer,
-};
+pub use consumer::{ConsumerBuilder, Failure, Lease, Outcome, PushConsumer, SimpleConsumer, StreamConsumer};
 pub use credentials::Credentials;
 pub use error::{Code, Error, FlushError, Result, SendError};
 pub use message::{Attempt, Delivery, Message, Origin};
 pub use producer::{PendingSend, Producer, ProducerOptions, Receipt};
 pub use reader::Reader;
 pub use reentry_proto::v1::Extras;
+pub use subscription::{Filter, Start};
 pub use transaction::{Resolution, Transaction, TransactionChecker};
 
 /// Has the manual's examples compiled with the tests.

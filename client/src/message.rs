@@ -1,3 +1,5 @@
+//! A message as it is sent, and as it is delivered.
+
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
@@ -50,7 +52,7 @@ impl Message {
         Self { topic: topic.into(), content: content.unwrap_or_default(), timing, lenient, any_type }
     }
 
-    /// Has AMQP consumers get the [`Delivery::amqp_properties`] of another message.
+    /// Sets the properties that AMQP consumers get. They are the [`Delivery::amqp_properties`] of another message.
     pub fn amqp_properties(mut self, properties: Bytes) -> Self {
         self.content.amqp_properties = properties;
         self
@@ -187,6 +189,21 @@ fn unless_empty(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
+fn origin_from_wire(origin: v1::Origin) -> Origin {
+    let attempts = origin.attempts.into_iter().map(|attempt| Attempt {
+        time: time_from_wire(attempt.time),
+        consumer: attempt.consumer,
+        reason: attempt.reason,
+    });
+    Origin {
+        topic: origin.topic,
+        group: unless_empty(origin.group),
+        failures: origin.failures,
+        due: origin.due.map(time_from_wire),
+        attempts: attempts.collect(),
+    }
+}
+
 impl Delivery {
     /// The body, if it is UTF-8.
     pub fn text(&self) -> Option<&str> {
@@ -198,15 +215,6 @@ impl From<v1::Stored> for Delivery {
     fn from(stored: v1::Stored) -> Self {
         let v1::Content { body, tag, keys, properties, message_group, amqp_properties, extras } =
             stored.content.unwrap_or_default();
-        let attempt =
-            |v1::Attempt { time, consumer, reason }| Attempt { time: time_from_wire(time), consumer, reason };
-        let origin = stored.origin.map(|origin| Origin {
-            topic: origin.topic,
-            group: unless_empty(origin.group),
-            failures: origin.failures,
-            due: origin.due.map(time_from_wire),
-            attempts: origin.attempts.into_iter().map(attempt).collect(),
-        });
         Self {
             id: stored.id,
             topic: stored.topic,
@@ -221,7 +229,7 @@ impl From<v1::Stored> for Delivery {
             amqp_properties: (!amqp_properties.is_empty()).then_some(amqp_properties),
             extras,
             reconsume_times: stored.reconsume_times,
-            origin: origin.map(Box::new),
+            origin: stored.origin.map(|origin| Box::new(origin_from_wire(origin))),
             entry: unless_empty(stored.entry),
             handle: stored.handle,
         }

@@ -1,26 +1,35 @@
+//! Reads a topic without a group.
+
 use std::time::Duration;
 
 use reentry_proto::v1::{self, micros};
 
-use crate::{Client, Delivery, Result, Start};
+use crate::error::Result;
+use crate::message::Delivery;
+use crate::subscription::Start;
+use crate::transport::{MAX_WAIT, Transport};
 
 /// Reads a topic without a group, in the order in which its messages arrived.
 #[derive(Debug)]
 pub struct Reader {
-    client: Client,
+    transport: Transport,
     request: v1::ReadRequest,
-    /// What came with the answer that fixed the starting point.
+    /// The messages of the first response, which was fetched to fix the starting point.
     first: Vec<Delivery>,
 }
 
 impl Reader {
-    pub(crate) async fn start(client: Client, subscription: v1::Subscription, start: Start) -> Result<Self> {
+    pub(crate) async fn start(
+        transport: Transport,
+        subscription: v1::Subscription,
+        start: Start,
+    ) -> Result<Self> {
         let request = v1::ReadRequest {
             subscription: Some(subscription),
             start: Some(start.into()),
             ..Default::default()
         };
-        let mut reader = Self { client, request, first: Vec::new() };
+        let mut reader = Self { transport, request, first: Vec::new() };
         reader.first = reader.read(Duration::ZERO).await?;
         Ok(reader)
     }
@@ -31,10 +40,10 @@ impl Reader {
         if !self.first.is_empty() {
             return Ok(std::mem::take(&mut self.first));
         }
-        let wait = wait.min(crate::consumer::MAX_WAIT);
+        let wait = wait.min(MAX_WAIT);
         let request = v1::ReadRequest { wait: micros(wait), ..self.request.clone() };
         let response =
-            self.client.call(wait, async || self.client.broker().read(request.clone()).await).await?;
+            self.transport.call(wait, async || self.transport.broker().read(request.clone()).await).await?;
         self.request.positions = response.positions;
         Ok(response.messages.into_iter().map(Delivery::from).collect())
     }

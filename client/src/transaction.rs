@@ -1,11 +1,16 @@
+//! Messages that are delivered only if their transaction commits.
+
 use std::time::Duration;
 
 use reentry_proto::v1::{self, outgoing::Timing};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
-use crate::client::Pause;
-use crate::{Client, Delivery, Error, Message, Producer, Receipt, Result, SendError};
+use crate::client::Client;
+use crate::error::{Error, Result, SendError};
+use crate::message::{Delivery, Message};
+use crate::producer::{Producer, Receipt};
+use crate::transport::Backoff;
 
 /// A message that is stored, but which no consumer sees until it is committed.
 ///
@@ -61,12 +66,17 @@ impl Producer {
             return Err(SendError { message: message.into(), reason, may_be_stored: false });
         }
         let topic = message.topic.clone();
-        let sent = self.send(Message { timing: Some(Timing::Transaction(0)), ..message }).await;
-        let receipt = sent.map_err(|mut error| {
-            error.message.timing = None;
-            error
-        })?;
-        Ok(Transaction { client: self.client.clone(), topic, receipt })
+        match self.send(Message { timing: Some(Timing::Transaction(0)), ..message }).await {
+            Ok(receipt) => {
+                let client = Client { transport: self.transport.clone() };
+                Ok(Transaction { client, topic, receipt })
+            }
+            Err(mut error) => {
+                // The caller gets the message back as it was given.
+                error.message.timing = None;
+                Err(error)
+            }
+        }
     }
 }
 
@@ -75,9 +85,10 @@ impl Client {
     pub async fn end_transaction(&self, topic: &str, ticket: &str, commit: bool) -> Result<()> {
         let transaction = Some(v1::Ticket { topic: topic.into(), ticket: ticket.into() });
         let request = v1::EndTransactionRequest { transaction, commit };
-        self.call(Duration::ZERO, async || self.broker().end_transaction(request.clone()).await)
-            .await
-            .map(drop)
+        self.transport
+            .call(Duration::ZERO, async || self.transport.broker().end_transaction(request.clone()).await)
+            .await?;
+        Ok(())
     }
 
     /// Has `check` decide the transactions of `topic` that stay open: after 6 s, then every 30 s.
@@ -90,23 +101,28 @@ impl Client {
         F: Fn(Delivery) -> R + Send + Sync + 'static,
         R: Future<Output = Resolution> + Send + 'static,
     {
-        let (client, topic) = (self.clone(), topic.into());
+        let client = self.clone();
+        let topic = topic.into();
         let mut checks = client.open_checks(&topic).await?;
         let task = tokio::spawn(async move {
-            let mut pause = Pause::default();
+            let mut backoff = Backoff::default();
             loop {
                 while let Ok(Some(v1::TransactionCheck { ticket, message })) = checks.message().await {
-                    // On a task of its own, so that a panic is only an unknown outcome.
-                    let resolution = tokio::spawn(check(Delivery::from(message.unwrap_or_default()))).await;
-                    if let Ok(decided @ (Resolution::Commit | Resolution::Rollback)) = resolution
-                        && let Err(error) =
-                            client.end_transaction(&topic, &ticket, decided == Resolution::Commit).await
-                    {
+                    // The check runs on a task of its own, so that a panic only leaves the outcome unknown.
+                    let checking = tokio::spawn(check(Delivery::from(message.unwrap_or_default())));
+                    let commit = match checking.await {
+                        Ok(Resolution::Commit) => true,
+                        Ok(Resolution::Rollback) => false,
+                        Ok(Resolution::Unknown) | Err(_) => continue,
+                    };
+                    if let Err(error) = client.end_transaction(&topic, &ticket, commit).await {
                         tracing::warn!("cannot end a transaction of {topic}: {error}");
                     }
                 }
-                pause.wait().await;
-                checks = client.open_checks(&topic).await.unwrap_or(checks);
+                backoff.wait().await;
+                if let Ok(reopened) = client.open_checks(&topic).await {
+                    checks = reopened;
+                }
             }
         });
         Ok(TransactionChecker { _task: AbortOnDropHandle::new(task) })
@@ -114,6 +130,8 @@ impl Client {
 
     async fn open_checks(&self, topic: &str) -> Result<Streaming<v1::TransactionCheck>> {
         let request = v1::CheckTransactionsRequest { topic: topic.into() };
-        self.call(Duration::ZERO, async || self.broker().check_transactions(request.clone()).await).await
+        self.transport
+            .call(Duration::ZERO, async || self.transport.broker().check_transactions(request.clone()).await)
+            .await
     }
 }

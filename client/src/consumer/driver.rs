@@ -1,188 +1,194 @@
-//! The task that keeps a consume stream going: credit out, messages in, settlements out.
+//! The task that drives a consume stream. It grants the broker credit, passes messages on to the
+//! consumer, sends their settlements back, and reconnects.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use reentry_proto::v1;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::stream::{Lease, Session, Settlement};
-use crate::client::{CALL_TIMEOUT, Pause};
-use crate::{Client, Delivery, Error, Outcome, Result};
+use super::lease::{Lease, Session, Settlement};
+use super::outcome::Outcome;
+use super::window::{PREFETCH_TIME, Window};
+use crate::error::{Error, Result};
+use crate::message::Delivery;
+use crate::transport::{Backoff, CALL_TIMEOUT, Transport};
 
 const PREFETCH_BYTES: u64 = 16 << 20;
-/// How much work, in time, a consumer fetches ahead.
-const PREFETCH_TIME: Duration = Duration::from_millis(100);
-const MAX_SETTLEMENTS: usize = 2048;
+const SETTLEMENTS_PER_REQUEST: usize = 2048;
 
-type Outlet = mpsc::UnboundedSender<Result<(Delivery, Lease)>>;
+type DeliverySender = mpsc::UnboundedSender<Result<(Delivery, Lease)>>;
 
 pub(super) struct Connection {
-    /// Bounded in effect, since each request settles messages that credit allowed.
+    /// This channel stays small, because each request settles messages that the credit allowed.
     requests: mpsc::UnboundedSender<v1::ConsumeRequest>,
     responses: Streaming<v1::ConsumeResponse>,
 }
 
-/// How many messages a consumer may hold: those it can work on, and what it lately got through.
-pub(super) struct Window {
-    concurrency: usize,
-    prefetch: usize,
-    lately: f64,
-    as_of: Instant,
-}
-
-impl Window {
-    pub fn new(concurrency: usize, prefetch: usize) -> Self {
-        Self { concurrency, prefetch, lately: 0.0, as_of: Instant::now() }
-    }
-
-    fn after_settling(&mut self, count: usize) -> u64 {
-        let elapsed = std::mem::replace(&mut self.as_of, Instant::now()).elapsed();
-        self.lately = self.lately * (-elapsed.div_duration_f64(PREFETCH_TIME)).exp() + count as f64;
-        self.concurrency.saturating_add(self.ahead()) as u64
-    }
-
-    fn ahead(&self) -> usize {
-        (self.lately as usize).min(self.prefetch)
-    }
-}
-
-pub(super) async fn open(client: &Client, membership: &v1::Membership) -> Result<Connection> {
-    let (requests, outbox) = mpsc::unbounded_channel();
+/// Opens a stream, and waits until the broker has let the consumer join its group.
+pub(super) async fn open(transport: &Transport, membership: &v1::Membership) -> Result<Connection> {
+    let (requests, outgoing) = mpsc::unbounded_channel();
     _ = requests.send(v1::ConsumeRequest { membership: Some(membership.clone()), ..Default::default() });
-    let mut broker = client.broker_on_new_connection().await?;
-    let joined = timeout(CALL_TIMEOUT, async {
-        let mut responses = broker.consume(UnboundedReceiverStream::new(outbox)).await?.into_inner();
-        responses.message().await.map(|_| responses)
-    });
-    let responses =
-        joined.await.map_err(|_| Error::TimedOut(CALL_TIMEOUT))?.map_err(|status| client.error(&status))?;
+    let mut broker = transport.broker_on_new_connection().await?;
+    let join = async {
+        let mut responses = broker.consume(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        // The first response confirms the join.
+        responses.message().await?;
+        Ok(responses)
+    };
+    let responses = transport.within(CALL_TIMEOUT, join).await?;
     Ok(Connection { requests, responses })
 }
 
-/// Runs until the consumer has dropped its end of `outlet` and settled or dropped every lease.
+/// Runs until the consumer has dropped its end of `deliveries`, and has settled or dropped every lease.
 pub(super) async fn run(
-    client: Client,
+    transport: Transport,
     membership: v1::Membership,
     mut connection: Connection,
     mut window: Window,
-    outlet: Outlet,
+    deliveries: DeliverySender,
 ) -> Result<()> {
-    let mut outlet = Some(outlet);
+    // It becomes `None` when the consumer begins to close.
+    let mut deliveries = Some(deliveries);
     loop {
-        let (settlements, inbox) = mpsc::unbounded_channel();
-        let session = Arc::new(Session { settlements, is_over: AtomicBool::new(false) });
-        let Err(mut error) = converse(&client, connection, &session, inbox, &mut window, &mut outlet).await
-        else {
-            return Ok(());
-        };
-        session.is_over.store(true, Ordering::Relaxed);
-        let Some(outlet) = &outlet else { return Err(error) };
+        let (session, settlements) = Session::new();
+        let result =
+            exchange(&transport, connection, &session, settlements, &mut window, &mut deliveries).await;
+        let Err(error) = result else { return Ok(()) };
+        session.end();
+        let Some(deliveries) = &deliveries else { return Err(error) };
         tracing::warn!("a consumer of {} is reconnecting: {error}", membership.group);
-        let mut pause = Pause::default();
-        connection = loop {
-            let reopen = async {
-                pause.wait().await;
-                open(&client, &membership).await
-            };
-            tokio::select! {
-                biased;
-                () = outlet.closed() => return Err(error),
-                reopened = reopen => match reopened {
-                    Ok(connection) => break connection,
-                    Err(refusal @ Error::Refused { .. }) => {
-                        _ = outlet.send(Err(refusal.clone()));
-                        return Err(refusal);
-                    }
-                    Err(other) => error = other,
-                },
-            }
-        };
+        connection = reconnect(&transport, &membership, deliveries, error).await?;
     }
 }
 
-async fn converse(
-    client: &Client,
+/// Tries until the broker accepts or refuses the consumer, or until the consumer closes.
+async fn reconnect(
+    transport: &Transport,
+    membership: &v1::Membership,
+    deliveries: &DeliverySender,
+    mut last_error: Error,
+) -> Result<Connection> {
+    let mut backoff = Backoff::default();
+    loop {
+        let attempt = async {
+            backoff.wait().await;
+            open(transport, membership).await
+        };
+        let result = tokio::select! {
+            biased;
+            () = deliveries.closed() => return Err(last_error),
+            result = attempt => result,
+        };
+        match result {
+            Ok(connection) => return Ok(connection),
+            Err(refusal @ Error::Refused { .. }) => {
+                _ = deliveries.send(Err(refusal.clone()));
+                return Err(refusal);
+            }
+            Err(error) => last_error = error,
+        }
+    }
+}
+
+/// Uses one connection, until the consumer has left its group or the connection fails.
+async fn exchange(
+    transport: &Transport,
     Connection { requests, mut responses }: Connection,
     session: &Arc<Session>,
-    mut inbox: mpsc::UnboundedReceiver<Settlement>,
+    mut settlements: mpsc::UnboundedReceiver<Settlement>,
     window: &mut Window,
-    outlet: &mut Option<Outlet>,
+    deliveries: &mut Option<DeliverySender>,
 ) -> Result<()> {
-    let (mut delivered, mut settled) = (0, v1::Credit::default());
-    let mut batch = Vec::new();
+    // These two count from the start of the connection, and so does the credit.
+    let mut delivered = 0;
+    let mut settled = v1::Credit::default();
+    let mut batch: Vec<Settlement> = Vec::new();
     loop {
-        let (mut settlement, mut handled) = (v1::Settlement::default(), 0);
-        for Settlement { handle, bytes, outcome } in batch.drain(..) {
-            (settled.messages, settled.bytes) = (settled.messages + 1, settled.bytes + bytes);
-            handled += usize::from(outcome.is_some());
-            match outcome {
-                Some(Outcome::Success) => settlement.acks.push(handle),
-                Some(Outcome::ReconsumeLater(failure)) => settlement.failures.push(failure.into_wire(handle)),
-                None => settlement.releases.push(handle),
-            }
-        }
-        let allowed = v1::Credit {
-            messages: settled.messages + window.after_settling(handled),
-            bytes: settled.bytes + PREFETCH_BYTES,
+        settled.messages += batch.len() as u64;
+        settled.bytes += batch.iter().map(|settlement| settlement.body_bytes).sum::<u64>();
+        let settlement = combine(batch.drain(..));
+        window.update(settlement.acks.len() + settlement.failures.len());
+
+        let is_closing = deliveries.is_none();
+        let credit = if is_closing {
+            v1::Credit::default()
+        } else {
+            v1::Credit { messages: settled.messages + window.size(), bytes: settled.bytes + PREFETCH_BYTES }
         };
-        let closing = outlet.is_none();
-        let leave = closing && delivered == settled.messages;
+        let leave = is_closing && delivered == settled.messages;
         _ = requests.send(v1::ConsumeRequest {
             membership: None,
-            credit: Some(if closing { v1::Credit::default() } else { allowed }),
+            credit: Some(credit),
             settlement: (settlement != v1::Settlement::default()).then_some(settlement),
             leave,
         });
         if leave {
-            let farewell = timeout(CALL_TIMEOUT, await_farewell(&mut responses)).await;
-            return farewell
-                .map_err(|_| Error::TimedOut(CALL_TIMEOUT))?
-                .map_err(|status| client.error(&status));
+            return transport.within(CALL_TIMEOUT, wait_for_end(&mut responses)).await;
         }
+
+        // Messages are passed on until there is a reason to send the next request.
         loop {
             tokio::select! {
                 biased;
-                Some(()) = OptionFuture::from(outlet.as_ref().map(Outlet::closed)) => {
-                    // A lease that was sent just as the other end went stays in the channel until ours goes too.
-                    *outlet = None;
+                Some(()) = OptionFuture::from(deliveries.as_ref().map(DeliverySender::closed)) => {
+                    // A lease that was sent just as the receiver was dropped stays in the channel.
+                    // Dropping the sender too releases it.
+                    *deliveries = None;
                     break;
                 }
                 response = responses.message() => {
-                    let response = response.map_err(|status| client.error(&status))?.ok_or_else(|| client.stream_ended())?;
-                    report(response.settled);
-                    for mut delivery in response.messages.into_iter().map(Delivery::from) {
-                        let (handle, bytes) = (std::mem::take(&mut delivery.handle), delivery.body.len() as u64);
-                        delivered += 1;
-                        let lease = Lease { handle, bytes, outcome: None, session: session.clone() };
-                        if let Some(outlet) = outlet {
-                            _ = outlet.send(Ok((delivery, lease)));
-                        }
-                    }
+                    let response = response.map_err(|status| transport.error(&status))?;
+                    let response = response.ok_or_else(|| transport.stream_ended())?;
+                    log_refusals(response.settled);
+                    delivered += response.messages.len() as u64;
+                    pass_on(response.messages, session, deliveries.as_ref());
                 }
-                _ = inbox.recv_many(&mut batch, MAX_SETTLEMENTS) => break,
-                // A consumer that has gone quiet gives up the credit of its busy spell.
-                () = sleep(2 * PREFETCH_TIME), if window.ahead() > 0 => break,
+                _ = settlements.recv_many(&mut batch, SETTLEMENTS_PER_REQUEST) => break,
+                // A consumer that has become idle gives up the credit that it earned while it was busy.
+                () = sleep(2 * PREFETCH_TIME), if window.prefetch() > 0 => break,
             }
+        }
+    }
+}
+
+fn combine(settlements: impl Iterator<Item = Settlement>) -> v1::Settlement {
+    let mut combined = v1::Settlement::default();
+    for Settlement { handle, outcome, .. } in settlements {
+        match outcome {
+            Some(Outcome::Success) => combined.acks.push(handle),
+            Some(Outcome::ReconsumeLater(failure)) => combined.failures.push(failure.into_wire(handle)),
+            None => combined.releases.push(handle),
+        }
+    }
+    combined
+}
+
+/// If the consumer is closing, each lease is dropped here, which releases its message.
+fn pass_on(messages: Vec<v1::Stored>, session: &Arc<Session>, deliveries: Option<&DeliverySender>) {
+    for message in messages {
+        let mut delivery = Delivery::from(message);
+        let lease = Lease::new(&mut delivery, session.clone());
+        if let Some(deliveries) = deliveries {
+            _ = deliveries.send(Ok((delivery, lease)));
         }
     }
 }
 
 /// The broker ends the stream without an error only when it has committed every settlement.
-async fn await_farewell(responses: &mut Streaming<v1::ConsumeResponse>) -> Result<(), tonic::Status> {
+async fn wait_for_end(responses: &mut Streaming<v1::ConsumeResponse>) -> Result<(), tonic::Status> {
     while let Some(response) = responses.message().await? {
-        report(response.settled);
+        log_refusals(response.settled);
     }
     Ok(())
 }
 
-fn report(settled: Option<v1::Settled>) {
-    for refusal in settled.into_iter().flat_map(|settled| settled.refusals) {
+fn log_refusals(settled: Option<v1::Settled>) {
+    let Some(settled) = settled else { return };
+    for refusal in settled.refusals {
         tracing::warn!("the broker did not take a message's outcome as it was given: {}", refusal.message);
     }
 }

@@ -1,3 +1,5 @@
+//! What a consumer reports about a message that it has handled.
+
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -5,12 +7,12 @@ use bytes::Bytes;
 use reentry_proto::v1::failure::Retry;
 use reentry_proto::v1::{self, micros};
 
-/// What a consumer makes of a message.
+/// The result of handling a message.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// It is done with, for this group.
+    /// The message is acked, and this group does not get it again.
     Success,
-    /// It is to come back later, or be a dead letter once the group's limit is reached.
+    /// The message comes back later, or becomes a dead letter once the group's limit is reached.
     ReconsumeLater(Failure),
 }
 
@@ -29,8 +31,11 @@ impl From<Failure> for Outcome {
 
 impl<E: Display> From<Result<(), E>> for Outcome {
     fn from(result: Result<(), E>) -> Self {
-        // The alternate form has the whole chain of causes, for error types that keep one.
-        result.map_or_else(|error| Self::reconsume_later(format_args!("{error:#}")), |()| Self::Success)
+        match result {
+            Ok(()) => Self::Success,
+            // The alternate form has the whole chain of causes, for error types that keep one.
+            Err(error) => Self::reconsume_later(format_args!("{error:#}")),
+        }
     }
 }
 

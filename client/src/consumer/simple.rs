@@ -1,9 +1,13 @@
+//! The consumer that polls.
+
 use std::time::Duration;
 
 use reentry_proto::v1::{self, micros};
 
-use super::MAX_WAIT;
-use crate::{Client, Delivery, Error, Failure, Result};
+use super::outcome::Failure;
+use crate::error::{Error, Result};
+use crate::message::Delivery;
+use crate::transport::{MAX_WAIT, Transport};
 
 /// Polls for a group's messages and settles each by hand. A message that is not settled within its
 /// lease comes back, and that counts as a failure. Leases outlast connections and broker restarts.
@@ -24,13 +28,13 @@ use crate::{Client, Delivery, Error, Failure, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct SimpleConsumer {
-    client: Client,
+    transport: Transport,
     membership: v1::Membership,
 }
 
 impl SimpleConsumer {
-    pub(super) async fn start(client: Client, membership: v1::Membership) -> Result<Self> {
-        let consumer = Self { client, membership };
+    pub(super) async fn start(transport: Transport, membership: v1::Membership) -> Result<Self> {
+        let consumer = Self { transport, membership };
         // Asking for nothing joins the group, which fixes where a new group starts.
         consumer.receive(0, Duration::from_secs(1), Duration::ZERO).await?;
         Ok(consumer)
@@ -41,15 +45,18 @@ impl SimpleConsumer {
     ///
     /// Several messages of one message group may come together; handle them in order.
     pub async fn receive(&self, max_messages: u32, lease: Duration, wait: Duration) -> Result<Vec<Delivery>> {
-        let (membership, wait) = (Some(self.membership.clone()), wait.min(MAX_WAIT));
+        let membership = Some(self.membership.clone());
+        let wait = wait.min(MAX_WAIT);
         let request =
             v1::ReceiveRequest { membership, max_messages, lease: micros(lease), wait: micros(wait) };
-        let response =
-            self.client.call(wait, async || self.client.broker().receive(request.clone()).await).await?;
+        let response = self
+            .transport
+            .call(wait, async || self.transport.broker().receive(request.clone()).await)
+            .await?;
         Ok(response.messages.into_iter().map(Delivery::from).collect())
     }
 
-    /// Says that a message is done with, and waits until that is on disk.
+    /// Acks a message, and waits until the ack is on disk.
     pub async fn ack(&self, delivery: &Delivery) -> Result<()> {
         self.ack_all([delivery]).await
     }
@@ -69,7 +76,7 @@ impl SimpleConsumer {
         .await
     }
 
-    /// Hands a message back at once, with no failure counted.
+    /// Releases a message at once, with no failure counted.
     pub async fn release(&self, delivery: &Delivery) -> Result<()> {
         self.settle(v1::Settlement { releases: vec![delivery.handle.clone()], ..Default::default() }).await
     }
@@ -80,21 +87,25 @@ impl SimpleConsumer {
         self.settle(v1::Settlement { extensions: vec![extension], ..Default::default() }).await
     }
 
-    /// Leaves the group, which otherwise notices after two minutes of silence. Leases run on.
+    /// Leaves the group. Without this, the group drops the consumer after two minutes of silence.
+    /// Its leases stay valid either way.
     pub async fn close(self) -> Result<()> {
-        self.client
-            .call(Duration::ZERO, async || self.client.broker().leave(self.membership.clone()).await)
-            .await
-            .map(drop)
+        self.transport
+            .call(Duration::ZERO, async || self.transport.broker().leave(self.membership.clone()).await)
+            .await?;
+        Ok(())
     }
 
     async fn settle(&self, settlement: v1::Settlement) -> Result<()> {
         let request =
             v1::SettleRequest { group: self.membership.group.clone(), settlement: Some(settlement) };
         let settled = self
-            .client
-            .call(Duration::ZERO, async || self.client.broker().settle(request.clone()).await)
+            .transport
+            .call(Duration::ZERO, async || self.transport.broker().settle(request.clone()).await)
             .await?;
-        settled.refusals.into_iter().next().map_or(Ok(()), |refusal| Err(Error::refused(refusal)))
+        match settled.refusals.into_iter().next() {
+            Some(refusal) => Err(Error::refused(refusal)),
+            None => Ok(()),
+        }
     }
 }

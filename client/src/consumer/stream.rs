@@ -1,13 +1,15 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+//! The consumer that gives messages one by one.
 
-use bytes::Bytes;
 use reentry_proto::v1;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::driver::{self, Window};
-use crate::{Client, Delivery, Error, Outcome, Result};
+use super::driver;
+use super::lease::Lease;
+use super::window::Window;
+use crate::error::{Error, Result};
+use crate::message::Delivery;
+use crate::transport::Transport;
 
 /// Gives a group's messages one by one, fetched ahead. Acks travel in batches.
 ///
@@ -29,60 +31,18 @@ pub struct StreamConsumer {
     driver: JoinHandle<Result<()>>,
 }
 
-/// The right to settle one message. Dropping it hands the message back, with no failure counted.
-#[derive(Debug)]
-pub struct Lease {
-    pub(super) handle: Bytes,
-    pub(super) bytes: u64,
-    pub(super) outcome: Option<Outcome>,
-    pub(super) session: Arc<Session>,
-}
-
-/// One connection's side of its leases.
-#[derive(Debug)]
-pub(super) struct Session {
-    pub settlements: mpsc::UnboundedSender<Settlement>,
-    /// The connection is gone, and the broker has taken back its messages.
-    pub is_over: AtomicBool,
-}
-
-pub(super) struct Settlement {
-    pub handle: Bytes,
-    pub bytes: u64,
-    pub outcome: Option<Outcome>,
-}
-
-impl Lease {
-    /// Acks or fails the message. If the connection breaks first, the message is delivered again.
-    pub fn settle(mut self, outcome: impl Into<Outcome>) {
-        self.outcome = Some(outcome.into());
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let (handle, outcome) = (std::mem::take(&mut self.handle), self.outcome.take());
-        _ = self.session.settlements.send(Settlement { handle, bytes: self.bytes, outcome });
-    }
-}
-
 impl StreamConsumer {
     pub(super) async fn start(
-        client: Client,
+        transport: Transport,
         membership: v1::Membership,
         concurrency: usize,
         prefetch: usize,
     ) -> Result<Self> {
-        let connection = driver::open(&client, &membership).await?;
-        // Credit bounds this channel.
-        let (outlet, deliveries) = mpsc::unbounded_channel();
-        let driver = tokio::spawn(driver::run(
-            client,
-            membership,
-            connection,
-            Window::new(concurrency, prefetch),
-            outlet,
-        ));
+        let connection = driver::open(&transport, &membership).await?;
+        // The broker sends no more than its credit allows, so this channel stays small.
+        let (sender, deliveries) = mpsc::unbounded_channel();
+        let window = Window::new(concurrency, prefetch);
+        let driver = tokio::spawn(driver::run(transport, membership, connection, window, sender));
         Ok(Self { deliveries, driver })
     }
 
@@ -91,13 +51,13 @@ impl StreamConsumer {
     pub async fn next(&mut self) -> Result<(Delivery, Lease)> {
         loop {
             let (delivery, lease) = self.deliveries.recv().await.ok_or(Error::Closed)??;
-            if !lease.session.is_over.load(Ordering::Relaxed) {
+            if !lease.is_revoked() {
                 return Ok((delivery, lease));
             }
         }
     }
 
-    /// Hands back what was fetched ahead, waits for each [`Lease`] still out, and leaves the group.
+    /// Releases what was fetched ahead, waits until each [`Lease`] is settled or dropped, and leaves the group.
     /// When it succeeds, the broker has every ack of this connection on disk.
     pub async fn close(self) -> Result<()> {
         drop(self.deliveries);

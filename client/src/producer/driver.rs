@@ -1,17 +1,17 @@
-//! The task that carries a producer's [`Ledger`] to the broker and back.
+//! The task that does a producer's I/O. It sends what the [`Ledger`] has waiting, and reconnects.
 
 use std::future::pending;
 use std::pin::pin;
 
 use reentry_proto::v1;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::ledger::{Command, Ledger};
-use crate::client::{CONNECT_TIMEOUT, Pause};
-use crate::{Client, Error, Result};
+use super::ledger::{Command, Ledger, Link};
+use crate::error::{Error, Result};
+use crate::transport::{Backoff, CONNECT_TIMEOUT, Transport};
 
 struct Connection {
     requests: mpsc::Sender<v1::PublishRequest>,
@@ -19,38 +19,38 @@ struct Connection {
 }
 
 struct Driver {
-    client: Client,
+    transport: Transport,
     ledger: Ledger,
-    /// Until every clone of the producer is gone.
+    /// It becomes `None` when every clone of the producer is gone.
     inbox: Option<mpsc::UnboundedReceiver<Command>>,
 }
 
-/// Runs until the producer is dropped and all that it was given is dealt with.
-pub(super) async fn run(client: Client, inbox: mpsc::UnboundedReceiver<Command>, ledger: Ledger) {
-    let mut driver = Driver { client, ledger, inbox: Some(inbox) };
+/// Runs until the producer is dropped and each of its sends has a result.
+pub(super) async fn run(transport: Transport, inbox: mpsc::UnboundedReceiver<Command>, ledger: Ledger) {
+    let mut driver = Driver { transport, ledger, inbox: Some(inbox) };
     while let Some(connection) = driver.connect().await {
-        let Err(error) = driver.converse(connection).await else { return };
+        let Err(error) = driver.exchange(connection).await else { return };
         driver.ledger.connection_lost(&error, Instant::now());
     }
 }
 
-async fn open(client: Client) -> Result<Connection> {
-    // One request is built ahead at most, so a batch holds all that gathered while the last left.
-    let (requests, outbox) = mpsc::channel(1);
-    let mut broker = client.broker_on_new_connection().await?;
-    let opened = timeout(CONNECT_TIMEOUT, broker.publish(ReceiverStream::new(outbox))).await;
-    let responses =
-        opened.map_err(|_| Error::TimedOut(CONNECT_TIMEOUT))?.map_err(|status| client.error(&status))?;
+async fn open(transport: Transport) -> Result<Connection> {
+    // At most one request is built ahead. So a request holds all that gathered while the last one was sent.
+    let (requests, outgoing) = mpsc::channel(1);
+    let mut broker = transport.broker_on_new_connection().await?;
+    let responses = transport.within(CONNECT_TIMEOUT, broker.publish(ReceiverStream::new(outgoing))).await?;
     Ok(Connection { requests, responses: responses.into_inner() })
 }
 
-async fn at(time: Option<Instant>) {
+/// With no time, it never ends.
+async fn wait_until(time: Option<Instant>) {
     match time {
         Some(time) => sleep_until(time).await,
         None => pending().await,
     }
 }
 
+/// Gives `None` once, when the producer is gone. After that it never ends.
 async fn next_command(inbox: &mut Option<mpsc::UnboundedReceiver<Command>>) -> Option<Command> {
     match inbox {
         Some(inbox) => inbox.recv().await,
@@ -59,77 +59,91 @@ async fn next_command(inbox: &mut Option<mpsc::UnboundedReceiver<Command>>) -> O
 }
 
 impl Driver {
+    /// Takes `first`, and every command that is ready behind it. `None` means that the producer is gone.
     fn accept(&mut self, first: Option<Command>) {
-        match (first, &mut self.inbox) {
-            (Some(first), Some(inbox)) => {
-                let rest = std::iter::from_fn(|| inbox.try_recv().ok());
-                std::iter::once(first).chain(rest).for_each(|command| self.ledger.accept(command));
-            }
-            _ => {
-                self.inbox = None;
-                // Closing the connection early could cut off the last oneway messages.
-                self.ledger.accept(Command::Flush(oneshot::channel().0));
-            }
+        let (Some(first), Some(inbox)) = (first, &mut self.inbox) else {
+            self.inbox = None;
+            // A last flush keeps the connection open, because closing it early could cut off oneway messages.
+            let (done, _) = oneshot::channel();
+            self.ledger.accept(Command::Flush(done));
+            return;
+        };
+        self.ledger.accept(first);
+        while let Ok(command) = inbox.try_recv() {
+            self.ledger.accept(command);
         }
+    }
+
+    /// Fails the sends whose time has run out while there is no connection.
+    fn expire_disconnected(&mut self, connect_error: Option<&Error>) {
+        let timed_out = self.ledger.timed_out();
+        self.ledger.expire(Link::Disconnected, connect_error.unwrap_or(&timed_out), Instant::now());
     }
 
     /// Connects once there is something to send. Gives `None` when there never will be.
     async fn connect(&mut self) -> Option<Connection> {
-        let (mut pause, mut last_error) = (Pause::default(), None);
+        let mut backoff = Backoff::default();
+        let mut last_error = None;
         loop {
-            self.ledger.expire(
-                false,
-                last_error.as_ref().unwrap_or(&self.ledger.timed_out()),
-                Instant::now(),
-            );
+            self.expire_disconnected(last_error.as_ref());
             if !self.ledger.has_waiting() {
                 let first = self.inbox.as_mut()?.recv().await;
                 self.accept(first);
                 continue;
             }
-            let (client, pause, failed_before) = (self.client.clone(), &mut pause, last_error.is_some());
-            let mut opening = pin!(async move {
-                if failed_before {
-                    pause.wait().await;
-                }
-                open(client).await
-            });
-            last_error = Some(loop {
-                tokio::select! {
-                    opened = &mut opening => match opened {
-                        Ok(connection) => return Some(connection),
-                        Err(error) => break error,
-                    },
-                    first = next_command(&mut self.inbox) => self.accept(first),
-                    () = at(self.ledger.first_deadline(false, Instant::now())) => {
-                        let error = last_error.clone().unwrap_or(self.ledger.timed_out());
-                        self.ledger.expire(false, &error, Instant::now());
-                    }
-                }
-            });
+            match self.try_to_connect(&mut backoff, last_error.as_ref()).await {
+                Ok(connection) => return Some(connection),
+                Err(error) => last_error = Some(error),
+            }
         }
     }
 
-    async fn converse(&mut self, Connection { requests, mut responses }: Connection) -> Result<()> {
-        while self.inbox.is_some() || !self.ledger.is_idle() {
-            let first_timeout = self.ledger.first_timeout();
-            let alarm =
-                first_timeout.into_iter().chain(self.ledger.first_deadline(true, Instant::now())).min();
+    /// Tries once. Meanwhile it goes on taking new sends, and failing those whose time runs out.
+    async fn try_to_connect(
+        &mut self,
+        backoff: &mut Backoff,
+        last_error: Option<&Error>,
+    ) -> Result<Connection> {
+        let transport = self.transport.clone();
+        let mut opening = pin!(async move {
+            if last_error.is_some() {
+                backoff.wait().await;
+            }
+            open(transport).await
+        });
+        loop {
+            let deadline = self.ledger.first_deadline(Link::Disconnected, Instant::now());
             tokio::select! {
-                // Answers first, so that one which has arrived is never taken for late.
+                result = &mut opening => return result,
+                first = next_command(&mut self.inbox) => self.accept(first),
+                () = wait_until(deadline) => self.expire_disconnected(last_error),
+            }
+        }
+    }
+
+    /// Uses one connection, until the producer has finished or the connection fails.
+    async fn exchange(&mut self, Connection { requests, mut responses }: Connection) -> Result<()> {
+        while self.inbox.is_some() || !self.ledger.is_idle() {
+            let response_deadline = self.ledger.first_timeout();
+            let waiting_deadline = self.ledger.first_deadline(Link::Connected, Instant::now());
+            let earliest = [response_deadline, waiting_deadline].into_iter().flatten().min();
+            tokio::select! {
+                // Responses come first, so that one which has arrived is never taken to be late.
                 biased;
                 response = responses.message() => {
-                    let response = response.map_err(|status| self.client.error(&status))?;
-                    self.ledger.answered(response.ok_or_else(|| self.client.stream_ended())?);
+                    let response = response.map_err(|status| self.transport.error(&status))?;
+                    let response = response.ok_or_else(|| self.transport.stream_ended())?;
+                    self.ledger.handle_response(response);
                 }
-                () = at(alarm) => {
-                    if alarm == first_timeout {
+                () = wait_until(earliest) => {
+                    if earliest == response_deadline {
                         return Err(self.ledger.timed_out());
                     }
-                    self.ledger.expire(true, &self.ledger.timed_out(), Instant::now());
+                    self.ledger.expire(Link::Connected, &self.ledger.timed_out(), Instant::now());
                 }
                 permit = requests.reserve(), if self.ledger.has_waiting() => {
-                    permit.map_err(|_| self.client.stream_ended())?.send(self.ledger.next_request(Instant::now()));
+                    let permit = permit.map_err(|_| self.transport.stream_ended())?;
+                    permit.send(self.ledger.next_request(Instant::now()));
                 }
                 first = next_command(&mut self.inbox) => self.accept(first),
             }

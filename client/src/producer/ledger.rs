@@ -2,7 +2,6 @@
 //! response, timeout or broken connection means for it.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,135 +9,79 @@ use reentry_proto::v1;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
-use crate::client::random_id;
-use crate::{Error, FlushError, Message, Receipt, Result, SendError};
+use super::queued::Queued;
+use super::receipt::Receipt;
+use crate::error::{Error, FlushError, Result};
+use crate::random::random_id;
 
 /// Requests are kept small enough that the broker works on one while the next is on its way.
 const REQUEST_BYTES: usize = 256 << 10;
 const REQUEST_MESSAGES: usize = 1024;
 
-type Flushed = oneshot::Sender<Result<(), FlushError>>;
+type FlushReply = oneshot::Sender<Result<(), FlushError>>;
 
 pub(super) enum Command {
     Send(Box<Queued>),
+    /// A send that fails without going to the broker.
     Refuse(Box<Queued>, Box<Error>),
-    Flush(Flushed),
+    Flush(FlushReply),
 }
 
-pub(super) enum Reply {
-    Oneway,
-    Future(oneshot::Sender<Result<Receipt, SendError>>),
-    Callback(Box<dyn FnOnce(Result<Receipt, SendError>) + Send>),
-}
-
-pub(super) struct Queued {
-    /// Until it is answered.
-    unanswered: Option<(Message, Reply)>,
-    size: usize,
-    cost: usize,
-    sequence: u64,
-    was_sent: bool,
-    attempts_left: u32,
-    attempt_time: Duration,
-    attempt_ends: Instant,
-    deadline: Instant,
-}
-
-impl Queued {
-    pub fn new(
-        message: Message,
-        size: usize,
-        cost: usize,
-        retries: u32,
-        reply: Reply,
-        timeout: Duration,
-    ) -> Self {
-        let (attempts, deadline) = (retries.saturating_add(1), Instant::now() + timeout);
-        Self {
-            unanswered: Some((message, reply)),
-            size,
-            cost,
-            sequence: 0,
-            was_sent: false,
-            attempts_left: attempts,
-            attempt_time: timeout / attempts,
-            attempt_ends: deadline,
-            deadline,
-        }
-    }
-
-    fn is_oneway(&self) -> bool {
-        matches!(self.unanswered, Some((_, Reply::Oneway)))
-    }
-
-    fn answer(&mut self, result: Result<Receipt>) {
-        let Some((message, reply)) = self.unanswered.take() else { return };
-        let result = result.map_err(|reason| SendError {
-            message: message.into(),
-            may_be_stored: self.was_sent && reason.code().is_none(),
-            reason,
-        });
-        match reply {
-            Reply::Oneway => {}
-            Reply::Future(done) => _ = done.send(result),
-            // One caller's panic must not take every other send with it.
-            Reply::Callback(callback) => _ = catch_unwind(AssertUnwindSafe(|| callback(result))),
-        }
-    }
-}
-
-impl Drop for Queued {
-    fn drop(&mut self) {
-        self.answer(Err(Error::Closed));
-    }
+/// Whether the producer has a connection to the broker.
+#[derive(Clone, Copy)]
+pub(super) enum Link {
+    Connected,
+    Disconnected,
 }
 
 enum Waiting {
     Send(Box<Queued>),
-    Flush(Flushed),
+    Flush(FlushReply),
 }
 
-/// A request that will be answered.
+/// A request whose response has not come yet. A request with only oneway messages gets no response,
+/// and so has none of these.
 struct InFlight {
-    #[expect(clippy::vec_box, reason = "a send stays where it was first put")]
+    #[expect(clippy::vec_box, reason = "a send is large, and moves between lists")]
     sends: Vec<Box<Queued>>,
-    flush: Option<Flushed>,
-    /// The oneway messages that its response confirms.
+    flush: Option<FlushReply>,
+    /// How many earlier oneway messages its response confirms.
     oneway: u64,
+    /// When the first of its attempts times out.
     first_timeout: Instant,
 }
 
 pub(super) struct Ledger {
-    producer: u64,
+    producer_id: u64,
     next_sequence: u64,
     timeout: Duration,
-    room: Arc<Semaphore>,
+    /// Shared with the producer, which waits for room in the buffer.
+    free_bytes: Arc<Semaphore>,
     waiting: VecDeque<Waiting>,
     in_flight: VecDeque<InFlight>,
     /// Oneway messages sent since the last request that will be answered.
     unconfirmed: u64,
-    oneway_trouble: Option<FlushError>,
+    /// What the next flush will report.
+    oneway_error: Option<FlushError>,
 }
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        self.room.close();
+        self.free_bytes.close();
     }
 }
 
 impl Ledger {
-    pub fn new(timeout: Duration, room: Arc<Semaphore>) -> Self {
-        let (waiting, in_flight) = (VecDeque::new(), VecDeque::new());
-        let producer = random_id();
+    pub fn new(timeout: Duration, free_bytes: Arc<Semaphore>) -> Self {
         Self {
-            producer,
+            producer_id: random_id(),
             next_sequence: 0,
             timeout,
-            room,
-            waiting,
-            in_flight,
+            free_bytes,
+            waiting: VecDeque::new(),
+            in_flight: VecDeque::new(),
             unconfirmed: 0,
-            oneway_trouble: None,
+            oneway_error: None,
         }
     }
 
@@ -163,14 +106,18 @@ impl Ledger {
         }
     }
 
-    /// Puts what waits on the wire, as far as one request goes.
+    /// Takes as many waiting sends as fit into one request. A flush ends the request.
     pub fn next_request(&mut self, now: Instant) -> v1::PublishRequest {
-        let mut request = v1::PublishRequest { producer: self.producer, ..Default::default() };
+        let mut request = v1::PublishRequest { producer: self.producer_id, ..Default::default() };
         let mut flight =
             InFlight { sends: Vec::new(), flush: None, oneway: 0, first_timeout: now + self.timeout };
-        let (mut bytes, mut freed) = (0, 0);
+        let mut request_bytes = 0;
+        let mut freed_bytes = 0;
         for _ in 0..REQUEST_MESSAGES {
-            let mut queued = match self.waiting.pop_front_if(|_| bytes < REQUEST_BYTES) {
+            if request_bytes >= REQUEST_BYTES {
+                break;
+            }
+            let mut queued = match self.waiting.pop_front() {
                 Some(Waiting::Send(queued)) => queued,
                 Some(Waiting::Flush(done)) => {
                     flight.flush = Some(done);
@@ -178,96 +125,110 @@ impl Ledger {
                 }
                 None => break,
             };
-            bytes += queued.size;
+            request_bytes += queued.size;
             if queued.is_oneway() {
-                let (message, _) = queued.unanswered.take().expect("what waits is unanswered");
+                let message = queued.take_oneway_message();
                 batch_for(&mut request, &message.topic, queued.sequence, true).push(message.into_wire());
-                (self.unconfirmed, freed) = (self.unconfirmed + 1, freed + queued.cost);
-                continue;
+                self.unconfirmed += 1;
+                freed_bytes += queued.cost;
+            } else {
+                let message = queued.message();
+                batch_for(&mut request, &message.topic, queued.sequence, false).push(message.to_wire());
+                let attempt_deadline = queued.begin_attempt(now);
+                flight.first_timeout = flight.first_timeout.min(attempt_deadline);
+                flight.sends.push(queued);
             }
-            let (message, _) = queued.unanswered.as_ref().expect("what waits is unanswered");
-            let outgoing = message.to_wire();
-            batch_for(&mut request, &message.topic, queued.sequence, false).push(outgoing);
-            (queued.was_sent, queued.attempts_left) = (true, queued.attempts_left - 1);
-            queued.attempt_ends = queued.deadline.min(now + queued.attempt_time);
-            flight.first_timeout = flight.first_timeout.min(queued.attempt_ends);
-            flight.sends.push(queued);
         }
-        self.room.add_permits(freed);
-        let oldest_unanswered = self.in_flight.iter().find_map(|flight| Some(flight.sends.first()?.sequence));
-        request.settled_below =
-            oldest_unanswered.or(request.batches.first().map(|batch| batch.first_sequence)).unwrap_or(0);
+        self.free_bytes.add_permits(freed_bytes);
+        request.settled_below = self.oldest_open_sequence(&request);
         request.flush = flight.flush.is_some();
         if request.flush || !flight.sends.is_empty() {
-            self.in_flight.push_back(InFlight { oneway: std::mem::take(&mut self.unconfirmed), ..flight });
+            flight.oneway = std::mem::take(&mut self.unconfirmed);
+            self.in_flight.push_back(flight);
         }
         request
     }
 
-    pub fn answered(&mut self, response: v1::PublishResponse) {
+    /// No send with a lower sequence number than this will be sent retries.
+    fn oldest_open_sequence(&self, request: &v1::PublishRequest) -> u64 {
+        match self.in_flight.iter().find_map(|flight| flight.sends.first()) {
+            Some(oldest) => oldest.sequence,
+            None => request.batches.first().map_or(0, |batch| batch.first_sequence),
+        }
+    }
+
+    /// Gives each send of the oldest request its result. Responses come in the order of the requests.
+    pub fn handle_response(&mut self, response: v1::PublishResponse) {
         let Some(flight) = self.in_flight.pop_front() else { return };
-        self.room.add_permits(flight.sends.iter().map(|queued| queued.cost).sum());
+        self.free_bytes.add_permits(flight.sends.iter().map(|queued| queued.cost).sum());
         let mut sends = flight.sends.into_iter();
+        // One outcome stands for a run of sends that were refused alike, or stored one after the other.
         for outcome in response.outcomes {
-            for (offset, mut queued) in
-                (outcome.first_offset..).zip(sends.by_ref().take(outcome.count as usize))
-            {
-                let id = u128::from(self.producer) << 64 | u128::from(queued.sequence);
-                let ticket = (!outcome.ticket.is_empty()).then(|| outcome.ticket.clone());
-                let receipt = Receipt { id, queue: outcome.queue, offset, ticket };
-                queued.answer(
-                    outcome.refusal.clone().map_or(Ok(receipt), |refusal| Err(Error::refused(refusal))),
-                );
+            let run = sends.by_ref().take(outcome.count as usize);
+            for (offset, mut queued) in (outcome.first_offset..).zip(run) {
+                let result = match &outcome.refusal {
+                    Some(refusal) => Err(Error::refused(refusal.clone())),
+                    None => Ok(Receipt {
+                        id: u128::from(self.producer_id) << 64 | u128::from(queued.sequence),
+                        queue: outcome.queue,
+                        offset,
+                        ticket: (!outcome.ticket.is_empty()).then(|| outcome.ticket.clone()),
+                    }),
+                };
+                queued.answer(result);
             }
         }
         if let Some(refusal) = response.oneway_refusal {
-            self.note_oneway(response.oneway_refused, 0, &Error::refused(refusal));
+            self.count_oneway_losses(response.oneway_refused, 0, &Error::refused(refusal));
         }
         if let Some(done) = flight.flush {
             self.finish_flush(done);
         }
     }
 
-    /// When an unanswered attempt shows the connection to be of no use.
+    /// When the first attempt times out. The connection is given up at that time.
     pub fn first_timeout(&self) -> Option<Instant> {
         self.in_flight.iter().map(|flight| flight.first_timeout).min()
     }
 
-    /// Puts what was on the wire back in line, in order, or fails it. A connection given up for
-    /// one late answer costs no attempt to messages whose own attempts still had time.
+    /// Puts each send that was in flight back in line, in order, or fails it if it may not be retried.
     pub fn connection_lost(&mut self, error: &Error, now: Instant) {
         let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
-        let mut again = VecDeque::new();
+        let mut retries = VecDeque::new();
         for flight in std::mem::take(&mut self.in_flight) {
             unconfirmed += flight.oneway;
             for mut queued in flight.sends {
-                queued.attempts_left +=
-                    u32::from(matches!(error, Error::TimedOut(_)) && now < queued.attempt_ends);
-                if queued.attempts_left > 0 && now < queued.deadline {
-                    again.push_back(Waiting::Send(queued));
+                queued.abort_attempt(error, now);
+                if queued.may_retry(now) {
+                    retries.push_back(Waiting::Send(queued));
                 } else {
                     self.fail(queued, error);
                 }
             }
-            again.extend(flight.flush.map(Waiting::Flush));
+            if let Some(done) = flight.flush {
+                retries.push_back(Waiting::Flush(done));
+            }
         }
-        again.append(&mut self.waiting);
-        self.waiting = again;
-        self.note_oneway(0, unconfirmed, error);
+        retries.append(&mut self.waiting);
+        self.waiting = retries;
+        self.count_oneway_losses(0, unconfirmed, error);
     }
 
-    /// When the first in line is to be taken out of it. With a connection, a slow broker only slows
-    /// oneway messages. Without one, a flush has nothing left to wait for.
-    pub fn first_deadline(&self, connected: bool, now: Instant) -> Option<Instant> {
-        match self.waiting.front()? {
-            Waiting::Send(queued) => (!connected || !queued.is_oneway()).then_some(queued.deadline),
-            Waiting::Flush(_) => (!connected).then_some(now),
+    /// When the first send or flush in line is to stop waiting.
+    pub fn first_deadline(&self, link: Link, now: Instant) -> Option<Instant> {
+        match (self.waiting.front()?, link) {
+            // A slow broker only slows oneway messages down.
+            (Waiting::Send(queued), Link::Connected) if queued.is_oneway() => None,
+            (Waiting::Send(queued), _) => Some(queued.deadline()),
+            (Waiting::Flush(_), Link::Connected) => None,
+            // Nothing is in flight and nothing is before it, so the flush has nothing left to wait for.
+            (Waiting::Flush(_), Link::Disconnected) => Some(now),
         }
     }
 
     /// Fails what could not be sent in time, and ends the flushes that waited only for that.
-    pub fn expire(&mut self, connected: bool, error: &Error, now: Instant) {
-        while self.first_deadline(connected, now).is_some_and(|deadline| deadline <= now) {
+    pub fn expire(&mut self, link: Link, error: &Error, now: Instant) {
+        while self.first_deadline(link, now).is_some_and(|deadline| deadline <= now) {
             match self.waiting.pop_front() {
                 Some(Waiting::Send(queued)) => self.fail(queued, error),
                 Some(Waiting::Flush(done)) => self.finish_flush(done),
@@ -281,26 +242,39 @@ impl Ledger {
     }
 
     fn fail(&mut self, mut queued: Box<Queued>, error: &Error) {
-        self.room.add_permits(queued.cost);
-        self.note_oneway(queued.is_oneway().into(), 0, error);
+        self.free_bytes.add_permits(queued.cost);
+        if queued.is_oneway() {
+            self.count_oneway_losses(1, 0, error);
+        }
         queued.answer(Err(error.clone()));
     }
 
-    fn note_oneway(&mut self, lost: u64, unconfirmed: u64, cause: &Error) {
-        if lost + unconfirmed > 0 {
-            let first = || FlushError { lost: 0, unconfirmed: 0, cause: cause.clone() };
-            let trouble = self.oneway_trouble.get_or_insert_with(first);
-            (trouble.lost, trouble.unconfirmed) = (trouble.lost + lost, trouble.unconfirmed + unconfirmed);
+    fn count_oneway_losses(&mut self, lost: u64, unconfirmed: u64, cause: &Error) {
+        if lost == 0 && unconfirmed == 0 {
+            return;
         }
+        let error = self.oneway_error.get_or_insert_with(|| FlushError {
+            lost: 0,
+            unconfirmed: 0,
+            cause: cause.clone(),
+        });
+        error.lost += lost;
+        error.unconfirmed += unconfirmed;
     }
 
-    fn finish_flush(&mut self, done: Flushed) {
-        if let Err(unheard) = done.send(self.oneway_trouble.take().map_or(Ok(()), Err)) {
-            self.oneway_trouble = unheard.err();
+    fn finish_flush(&mut self, done: FlushReply) {
+        let result = match self.oneway_error.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        };
+        // If the caller has stopped waiting, the error is kept for the next flush.
+        if let Err(Err(unreported)) = done.send(result) {
+            self.oneway_error = Some(unreported);
         }
     }
 }
 
+/// The messages of the request's last batch, if this send continues that batch. Otherwise those of a new one.
 fn batch_for<'a>(
     request: &'a mut v1::PublishRequest,
     topic: &str,
@@ -320,5 +294,5 @@ fn batch_for<'a>(
             messages: Vec::new(),
         });
     }
-    &mut request.batches.last_mut().expect("one was just ensured").messages
+    &mut request.batches.last_mut().expect("the request has a batch by now").messages
 }

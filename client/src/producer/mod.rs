@@ -1,5 +1,9 @@
+//! The producer. It gives each send to a task of its own, the driver, which keeps them in a ledger.
+
 mod driver;
 mod ledger;
+mod queued;
+mod receipt;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,8 +14,12 @@ use futures_util::FutureExt;
 use reentry_proto::v1::{self, MAX_REQUEST_BYTES};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::{Client, Code, Error, FlushError, Message, Result, SendError};
-use ledger::{Command, Queued, Reply};
+use crate::error::{Code, Error, FlushError, Result, SendError};
+use crate::message::Message;
+use crate::transport::Transport;
+use ledger::{Command, Ledger};
+use queued::{Queued, Reply};
+pub use receipt::Receipt;
 
 /// What a buffered message takes beside its content.
 const MESSAGE_OVERHEAD: usize = 256;
@@ -38,52 +46,36 @@ impl Default for ProducerOptions {
     }
 }
 
-/// Proof that a message is stored.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Receipt {
-    id: u128,
-    /// Its queue; for a message with a ticket, the one in which it waits.
-    pub queue: u32,
-    /// Its offset in that queue.
-    pub offset: u64,
-    /// What [`Producer::recall`] needs, if the message is timed for later.
-    pub ticket: Option<String>,
-}
-
-impl Receipt {
-    /// The id under which consumers see the message.
-    pub fn message_id(&self) -> String {
-        format!("{:032X}", self.id)
-    }
-}
-
 /// Sends messages. Clones share one connection, and messages leave in the order they were given.
 ///
-/// Messages that are ready together travel together, and none waits for company. A resend is
+/// Messages that are ready together travel together, but none is delayed to fill a batch. A resend is
 /// stored once, even if the broker restarted in between. Call [`Producer::flush`] before the
 /// program ends: until then, async and oneway messages may be only in its memory.
 #[derive(Clone, Debug)]
 pub struct Producer {
-    pub(crate) client: Client,
+    pub(crate) transport: Transport,
     options: ProducerOptions,
     commands: mpsc::UnboundedSender<Command>,
-    room: Arc<Semaphore>,
+    /// It has one permit for each free byte of the buffer.
+    free_bytes: Arc<Semaphore>,
 }
 
 impl Producer {
-    pub(crate) fn start(client: Client, mut options: ProducerOptions) -> Self {
+    pub(crate) fn start(transport: Transport, mut options: ProducerOptions) -> Self {
         // The broker remembers a producer's sends for an hour.
         options.timeout = options.timeout.min(Duration::from_hours(1));
         options.buffer_bytes = options.buffer_bytes.max(1);
-        let room = Arc::new(Semaphore::new(options.buffer_bytes as usize));
+        let free_bytes = Arc::new(Semaphore::new(options.buffer_bytes as usize));
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(driver::run(client.clone(), inbox, ledger::Ledger::new(options.timeout, room.clone())));
-        Self { client, options, commands, room }
+        let ledger = Ledger::new(options.timeout, free_bytes.clone());
+        tokio::spawn(driver::run(transport.clone(), inbox, ledger));
+        Self { transport, options, commands, free_bytes }
     }
 
     /// Sends a message and waits until the broker has it on disk.
     pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
-        self.send_pending(message, self.options.sync_retries).await.await
+        let pending = self.send_pending(message, self.options.sync_retries).await;
+        pending.await
     }
 
     /// Puts a message in the buffer, waiting only if that is full, and gives the future of its result.
@@ -133,10 +125,10 @@ impl Producer {
     /// Takes back a timed message that is not due yet, by the ticket in its [`Receipt`].
     pub async fn recall(&self, topic: &str, ticket: &str) -> Result<()> {
         let request = v1::Ticket { topic: topic.into(), ticket: ticket.into() };
-        self.client
-            .call(Duration::ZERO, async || self.client.broker().recall(request.clone()).await)
-            .await
-            .map(drop)
+        self.transport
+            .call(Duration::ZERO, async || self.transport.broker().recall(request.clone()).await)
+            .await?;
+        Ok(())
     }
 
     async fn send_pending(&self, message: Message, retries: u32) -> PendingSend {
@@ -147,17 +139,19 @@ impl Producer {
 
     async fn enqueue(&self, message: Message, retries: u32, reply: Reply) {
         let size = prost::Message::encoded_len(&message.content) + message.topic.len();
-        let too_large = (size > MAX_MESSAGE_BYTES).then(|| Error::Refused {
-            code: Code::TooLarge,
-            message: format!("the message is too large: {size} bytes, and the limit for a body is 4 MiB"),
-        });
+        // A message that is larger than the buffer takes all of it.
         let cost = (size + MESSAGE_OVERHEAD).min(self.options.buffer_bytes as usize);
-        // The ledger gives the room back when it is done with the message.
-        self.room.acquire_many(cost as u32).await.into_iter().for_each(|permit| permit.forget());
+        if let Ok(permit) = self.free_bytes.acquire_many(cost as u32).await {
+            // The ledger adds the permits again when it is done with the message.
+            permit.forget();
+        }
         let queued = Box::new(Queued::new(message, size, cost, retries, reply, self.options.timeout));
-        let command = match too_large {
-            Some(error) => Command::Refuse(queued, error.into()),
-            None => Command::Send(queued),
+        let command = if size > MAX_MESSAGE_BYTES {
+            let message =
+                format!("the message is too large: {size} bytes, and the limit for a body is 4 MiB");
+            Command::Refuse(queued, Box::new(Error::Refused { code: Code::TooLarge, message }))
+        } else {
+            Command::Send(queued)
         };
         // If the driver is gone, dropping the command answers it.
         _ = self.commands.send(command);

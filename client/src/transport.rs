@@ -1,0 +1,142 @@
+//! The gRPC channel to a broker, and the retries of a call that cannot reach it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reentry_proto::v1::admin_client::AdminClient;
+use reentry_proto::v1::broker_client::BrokerClient;
+use tokio::time::{Instant, timeout};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Response, Status};
+
+use crate::credentials::{Credentials, Signed, Signer};
+use crate::error::{Error, Result};
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a call may take, beyond the time that it was asked to wait.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that one call waits for a message.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// The way to one broker, as one user. Clones share a connection.
+#[derive(Clone, Debug)]
+pub(crate) struct Transport {
+    address: Arc<str>,
+    endpoint: Arc<Endpoint>,
+    channel: Channel,
+    signer: Signer,
+}
+
+impl Transport {
+    pub async fn connect(address: &str, tls: Option<ClientTlsConfig>) -> Result<Self> {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let mut endpoint = parse_address(scheme, address)?
+            .user_agent(concat!("reentry-client/", env!("CARGO_PKG_VERSION")))
+            .expect("the user agent is a valid header")
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(10))
+            .initial_stream_window_size(8 << 20)
+            .initial_connection_window_size(16 << 20)
+            .max_frame_size(1 << 20);
+        if let Some(tls) = tls {
+            endpoint = endpoint.tls_config(tls).map_err(|error| Error::unavailable(address, &error))?;
+        }
+        let channel = dial(address, &endpoint).await?;
+        Ok(Self { address: address.into(), endpoint: endpoint.into(), channel, signer: Signer(None) })
+    }
+
+    pub fn with_credentials(self, credentials: Credentials) -> Self {
+        Self { signer: Signer(Some(credentials)), ..self }
+    }
+
+    fn signed(&self) -> Signed {
+        Signed::new(self.channel.clone(), self.signer.clone())
+    }
+
+    pub fn admin(&self) -> AdminClient<Signed> {
+        AdminClient::new(self.signed()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn broker(&self) -> BrokerClient<Signed> {
+        BrokerClient::new(self.signed()).max_decoding_message_size(usize::MAX)
+    }
+
+    /// A stream has a connection of its own, so that it can drop one that has stopped responding.
+    pub async fn broker_on_new_connection(&self) -> Result<BrokerClient<Signed>> {
+        let channel = dial(&self.address, &self.endpoint).await?;
+        Ok(Self { channel, ..self.clone() }.broker())
+    }
+
+    pub fn error(&self, status: &Status) -> Error {
+        Error::from_status(&self.address, status)
+    }
+
+    pub fn stream_ended(&self) -> Error {
+        self.error(&Status::unavailable("it ended the stream"))
+    }
+
+    /// Waits for `call`, but for no longer than `limit`.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T> {
+        match timeout(limit, call).await {
+            Ok(result) => result.map_err(|status| self.error(&status)),
+            Err(_) => Err(Error::TimedOut(limit)),
+        }
+    }
+
+    /// Makes a call that is safe to repeat, and repeats it while the broker cannot be reached.
+    /// `wait` is how long the broker was asked to wait before it responds.
+    pub async fn call<T, F>(&self, wait: Duration, mut call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let give_up_at = Instant::now() + wait + CONNECT_TIMEOUT;
+        let mut backoff = Backoff::default();
+        loop {
+            match self.within(wait + CALL_TIMEOUT, call()).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(error @ Error::Unavailable { .. }) if Instant::now() < give_up_at => {
+                    if backoff.tries == 0 {
+                        tracing::warn!("trying again: {error}");
+                    }
+                    backoff.wait().await
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+fn parse_address(scheme: &str, address: &str) -> Result<Endpoint> {
+    match Endpoint::from_shared(format!("{scheme}://{address}")) {
+        Ok(endpoint) if endpoint.uri().port().is_some() && endpoint.uri().path() == "/" => Ok(endpoint),
+        _ => Err(Error::invalid(format!("the broker's address {address:?} is not of the form host:port"))),
+    }
+}
+
+async fn dial(address: &str, endpoint: &Endpoint) -> Result<Channel> {
+    match timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
+        Ok(result) => result.map_err(|error| Error::unavailable(address, &error)),
+        Err(elapsed) => Err(Error::unavailable(address, &elapsed)),
+    }
+}
+
+/// The wait between tries to reach the broker. It doubles from 10 ms to 320 ms, and a random part of up
+/// to half is taken off, so that many clients do not all come back at once.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    tries: u32,
+}
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        let longest_millis = 10 << self.tries.min(5);
+        self.tries += 1;
+        let millis = fastrand::u64(longest_millis / 2..=longest_millis);
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+    }
+}
