@@ -215,7 +215,7 @@ async fn consume(
             leases.extend(lease);
             remaining -= 1;
         }
-        // Only what has been written is acked. On an error the leases are dropped, which hands them back.
+        // Only what has been written is acked. On an error the leases are dropped, which releases them.
         print_all(&deliveries, format).context("cannot write to standard output")?;
         for lease in leases {
             lease.settle(Outcome::Success);

@@ -55,8 +55,13 @@ fn empty_directory(path: &Path) -> Result<OsDisk> {
 }
 
 fn print_losses(losses: &Losses) -> Result<()> {
-    losses.damage.iter().try_for_each(print)?;
-    Ok(losses.lost.iter().try_for_each(|lost| print(format_args!("lost: {}", printable(lost))))?)
+    for damage in &losses.damage {
+        print(damage)?;
+    }
+    for lost in &losses.lost {
+        print(format_args!("lost: {}", printable(lost)))?;
+    }
+    Ok(())
 }
 
 /// Prints what is wrong, if anything is; otherwise gives the number of messages.
@@ -72,9 +77,11 @@ impl Check {
         let source = &self.source.data_dir;
         let Some(target) = self.salvage else {
             let advice = "the directory is damaged. Restore a backup, or add --salvage NEW_DIR";
-            return Ok(print(format_args!("no damage in {} messages", examine(source)?.context(advice)?))?);
+            let messages = examine(source)?.context(advice)?;
+            return Ok(print(format_args!("no damage in {messages} messages"))?);
         };
-        let (survey, disk) = (survey(source)?, Arc::new(empty_directory(&target)?));
+        let survey = survey(source)?;
+        let disk = Arc::new(empty_directory(&target)?);
         let losses = Engine::salvage(survey, disk, Config::default(), SystemTime::now().into())?;
         print_losses(&losses)?;
         if losses.orphans > 0 {
@@ -86,7 +93,8 @@ impl Check {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        let (survey, target) = (survey(&self.source.data_dir)?, &self.target);
+        let survey = survey(&self.source.data_dir)?;
+        let target = &self.target;
         let bytes = survey.copy_to(&empty_directory(target)?).context("the backup is not whole")?;
         let messages =
             examine(target)?.context("the backup is not whole; run `reentry check` on its source")?;
