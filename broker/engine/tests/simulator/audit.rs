@@ -1,114 +1,241 @@
-//! Compares all that the engine has with the model, as after a crash.
+//! Compares all that the engine has with the model. After a crash, it first finds out which of the
+//! changes that were not acknowledged have survived.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use reentry_engine::*;
 
-use crate::machine::RETENTION;
-use crate::model::{Claim, Key, Kind, State};
-use crate::work::Run;
+use crate::model::{Claim, EVERYTHING, Group, Key, Presence, Stage, TopicKind};
+use crate::rules::{filters, leases};
+use crate::run::Run;
+use crate::users::{amqp_admin, producer, scheduler, transactor};
+use crate::versions::Versions;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Seen {
-    Missing,
-    /// It waits for its time or its commit.
-    Held,
-    Owed(u32),
-    Dead(u32),
-    Settled,
+/// What the trace of a message says about one group.
+#[derive(Debug)]
+pub struct Seen {
+    pub standing: Standing,
+    pub failures: usize,
+    pub jobs: usize,
 }
 
-impl Run {
-    fn observe(&mut self, (group, number): Key) -> Result<Seen> {
-        let (engine, group) = (&mut self.machine.engine, &self.model.groups[group]);
-        let (mut search, mut seen) = (Search::new(&number.to_string()), Seen::Missing);
-        while !search.is_over() {
-            let Some(found) = engine.search(&mut search)? else { continue };
-            self.model.identify(&found);
-            if Role::of(&found.topic) == Role::Waiting {
-                seen = Seen::Held;
-            } else if *found.topic == group.topic {
-                assert_eq!(seen, Seen::Missing, "message {number} is stored twice");
-                let trace =
-                    engine.trace(&found)?.into_iter().find(|trace| *trace.group == group.name).unwrap();
-                let since_redrive =
-                    trace.steps.iter().rev().take_while(|step| step.1 != Happening::Worked(Action::Redrive));
-                let failures =
-                    since_redrive.filter(|step| matches!(step.1, Happening::Failed(..))).count() as u32;
-                seen = match trace.standing {
-                    Standing::Unread | Standing::InFlight(_) | Standing::Waiting(_) => Seen::Owed(failures),
-                    Standing::Dead => Seen::Dead(failures),
-                    Standing::Purged | Standing::Unwanted | Standing::Done => Seen::Settled,
-                    Standing::Skipped if matches!(group.kind, Kind::Queue(_)) => Seen::Settled,
-                    other => panic!("message {number} is {other:?} for {}", group.name),
-                };
+/// The message at `address`, if the engine has one there.
+pub fn load(run: &mut Run, address: Address) -> Result<Option<Found>> {
+    match run.machine.engine.load_at(address) {
+        Ok(found) => {
+            run.model.place_of(&found);
+            Ok(Some(found))
+        }
+        Err(error) if error.refusal() == Some(Refusal::MessageNotFound) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn observe(run: &mut Run, (group, address): Key) -> Result<Seen> {
+    let found = load(run, address)?.unwrap_or_else(|| panic!("the message at {address:?} was lost"));
+    let name = &run.model.groups[group].name;
+    // A deleted group of the same name may still have a trace, which comes first.
+    let trace = run.machine.engine.trace(&found)?.into_iter().rfind(|trace| *trace.group == *name).unwrap();
+    let happenings = trace.steps.iter().map(|(_, happening)| happening);
+    Ok(Seen {
+        failures: happenings.clone().filter(|it| matches!(it, Happening::Failed(..))).count(),
+        jobs: happenings.filter(|it| matches!(it, Happening::Worked(_))).count(),
+        standing: trace.standing,
+    })
+}
+
+/// Whether `claim` is what the engine shows.
+fn explains(run: &Run, group: usize, claim: &Claim, seen: &Seen) -> bool {
+    if seen.failures != claim.traced_failures || seen.jobs != claim.traced_jobs {
+        return false;
+    }
+    let is_due = claim.not_before <= run.machine.latest;
+    match seen.standing {
+        Standing::Unread => claim.is_ready() && !claim.is_retry && is_due,
+        Standing::Waiting(due) => {
+            claim.is_ready() && (due == claim.not_before || is_due && due <= run.machine.latest)
+        }
+        Standing::InFlight(_) => claim.open_lease().is_some_and(|it| leases::is_as_expected(run, group, it)),
+        Standing::Dead => claim.stage == Stage::Dead,
+        Standing::Done => claim.stage == Stage::Consumed || claim.lease.is_some_and(|it| it.is_acked),
+        Standing::Purged | Standing::Cancelled | Standing::Skipped | Standing::Unwanted => {
+            claim.stage == Stage::Dropped || claim.is_ready() && claim.is_optional && !claim.is_retry
+        }
+    }
+}
+
+pub fn check_claim(run: &mut Run, key: Key) -> Result<()> {
+    let seen = observe(run, key)?;
+    let claim = run.model.claim(key);
+    let name = &run.model.groups[key.0].name;
+    assert!(explains(run, key.0, &claim, &seen), "{key:?} of {name} is {seen:?}, and should be {claim:?}");
+    Ok(())
+}
+
+pub fn audit(run: &mut Run) -> Result<()> {
+    run.machine.audit()?;
+    for topic in 0..run.model.topics.len() {
+        if run.model.topics[topic].is_there() {
+            audit_topic(run, topic)?;
+        }
+    }
+    for group in run.model.live_groups() {
+        for key in run.model.claims_where(group, |claim| claim.stage != Stage::Removed) {
+            check_claim(run, key)?;
+        }
+        audit_counts(run, group)?;
+        let dead = run.model.claims_where(group, |claim| claim.stage == Stage::Dead);
+        assert_eq!(list(run, group, Failing::Dead)?, dead, "these are the dead letters");
+        let waiting = run.model.claims_where(group, |claim| claim.is_ready() && claim.failures > 0);
+        assert_eq!(list(run, group, Failing::Waiting)?, waiting, "these are the waiting retries");
+    }
+    Ok(())
+}
+
+/// The topic must have the messages of the model, and no others.
+fn audit_topic(run: &mut Run, topic: usize) -> Result<()> {
+    let places = run.model.places_in(topic);
+    for &address in &places {
+        let message = run.model.places[&address].message;
+        let results = run.search(topic, message)?;
+        let is_found = results.iter().any(|found| run.model.place_of(found) == address);
+        assert!(is_found, "message {message} at {address:?} was lost");
+    }
+    let topic = &run.model.topics[topic];
+    if topic.kind == TopicKind::Undecided && run.machine.engine.find_topic(&topic.name).is_err() {
+        return Ok(());
+    }
+    let report = run.machine.engine.topic_report(&topic.name)?;
+    let stored: u64 = report.queues.iter().map(|queue| queue.messages).sum();
+    assert_eq!(stored, places.len() as u64, "this many messages are in {}", topic.name);
+    Ok(())
+}
+
+fn audit_counts(run: &mut Run, group: usize) -> Result<()> {
+    let count = |wanted: fn(&Claim) -> bool| run.model.claims_where(group, wanted).len() as u64;
+    let expected = &run.model.groups[group];
+    let report = run.machine.engine.group_report(&expected.name, run.machine.now)?;
+    assert_eq!(report.mode, *expected.mode.latest());
+    assert_eq!(report.members.len(), expected.members.len(), "{report:?}");
+    assert_eq!(report.dead_letters, count(|claim| claim.stage == Stage::Dead), "{report:?}");
+    let progress = &report.subscriptions[0];
+    assert_eq!(progress.in_flight, count(|claim| claim.open_lease().is_some()), "{report:?}");
+    assert_eq!(progress.retrying, count(|claim| claim.is_ready() && claim.failures > 0), "{report:?}");
+    Ok(())
+}
+
+/// A group's dead letters or waiting retries, sorted. Each must show its count of failures.
+fn list(run: &mut Run, group: usize, list: Failing) -> Result<Vec<Key>> {
+    let name = &run.model.groups[group].name;
+    let page = run.machine.engine.list_failed(name, list, &Selection::default(), [0; 2], EVERYTHING)?;
+    let mut keys = Vec::new();
+    for found in page.messages {
+        let key = (group, run.model.place_of(&found));
+        assert_eq!(found.origin.unwrap().failures, run.model.claim(key).failures, "{key:?} is listed");
+        keys.push(key);
+    }
+    keys.sort();
+    Ok(keys)
+}
+
+/// Everything up to `safe_entry` must have survived the crash. Of the rest, the model keeps what has.
+pub fn recover(run: &mut Run, safe_entry: u64) -> Result<()> {
+    recover_topics_and_groups(run, safe_entry)?;
+    let lost_places = recover_places(run, safe_entry)?;
+    for group in run.model.live_groups() {
+        for key in run.model.claims_where(group, |_| true) {
+            recover_claim(run, key, safe_entry)?;
+        }
+        leases::finish_acked_followers(run, group);
+        filters::note_restart(run, group);
+    }
+    producer::recover(run, safe_entry);
+    scheduler::recover(run, safe_entry, &lost_places)?;
+    transactor::recover(run, safe_entry, &lost_places)?;
+    amqp_admin::recover_bindings(run, safe_entry)
+}
+
+fn recover_topics_and_groups(run: &mut Run, safe_entry: u64) -> Result<()> {
+    let engine = &mut run.machine.engine;
+    for topic in run.model.topics.iter_mut().filter(|topic| topic.kind != TopicKind::Undecided) {
+        let exists = engine.find_topic(&topic.name).is_ok();
+        topic.presence.recover(safe_entry, &topic.name, |it| (it == Presence::There) == exists);
+    }
+    for Group { name, topic, presence, mode, members, .. } in &mut run.model.groups {
+        members.clear();
+        let exists = engine.find_subscription(name, &run.model.topics[*topic].name).is_some();
+        presence.recover(safe_entry, &name, |it| (it == Presence::There) == exists);
+        if exists {
+            let found = engine.group_report(name, run.machine.now)?.mode;
+            mode.recover(safe_entry, &name, |it| it == found);
+        }
+    }
+    Ok(())
+}
+
+/// Gives the places that the crash has taken. The engine may use their addresses again.
+fn recover_places(run: &mut Run, safe_entry: u64) -> Result<BTreeSet<Address>> {
+    let mut lost = BTreeSet::new();
+    for address in Vec::from_iter(run.model.places.keys().copied()) {
+        if !run.model.topics[run.model.places[&address].topic].is_there() {
+            continue;
+        }
+        let exists = load(run, address)?.is_some();
+        let place = run.model.places.get_mut(&address).unwrap();
+        let was_removed = *place.presence.latest() == Presence::Gone;
+        place.presence.recover(safe_entry, address, |it| (it == Presence::There) == exists);
+        place.entries = 0..=0;
+        if *place.presence.latest() == Presence::NotYet {
+            run.model.places.remove(&address);
+            if !was_removed {
+                lost.insert(address);
             }
         }
-        Ok(seen)
-    }
-
-    fn explains(&self, claim: Claim, key: Key, seen: Seen) -> bool {
-        let (sent, machine) = (&self.model.messages[key.1], &self.machine);
-        let may_be_gone = self.space_was_short || machine.latest.since(sent.at) >= RETENTION;
-        match (claim.state, seen) {
-            (State::Void, Seen::Missing) | (State::Half, Seen::Held) | (State::Done, Seen::Settled) => true,
-            (State::Done, Seen::Missing) => may_be_gone,
-            (State::Owed, Seen::Held) => claim.failures == 0 && claim.not_before > sent.at,
-            (State::Owed, Seen::Owed(failures)) | (State::Dead, Seen::Dead(failures)) => {
-                claim.failures == failures
-            }
-            _ => false,
-        }
-    }
-
-    /// What is found must be a version from the last that the entry `acknowledged` covers.
-    pub fn audit(&mut self, acknowledged: u64) -> Result<()> {
-        for group in &mut self.model.groups {
-            let exists =
-                self.machine.engine.topics_of_group(&group.name).iter().any(|topic| **topic == group.topic);
-            assert!(exists || group.deleted_in.is_some(), "the group {} was lost", group.name);
-            assert!(
-                !exists || group.deleted_in.is_none_or(|entry| entry > acknowledged),
-                "{} is back",
-                group.name
-            );
-            group.deleted_in = (!exists).then_some(0);
-        }
-        for key in self.model.keys_where(|_, _| true) {
-            let (seen, versions) = (self.observe(key)?, &self.model.claims[&key]);
-            let possible =
-                &versions[versions.iter().rposition(|&(entry, _)| entry <= acknowledged).unwrap()..];
-            let fitting: Vec<_> =
-                possible.iter().map(|it| it.1).filter(|&it| self.explains(it, key, seen)).collect();
-            let mut claim = *fitting
-                .last()
-                .unwrap_or_else(|| panic!("{key:?} is {seen:?}, and should be one of {possible:?}"));
-            claim.not_before = fitting.iter().map(|it| it.not_before).min().unwrap();
-            claim.is_redriven = fitting.iter().any(|it| it.is_redriven);
-            claim.job.take_if(|(id, _)| self.machine.engine.job(*id).is_err());
-            if seen == Seen::Missing {
-                self.model.claims.remove(&key);
-            } else {
-                self.model.claims.insert(key, vec![(0, claim)]);
+        if !exists {
+            for group in &mut run.model.groups {
+                group.claims.remove(&address);
             }
         }
-        for group in self.live_groups() {
-            let dead = BTreeSet::from_iter(
-                self.model.keys_where(|key, claim| key.0 == group && claim.state == State::Dead),
-            );
-            assert_eq!(self.dead_letters(group)?, dead);
-        }
-        Ok(())
     }
+    Ok(lost)
+}
 
-    pub fn dead_letters(&mut self, group: usize) -> Result<BTreeSet<Key>> {
-        let (name, all) =
-            (&self.model.groups[group].name, Budget { messages: usize::MAX, bytes: usize::MAX });
-        let page =
-            self.machine.engine.list_failed(name, Failing::Dead, &Selection::default(), [0; 2], all)?;
-        let letters =
-            BTreeSet::from_iter(page.messages.iter().map(|found| (group, self.model.identify(found))));
-        assert_eq!(letters.len(), page.messages.len(), "a message died twice");
-        Ok(letters)
+fn recover_claim(run: &mut Run, key: Key, safe_entry: u64) -> Result<()> {
+    let seen = observe(run, key)?;
+    let possible = run.model.groups[key.0].claims[&key.1].possible(safe_entry);
+    let mut fitting = Vec::new();
+    for mut claim in possible.iter().copied() {
+        claim.lease = claim.lease.and_then(|lease| leases::after_restart(lease, run.machine.now));
+        if explains(run, key.0, &claim, &seen) {
+            fitting.push(claim);
+        }
     }
+    // An ack behind an earlier message looks like a final one, so the oldest version is the safe guess.
+    let Some(mut claim) = fitting.first().copied() else {
+        let name = &run.model.groups[key.0].name;
+        panic!("after a crash, {key:?} of {name} is {seen:?}, and should be one of {possible:?}");
+    };
+    // A trace does not show the rest, so the model keeps whatever demands the least of the engine.
+    claim.was_delivered = possible.iter().any(|it| it.was_delivered && it.traced_jobs == claim.traced_jobs);
+    claim.is_optional = fitting.iter().any(|it| it.is_optional);
+    claim.expires_at = fitting[fitting.len() - 1].expires_at;
+    claim.stale_handle = None;
+    claim.appointment = None;
+    for mut appointment in fitting.iter().filter_map(|it| it.appointment) {
+        if run.machine.engine.job(appointment.job).is_ok_and(|job| job.ended_at.is_none()) {
+            appointment.may_be_missed = appointment.action.list() == Failing::Waiting;
+            claim.appointment = Some(appointment);
+        }
+    }
+    if claim.open_lease().is_some() {
+        run.machine.count("lease outlived a restart");
+    }
+    run.model.groups[key.0].claims.insert(key.1, Versions::new(claim));
+    Ok(())
+}
+
+/// The age of the message at a place, or a little more.
+pub fn age(run: &Run, address: Address) -> Duration {
+    run.machine.latest.since(run.model.places[&address].arrived_at)
 }

@@ -1,31 +1,44 @@
-//! What the runtime does for the engine, a step at a time, and all that can go wrong with it.
+//! What the runtime does for the engine, one step at a time, and all that can go wrong with it.
+//! Only this file opens the engine, hands batches to the writer and cuts the power.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use reentry_engine::*;
 use reentry_store::disk::{Disk, MemoryDisk};
 use reentry_store::{Checkpoint, Options, Removal};
 
-pub const LIMIT: u32 = 2;
+pub const MAX_RECONSUME_TIMES: u32 = 2;
 pub const RETENTION: Duration = Duration::from_secs(40);
 pub const ROOMY: u64 = 1 << 30;
+/// The clock drifts back by this much at most, and the engine is not told.
+pub const MAX_DRIFT: Duration = Duration::from_millis(300);
 
+static PRINTS_EFFECTS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("PRINT_EFFECTS").is_some());
+
+/// How often each effect has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
 
 pub struct Machine {
     pub engine: Engine,
     pub disk: MemoryDisk,
     pub now: Time,
-    /// The latest that the clock has shown.
+    /// The latest time that the clock has shown.
     pub latest: Time,
     pub tally: Tally,
     /// Whether the disk has been told to fail or to be full. Nothing else may stop the engine.
     pub is_sabotaged: bool,
+    /// Whether a record that changes nothing follows each checkpoint. The engine takes a log that
+    /// ends with a checkpoint for a clean stop, and then marks no AMQP message as redelivered.
+    pub logs_after_checkpoints: bool,
     writer: Writer,
     checkpoint: Option<Checkpoint>,
     removal: Option<Removal>,
+}
+
+fn open(disk: &MemoryDisk, config: Config, now: Time) -> Result<(Engine, Writer)> {
+    Engine::open(Arc::new(disk.clone()), config, now)
 }
 
 impl Machine {
@@ -38,14 +51,16 @@ impl Machine {
             seed: random.u64(..),
         };
         let config = Config {
-            max_reconsume_times: LIMIT,
+            flush: if random.u8(..4) == 0 { Flush::Async } else { Flush::Sync },
+            max_reconsume_times: MAX_RECONSUME_TIMES,
             retention: RETENTION,
             default_queues: 2,
             store,
             ..Config::default()
         };
-        let (disk, now) = (MemoryDisk::default(), Time::from_millis(1_800_000_000_000));
-        let (engine, writer) = Engine::open(Arc::new(disk.clone()), config, now).unwrap();
+        let disk = MemoryDisk::default();
+        let now = Time::from_millis(1_800_000_000_000);
+        let (engine, writer) = open(&disk, config, now).unwrap();
         Self {
             engine,
             writer,
@@ -54,83 +69,124 @@ impl Machine {
             latest: now,
             tally: Tally::new(),
             is_sabotaged: false,
+            logs_after_checkpoints: false,
             checkpoint: None,
             removal: None,
         }
     }
 
-    pub fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+    /// Notes that something took effect. Some user must list `effect`.
+    pub fn count(&mut self, effect: &'static str) {
+        *self.tally.entry(effect).or_default() += 1;
+        if *PRINTS_EFFECTS {
+            println!("{} ms, entry {}: {effect}", self.now.as_millis(), self.engine.last_entry());
+        }
     }
 
     pub fn set_clock(&mut self, now: Time) {
-        (self.now, self.latest) = (now, self.latest.max(now));
+        self.now = now;
+        self.latest = self.latest.max(now);
     }
 
+    /// Hands all that has gathered to the operating system.
     pub fn write(&mut self) -> Result<()> {
         self.writer.write(self.engine.take_batch())?;
         self.engine.advance(self.writer.progress());
         Ok(())
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.engine.flush(&mut self.writer)
+    /// Writes and syncs all that has gathered. After this, no crash can take it.
+    pub fn sync(&mut self) -> Result<()> {
+        self.write()?;
+        self.writer.sync()?;
+        self.engine.advance(self.writer.progress());
+        Ok(())
+    }
+
+    /// The checks that need no model. They run after each restart, at intervals and at the end.
+    pub fn audit(&mut self) -> Result<()> {
+        if self.engine.config().flush == Flush::Sync {
+            assert!(self.engine.committed() <= self.writer.durable_index(), "a commit is not on disk");
+        }
+        Ok(())
     }
 
     /// Finishes the checkpoint and the removal under way, or begins them. Other work comes between.
     pub fn do_chores(&mut self, wants_checkpoint: bool) -> Result<()> {
         if let Some(checkpoint) = self.checkpoint.take() {
             self.engine.checkpoint_saved(checkpoint.save(self.writer.durable_index())?);
+            self.count("checkpoint saved");
         } else if wants_checkpoint || self.engine.store().checkpoint_is_due() {
             self.checkpoint = Some(self.engine.checkpoint()?);
+            if self.logs_after_checkpoints {
+                self.engine.note_clock_step(ClockStep(0), self.now)?;
+            }
         }
         if let Some(removal) = self.removal.take() {
             removal.run(self.writer.durable_index())?;
             self.engine.removed()?;
-            self.count("removal");
+            self.count("segments removed");
         }
         self.removal = self.engine.take_removal();
-        if self.checkpoint.is_some() || self.removal.is_some() { self.commit() } else { Ok(()) }
-    }
-
-    pub fn sweep(&mut self, steps: usize) -> Result<()> {
-        let before = self.engine.traffic().carried;
-        for _ in 0..steps {
-            if !self.engine.sweep(self.now)? {
-                break;
-            }
+        if self.checkpoint.is_some() || self.removal.is_some() {
+            self.sync()?;
         }
-        *self.tally.entry("carried").or_default() += self.engine.traffic().carried - before;
         Ok(())
     }
 
+    /// Takes one step of retention. Gives whether there is more to do at once.
+    pub fn sweep(&mut self) -> Result<bool> {
+        let relocated_before = self.engine.traffic().carried;
+        let is_busy = self.engine.sweep(self.now)?;
+        if self.engine.traffic().carried > relocated_before {
+            self.count("records relocated");
+        }
+        Ok(is_busy)
+    }
+
     /// Ends the process, perhaps with the power, and starts again, perhaps more than once.
-    pub fn restart(&mut self, random: &mut fastrand::Rng) {
-        (self.checkpoint, self.removal, self.is_sabotaged) = (None, None, false);
+    /// Gives the last entry that must have survived.
+    pub fn restart(&mut self, random: &mut fastrand::Rng) -> u64 {
+        let mut safe_entry = self.engine.committed();
         let mut config = self.engine.config().clone();
+        let durable_entry = self.writer.durable_index();
+        self.checkpoint = None;
+        self.removal = None;
+        self.is_sabotaged = false;
+        self.set_clock(self.now + Duration::from_millis(1));
         loop {
             self.disk.heal();
             self.disk.set_total(ROOMY);
             if random.u8(..4) > 0 {
                 self.disk = self.disk.after_power_cut(random.u64(..));
                 self.count("power cut");
+                if config.flush == Flush::Async && durable_entry < safe_entry {
+                    safe_entry = durable_entry;
+                    self.count("power cut before an async flush");
+                }
             }
             if random.u8(..4) == 0 {
                 self.disk.remove_if_there(random.choice(["index", "checkpoint"]).unwrap()).unwrap();
-                self.count("rebuilt");
+                self.count("index rebuilt");
             }
             let fails = random.u8(..3) == 0;
             if fails {
                 self.disk.fail_after(random.u64(..16));
             }
             config.store.seed = random.u64(..);
-            match Engine::open(Arc::new(self.disk.clone()), config.clone(), self.now) {
-                Ok(opened) => break (self.engine, self.writer) = opened,
-                Err(Error::Store(reentry_store::Error::Io { .. })) if fails => self.count("cut in recovery"),
+            match open(&self.disk, config.clone(), self.now) {
+                Ok((engine, writer)) => {
+                    self.engine = engine;
+                    self.writer = writer;
+                    self.disk.heal();
+                    return safe_entry;
+                }
+                Err(Error::Store(reentry_store::Error::Io { .. })) if fails => {
+                    self.count("crash during recovery");
+                }
                 Err(error) => panic!("{error}"),
             }
         }
-        self.disk.heal();
     }
 
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {

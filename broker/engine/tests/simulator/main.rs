@@ -1,73 +1,88 @@
-//! The real store and engine on a simulated disk and clock, under seeded random work and faults,
-//! against a model. A seed replays exactly.
+//! The real store and engine on a simulated disk and clock, under random work and faults. A model
+//! of the manual judges every answer. A seed replays exactly, and `SEEDS=FROM..TO` chooses the seeds.
+//! With `PRINT_EFFECTS=1`, a run prints what happens in it.
 //!
-//! The promise: nothing acknowledged is lost or altered, no ack is undone, no offset is given twice,
-//! nothing is early, counts are exact, message groups keep their order, each exhausted message dies
-//! once, and in the end retention leaves nothing behind. `SEEDS=FROM..TO` chooses the seeds.
+//! - `users/` has one file for each kind of user. `users/mod.rs` says how to add an operation.
+//! - `rules/` has what the broker must do by itself: end leases, expire messages and so on.
+//! - `model.rs` is what the broker should have, and `audit.rs` compares that with what it has.
+//! - `machine.rs` opens the engine, carries its batches to the disk and cuts the power.
+//! - `run.rs` is one seed from start to end.
 
 mod audit;
-mod consumers;
-mod disturbances;
 mod machine;
 mod model;
-mod side_work;
-mod work;
+mod rules;
+mod run;
+mod users;
+mod versions;
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use work::Run;
+use machine::Tally;
+use run::Run;
+
+/// So many seeds are enough for every effect to happen.
+const DEFAULT_SEEDS: u64 = 60;
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else { return 0..DEFAULT_SEEDS };
+    let (from, to) = seeds.split_once("..").expect("SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+/// Runs the seeds on every core, and stops at the first that fails.
+fn run_all(seeds: Range<u64>) -> Tally {
+    let next = AtomicU64::new(seeds.start);
+    let totals = Mutex::new(Tally::new());
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Relaxed);
+            if seed >= seeds.end {
+                return;
+            }
+            let Ok(tally) = catch_unwind(|| Run::through(seed).machine.tally) else {
+                next.store(seeds.end, Relaxed);
+                panic!("to replay: SEEDS={seed}..{}", seed + 1);
+            };
+            let mut totals = totals.lock().unwrap();
+            for (effect, count) in tally {
+                *totals.entry(effect).or_default() += count;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    totals.into_inner().unwrap()
+}
 
 #[test]
 fn every_seed_follows_the_model() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..60".into());
-    let (from, to) = seeds.split_once("..").expect("SEEDS is FROM..TO");
-    let (from, to): (u64, u64) = (from.parse().unwrap(), to.parse().unwrap());
-    let (next, totals) = (AtomicU64::new(from), std::sync::Mutex::new(machine::Tally::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                for seed in
-                    std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&seed| seed < to)
-                {
-                    let Ok(tally) = catch_unwind(|| Run::through(seed).machine.tally) else {
-                        next.store(to, Relaxed);
-                        panic!("to replay: SEEDS={seed}..{}", seed + 1);
-                    };
-                    tally
-                        .into_iter()
-                        .for_each(|(what, count)| *totals.lock().unwrap().entry(what).or_default() += count);
-                }
-            });
-        }
-    });
-    let totals = totals.into_inner().unwrap();
-    println!("{} seeds: {totals:?}", to - from);
-    // A run in which these never happen proves nothing about them.
-    let hard_parts = [
-        "power cut",
-        "cut in recovery",
-        "failed write",
-        "refused for space",
-        "carried",
-        "removal",
-        "rebuilt",
-        "died",
-        "redriven",
-        "expired by ttl",
-        "clock step",
-        "pause",
-        "owed in offset mode",
-        "visit",
-        "waited for its target",
-        "light queue",
-        "topic made again",
-    ];
-    assert!(to - from < 50 || hard_parts.iter().all(|what| totals.get(what) > Some(&0)));
+    let seeds = chosen_seeds();
+    let totals = run_all(seeds.clone());
+    println!("seeds {seeds:?}: {totals:#?}");
+
+    let listed: BTreeSet<&str> = users::ALL.iter().flat_map(|user| user.effects).copied().collect();
+    let happened: BTreeSet<&str> = totals.into_keys().collect();
+    let unlisted = Vec::from_iter(happened.difference(&listed));
+    assert!(unlisted.is_empty(), "no user lists the effects {unlisted:?}");
+    // A run in which something never happens proves nothing about it.
+    if seeds.start == 0 && seeds.end >= DEFAULT_SEEDS {
+        let missing = Vec::from_iter(listed.difference(&happened));
+        assert!(missing.is_empty(), "these never happened: {missing:?}");
+    }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let files = || Run::through(7).machine.files();
-    assert!(files() == files());
+    for seed in 0..3 {
+        let files = || Run::through(seed).machine.files();
+        assert!(files() == files(), "seed {seed} wrote other files the second time");
+    }
 }

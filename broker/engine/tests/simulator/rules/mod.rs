@@ -1,0 +1,41 @@
+//! The manual's rules for what the broker does by itself, and for what several kinds of user share.
+
+pub mod deliveries;
+pub mod filters;
+pub mod leases;
+pub mod queues;
+pub mod retention;
+
+use reentry_engine::Result;
+
+use crate::run::Run;
+use crate::users::{jobs, member, scheduler};
+
+/// Lets the engine do what is due, and checks that it has done exactly that. It follows every step.
+pub fn tick(run: &mut Run) -> Result<()> {
+    let now = run.machine.now;
+    while run.machine.engine.next_deadline().is_some_and(|deadline| deadline <= now) {
+        run.machine.engine.tick(now)?;
+    }
+    run.space_was_short |= run.machine.engine.is_short_of_space();
+    let elapsed = now.since(run.followed_until);
+    run.followed_until = now;
+
+    scheduler::follow_timers(run)?;
+    let groups = run.model.live_groups();
+    for &group in &groups {
+        filters::note_time(run, group, elapsed);
+        member::drop_silent_members(run, group);
+        leases::end_overdue_leases(run, group);
+    }
+    jobs::follow_steps(run)?;
+    queues::follow_limits(run)?;
+    jobs::check_ended_jobs(run)?;
+    for &group in &groups {
+        filters::note_optional_claims(run, group);
+        if run.model.groups[group].is_queue() {
+            queues::check_limits_hold(run, group);
+        }
+    }
+    Ok(())
+}
