@@ -2,7 +2,7 @@
 
 use reentry_engine::amqp::{DEFAULT_HOST, full_name};
 use reentry_engine::limits::check_message;
-use reentry_engine::{Engine, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
+use reentry_engine::{Address, Engine, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
 
 use super::access::{Need, Principal};
 use super::caller::Caller;
@@ -12,6 +12,15 @@ pub(crate) struct Producer<'a> {
     pub(super) caller: &'a Caller,
     pub(super) topic: &'a str,
     client_id: Option<&'a str>,
+}
+
+/// A message that has been stored.
+pub(crate) struct SentMessage {
+    pub id: String,
+    pub is_in_transaction: bool,
+    pub address: Address,
+    /// What ends its transaction, or recalls it if it is timed.
+    pub ticket: Option<Ticket>,
 }
 
 /// Stores all of `batch` or none of it, and tells `stored` of each message.
@@ -63,29 +72,38 @@ impl<'a> Producer<'a> {
         Self { client_id: Some(client_id), ..self }
     }
 
-    /// Stores all of `batch` or none of it, and gives a receipt for each message.
-    pub async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<Receipt>> {
+    /// Stores all of `batch` or none of it.
+    pub async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<SentMessage>> {
         for outgoing in &batch {
             check_message(&outgoing.message)?;
         }
-        let has_transaction = batch.iter().any(is_in_transaction);
-        let mut receipts = Vec::with_capacity(batch.len());
+        let mut sent = Vec::from_iter(batch.iter().map(|outgoing| SentMessage {
+            id: outgoing.message.id.clone(),
+            is_in_transaction: is_in_transaction(outgoing),
+            address: Address::default(),
+            ticket: None,
+        }));
         let node = self.caller.node();
         node.room().await?;
         let sending = node.commit(|engine, now| {
             let route = engine.route(self.topic, None, now)?;
-            store_batch(engine, route, batch, now, |_, receipt| {
-                receipts.push(receipt);
+            let mut unfilled = sent.iter_mut();
+            store_batch(engine, route, batch, now, |_, Receipt { address, ticket }| {
+                let message = unfilled.next().expect("each message has one receipt");
+                message.address = address;
+                message.ticket = ticket;
                 Ok(())
             })?;
             Ok(route.topic)
         });
         let topic = sending.await?;
-        if has_transaction && let Some(client_id) = self.client_id {
+        if sent.iter().any(|message| message.is_in_transaction)
+            && let Some(client_id) = self.client_id
+        {
             let member_name = self.caller.principal.member_name(client_id);
             self.caller.service().0.streams.note_transaction(&member_name, topic);
         }
-        Ok(receipts)
+        Ok(sent)
     }
 
     /// Takes back a timed message. Gives its id, unless it has been taken back before.

@@ -181,7 +181,7 @@ async fn send(
         let result = send_lines(&producer, outgoing, &body).await?;
         return Ok(Json(SendResult::Lines(result)));
     }
-    let receipt = producer.send(vec![outgoing]).await?[0];
+    let receipt = producer.send(vec![outgoing]).await?.remove(0);
     Ok(Json(SendResult::One(Receipt {
         id,
         topic,

@@ -67,20 +67,18 @@ impl Listener {
         };
         let producer = call.caller()?.producer(&topic)?.of_client(call.client_id());
         let batch = request.messages.into_iter().map(outgoing).collect::<Outcome<Vec<_>>>()?;
-        let sent =
-            Vec::from_iter(batch.iter().map(|outgoing| (outgoing.message.id.clone(), outgoing.timing)));
-        let receipts = producer.send(batch).await?;
-        let entries = sent.into_iter().zip(receipts).map(|((message_id, timing), receipt)| {
+        let entries = producer.send(batch).await?.into_iter().map(|sent| {
             let mut entry = SendResultEntry {
                 status: ok(),
-                message_id,
-                offset: receipt.address.offset as i64,
+                message_id: sent.id,
+                offset: sent.address.offset as i64,
                 ..Default::default()
             };
-            let ticket = receipt.ticket.map(|ticket| ticket.to_string()).unwrap_or_default();
-            match timing {
-                Timing::Transaction { .. } => entry.transaction_id = ticket,
-                _ => entry.recall_handle = ticket,
+            let ticket = sent.ticket.map(|ticket| ticket.to_string()).unwrap_or_default();
+            if sent.is_in_transaction {
+                entry.transaction_id = ticket;
+            } else {
+                entry.recall_handle = ticket;
             }
             entry
         });
