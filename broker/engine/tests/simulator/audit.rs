@@ -9,7 +9,7 @@ use reentry_engine::*;
 use crate::model::{Claim, EVERYTHING, Group, Key, Presence, Stage, TopicKind};
 use crate::rules::{filters, leases};
 use crate::run::Run;
-use crate::users::{amqp_admin, producer, scheduler, transactor};
+use crate::users::{amqp_admin, amqp_visitor, producer, scheduler, transactor};
 use crate::versions::Versions;
 
 /// What the trace of a message says about one group.
@@ -151,6 +151,7 @@ pub fn recover(run: &mut Run, safe_entry: u64) -> Result<()> {
         filters::note_restart(run, group);
     }
     producer::recover(run, safe_entry);
+    amqp_visitor::recover(run);
     scheduler::recover(run, safe_entry, &lost_places)?;
     transactor::recover(run, safe_entry, &lost_places)?;
     amqp_admin::recover_bindings(run, safe_entry)

@@ -12,6 +12,7 @@ use reentry_engine::*;
 
 use crate::machine::MAX_RECONSUME_TIMES;
 use crate::rules::queues::{Binding, QueueRules};
+use crate::users::amqp_visitor::TemporaryQueue;
 use crate::users::producer::Resendable;
 use crate::users::scheduler::Timer;
 use crate::users::transactor::Transaction;
@@ -29,6 +30,7 @@ pub struct Model {
     pub timers: Vec<Timer>,
     pub transactions: Vec<Transaction>,
     pub resendable: VecDeque<Resendable>,
+    pub temporary_queues: Vec<TemporaryQueue>,
     pub bindings: BTreeMap<Binding, Versions<bool>>,
 }
 
@@ -124,6 +126,8 @@ pub struct Member {
     pub silent_at: Option<Time>,
     /// The prefetch limit of an AMQP consumer. A member that only gets messages has none.
     pub prefetch: Option<u16>,
+    /// What its long poll waits for, if it is in one.
+    pub waits_for: Vec<Interest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

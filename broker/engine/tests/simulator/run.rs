@@ -24,8 +24,8 @@ pub struct Run {
     /// Whether consumed messages may have gone early.
     pub space_was_short: bool,
     pub clock_has_drifted: bool,
-    /// A seed has either steps back of the clock or topics with an age limit. After such a step the
-    /// engine merges a topic's queues by their stored times, and so applies an age limit late.
+    /// After a step back of the clock, the engine merges a topic's queues in the wrong order, as it goes
+    /// by their stored times. So only the other seeds have age limits, and judge the order across queues.
     pub may_set_clock_back: bool,
     /// The time up to which the model has followed the clock.
     pub followed_until: Time,
@@ -273,6 +273,11 @@ impl Run {
         }
         results.sort_by_key(|found| found.address);
         Ok(results)
+    }
+
+    /// The model does not know in which entry of a step a message was stored, but only the range.
+    pub fn may_be_committed(&self, address: Address) -> bool {
+        *self.model.places[&address].entries.start() <= self.machine.engine.committed()
     }
 
     pub fn is_committed(&self, address: Address) -> bool {

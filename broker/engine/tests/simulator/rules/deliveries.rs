@@ -3,6 +3,7 @@
 use reentry_engine::*;
 
 use super::leases;
+use crate::machine::MAX_DRIFT;
 use crate::model::{Claim, GroupKind, Key, Lease, Member};
 use crate::run::Run;
 
@@ -15,8 +16,7 @@ pub fn check_delivery(run: &mut Run, key: Key, failures: u32) {
     assert!(claim.is_ready(), "{key:?} was delivered, but it is {claim:?}");
     assert_eq!(failures, claim.failures, "{key:?} has this count of failures");
     assert!(claim.not_before <= run.machine.latest, "{key:?} is early");
-    let earliest_entry = *run.model.places[&key.1].entries.start();
-    assert!(earliest_entry <= run.machine.engine.committed(), "{key:?} was delivered before its commit");
+    assert!(run.may_be_committed(key.1), "{key:?} was delivered before its commit");
     run.model.places.get_mut(&key.1).unwrap().was_delivered = true;
 }
 
@@ -73,19 +73,27 @@ fn check_order(run: &mut Run, key: Key, earlier_in_batch: &[Key]) {
         run.machine.count("ordered batch");
     }
 
-    // Without message groups and rival filters, each queue has its first deliveries in order.
+    // Without message groups and rival filters, first deliveries come in the order of arrival.
     let is_new = |claim: &Claim| claim.is_ready() && !claim.was_delivered && !claim.is_retry;
     if run.model.groups[key.0].kind == GroupKind::Mixed || !is_new(&run.model.claim(key)) {
         return;
     }
     for other in run.model.claims_where(key.0, is_new) {
-        let is_passed = other < key && other.1.queue == key.1.queue;
+        let is_passed = has_arrived_before(run, other.1, key.1);
         let both_are_free = leases::order_key(run, key).is_none() && leases::order_key(run, other).is_none();
         assert!(!(is_passed && both_are_free), "{key:?} came before {other:?}");
     }
 }
 
-/// A member that asked and got nothing must have had a reason.
+fn has_arrived_before(run: &Run, earlier: Address, later: Address) -> bool {
+    if earlier.queue == later.queue {
+        return earlier < later;
+    }
+    let places = &run.model.places;
+    !run.may_set_clock_back && places[&earlier].arrived_at + MAX_DRIFT < places[&later].arrived_at
+}
+
+/// A member that got nothing, or that still waits, must have a reason.
 pub fn check_that_nothing_is_due(run: &Run, group: usize, member: &Member) {
     let now = run.machine.now;
     // A full disk slows a group that fails, and a suspect waits until its consumer holds nothing.

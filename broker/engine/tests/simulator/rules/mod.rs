@@ -3,13 +3,14 @@
 pub mod deliveries;
 pub mod filters;
 pub mod leases;
+pub mod polls;
 pub mod queues;
 pub mod retention;
 
 use reentry_engine::Result;
 
 use crate::run::Run;
-use crate::users::{jobs, member, scheduler};
+use crate::users::{amqp_visitor, jobs, member, scheduler};
 
 /// Lets the engine do what is due, and checks that it has done exactly that. It follows every step.
 pub fn tick(run: &mut Run) -> Result<()> {
@@ -31,8 +32,11 @@ pub fn tick(run: &mut Run) -> Result<()> {
     jobs::follow_steps(run)?;
     queues::follow_limits(run)?;
     jobs::check_ended_jobs(run)?;
+    amqp_visitor::follow_expiry(run);
+    polls::follow_wakeups(run);
     for &group in &groups {
         filters::note_optional_claims(run, group);
+        polls::check_sleepers(run, group);
         if run.model.groups[group].is_queue() {
             queues::check_limits_hold(run, group);
         }

@@ -7,7 +7,7 @@ use reentry_engine::*;
 use super::{Operation, User, Workload, amqp_admin};
 use crate::model::{Claim, Group, Key, Member};
 use crate::rules::queues::{self, Death};
-use crate::rules::{self, deliveries, leases};
+use crate::rules::{self, deliveries, leases, polls};
 use crate::run::Run;
 
 pub const USER: User = User {
@@ -49,7 +49,7 @@ fn attach(run: &mut Run, queue: usize, prefetch: Option<u16>) -> Result<Member> 
     let id =
         run.machine.engine.attach(&host, &run.model.groups[queue].name, &name, terms, run.machine.now)?;
     queues::follow_limits(run)?;
-    let member = Member { id, name, tag: None, silent_at: None, prefetch };
+    let member = Member { id, name, tag: None, silent_at: None, prefetch, waits_for: Vec::new() };
     run.model.groups[queue].members.push(member.clone());
     Ok(member)
 }
@@ -94,9 +94,11 @@ fn take_deliveries(run: &mut Run) -> Result<()> {
     let member = run.random.choice(&consumers).unwrap();
     let want =
         Want { budget: Budget { messages: run.random.usize(1..6), ..Budget::default() }, ..Want::default() };
-    let (received, _) = run.machine.engine.deliver(member.id, want.budget, run.machine.now)?;
+    let (received, interests) = run.machine.engine.deliver(member.id, want.budget, run.machine.now)?;
     queues::follow_limits(run)?;
     deliveries::note_batch(run, queue, member, &want, &received.deliveries);
+
+    polls::note_answer(run, queue, member.id, &received, interests);
 
     let held = run.model.claims_where(queue, |claim| claim.is_held_by(member.id)).len();
     let prefetch = usize::from(member.prefetch.unwrap());

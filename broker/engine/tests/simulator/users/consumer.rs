@@ -1,4 +1,4 @@
-//! A consumer that takes messages under leases, and acks, fails, extends or hands back each of them.
+//! A consumer that takes messages under leases, and acks, fails, extends or releases each of them.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use reentry_engine::*;
 
 use super::{Operation, User, Workload, member};
 use crate::model::{Claim, Group, GroupKind, Key, Member, Stage};
-use crate::rules::{deliveries, filters, leases};
+use crate::rules::{deliveries, filters, leases, polls};
 use crate::run::{Run, expect_refusal};
 
 pub const USER: User = User {
@@ -14,7 +14,7 @@ pub const USER: User = User {
     operations: &[
         Operation::new(150, receive),
         Operation::new(200, settle),
-        Operation::new(15, hand_back),
+        Operation::new(15, release),
         Operation::new(10, extend),
         Operation::new(10, ack_too_late),
     ],
@@ -22,12 +22,13 @@ pub const USER: User = User {
         "acked",
         "failed",
         "died",
-        "handed back",
+        "released",
         "lease extended",
         "lease ran out",
         "lease outlived a restart",
         "late ack refused",
         "batch asked for again",
+        "long poll woken",
         "ordered batch",
         "ordered batch repeated",
         "acked behind an unacked message",
@@ -53,6 +54,7 @@ fn receive_as(run: &mut Run, group: usize, member: &Member, most: usize) -> Resu
     let topic = &run.model.topics[*topic];
     let is_lite = Role::of(&topic.name) == Role::Lite;
     let subscription = run.machine.engine.find_subscription(name, &topic.name).unwrap();
+    let topic_id = run.machine.engine.find_topic(&topic.name)?;
     let (hold, lease) = match kind {
         GroupKind::Push => (Hold::Renewed, Some(PUSH_LEASE)),
         GroupKind::Simple => (Hold::Timed, Some(TIMED_LEASE)),
@@ -65,7 +67,11 @@ fn receive_as(run: &mut Run, group: usize, member: &Member, most: usize) -> Resu
         in_order: run.model.groups[group].takes_ordered_batches(),
         attempt_id: Some(&attempt_id),
     };
-    let batch = run.machine.engine.receive(member.id, subscription, &want, run.machine.now)?.deliveries;
+    let interests =
+        vec![Interest::Topic(topic_id), Interest::Subscription(subscription), Interest::Member(member.id)];
+    let received = run.machine.engine.receive(member.id, subscription, &want, run.machine.now)?;
+    polls::note_answer(run, group, member.id, &received, interests);
+    let batch = received.deliveries;
     deliveries::note_batch(run, group, member, &want, &batch);
     if batch.is_empty() {
         deliveries::check_that_nothing_is_due(run, group, member);
@@ -142,7 +148,7 @@ fn fail(run: &mut Run, key: Key) -> Result<()> {
     Ok(())
 }
 
-fn hand_back(run: &mut Run) -> Result<()> {
+fn release(run: &mut Run) -> Result<()> {
     let Some(key) = run.choose_claim(Group::takes_leases, is_held) else { return Ok(()) };
     let now = run.machine.now;
     // A pull by offset knows of no delay, so a group that may switch to that asks for none.
@@ -155,7 +161,7 @@ fn hand_back(run: &mut Run) -> Result<()> {
     } else {
         leases::note_release(run, key);
     }
-    run.machine.count("handed back");
+    run.machine.count("released");
     Ok(())
 }
 

@@ -1,12 +1,13 @@
 //! The computer on which the broker runs: its clock, its disk, its background work and its crashes.
-//! None of this may change what a group is owed.
+//! None of this may change what is pending for a group.
 
 use std::time::Duration;
 
 use reentry_engine::*;
 
-use super::{Operation, User};
+use super::{Operation, User, amqp_visitor};
 use crate::machine::{MAX_DRIFT, ROOMY};
+use crate::model::{Claim, Stage};
 use crate::rules::retention;
 use crate::run::Run;
 
@@ -50,7 +51,25 @@ fn do_chores(run: &mut Run) -> Result<()> {
 
 fn sweep(run: &mut Run) -> Result<()> {
     let steps = run.random.usize(1..40);
+    if has_transient_letters(run) {
+        return sweep_out_of_reach_of_a_crash(run, steps);
+    }
     retention::sweep(run, steps)
+}
+
+fn has_transient_letters(run: &Run) -> bool {
+    let is_transient = |claim: &Claim| claim.stage == Stage::Dead && claim.transient_since.is_some();
+    (0..run.model.groups.len()).any(|group| !run.model.claims_where(group, is_transient).is_empty())
+}
+
+/// The engine removes a rejected AMQP message with one record, and its dead letter with the next.
+/// A crash between the two would leave a letter that has no origin and never expires.
+fn sweep_out_of_reach_of_a_crash(run: &mut Run, steps: usize) -> Result<()> {
+    if run.machine.is_sabotaged {
+        return Ok(());
+    }
+    retention::sweep(run, steps)?;
+    run.machine.sync()
 }
 
 fn let_seconds_pass(run: &mut Run) -> Result<()> {
@@ -106,6 +125,7 @@ fn step_clock(run: &mut Run) -> Result<()> {
     for send in &mut run.model.resendable {
         shift(&mut send.sent_at);
     }
+    amqp_visitor::shift_expiry(run, step);
     run.machine.count("clock stepped");
     run.machine.engine.note_clock_step(step, run.machine.now)
 }
@@ -127,6 +147,7 @@ fn pause(run: &mut Run) -> Result<()> {
             });
         }
     }
+    amqp_visitor::shift_expiry(run, ClockStep::between(Time(0), Time(0) + pause));
     run.machine.count("broker paused");
     Ok(())
 }

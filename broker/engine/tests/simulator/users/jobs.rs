@@ -64,7 +64,7 @@ fn start(run: &mut Run, action: Action) -> Result<()> {
 
 /// Chooses in one of the ways that an operator has. Also gives the messages that this must select.
 fn select(run: &mut Run, group: usize, list: Failing) -> Result<(Selection, Vec<Key>)> {
-    // A retry that a consumer holds is in the list again if the consumer hands it back.
+    // A retry that a consumer holds is in the list again if the consumer releases it.
     let may_be_listed = |claim: &Claim| match list {
         Failing::Dead => claim.stage == Stage::Dead,
         Failing::Waiting => claim.stage == Stage::Pending && claim.failures > 0,

@@ -51,7 +51,14 @@ pub fn join(run: &mut Run, group: usize, tag: Option<&'static str>, start: Start
     let joined = &mut run.model.groups[group];
     let silence_limit = (joined.kind == GroupKind::Push).then_some(SILENCE_LIMIT);
     let id = run.machine.engine.join(&joined.name, &name, *joined.mode.latest(), silence_limit, now)?;
-    let member = Member { id, name, tag, silent_at: silence_limit.map(|limit| now + limit), prefetch: None };
+    let member = Member {
+        id,
+        name,
+        tag,
+        silent_at: silence_limit.map(|limit| now + limit),
+        prefetch: None,
+        waits_for: Vec::new(),
+    };
     joined.members.push(member.clone());
     subscribe(run, group, &member, start)?;
     Ok(member)
@@ -165,7 +172,7 @@ fn switch_mode(run: &mut Run) -> Result<()> {
     run.machine.engine.leave(newcomer, Departure::Clean, now)?;
     if mode == Mode::Offset {
         run.machine.count("switched to offsets");
-        puller::check_that_pulls_find_nothing_acked(run, group)
+        puller::check_that_acks_stay(run, group)
     } else {
         run.machine.count("switched to leases");
         Ok(())

@@ -9,6 +9,7 @@
 pub mod amqp_admin;
 pub mod amqp_consumer;
 pub mod amqp_publisher;
+pub mod amqp_visitor;
 pub mod consumer;
 pub mod host;
 pub mod jobs;
@@ -16,6 +17,7 @@ pub mod member;
 pub mod operator;
 pub mod producer;
 pub mod puller;
+pub mod reader;
 pub mod scheduler;
 pub mod transactor;
 
@@ -23,7 +25,7 @@ use reentry_engine::Result;
 
 use crate::run::Run;
 
-pub const ALL: [User; 12] = [
+pub const ALL: &[User] = &[
     producer::USER,
     scheduler::USER,
     transactor::USER,
@@ -34,6 +36,8 @@ pub const ALL: [User; 12] = [
     amqp_publisher::USER,
     amqp_consumer::USER,
     amqp_admin::USER,
+    amqp_visitor::USER,
+    reader::USER,
     jobs::USER,
     host::USER,
 ];

@@ -6,7 +6,7 @@ use reentry_engine::*;
 
 use super::{Operation, User, Workload, jobs, member, producer};
 use crate::model::{Claim, Group, GroupKind, Key, Presence, Stage, Topic, TopicKind};
-use crate::rules::{leases, retention};
+use crate::rules::{self, leases, retention};
 use crate::run::Run;
 use crate::versions::Versions;
 
@@ -24,6 +24,7 @@ pub const USER: User = User {
         "reset brought a message back",
         "reset skipped a message",
         "reset kept a retry",
+        "reset went back over a dead letter",
         "dropped by a topic's age limit",
         "dropped by a topic's size limit",
         "group paused",
@@ -31,7 +32,7 @@ pub const USER: User = User {
         "group made again",
         "topic deleted",
         "topic made again",
-        "group owes a topic that was made again",
+        "group reads a topic that was made again",
     ],
 };
 
@@ -120,20 +121,40 @@ fn reset(run: &mut Run) -> Result<()> {
     let mut keys = run.model.claims_where(group, |claim| claim.stage != Stage::Removed);
     keys.retain(|key| key.1.queue == queue);
 
-    // The model has one claim for each message. So the group does not go back over one that would
-    // then be there twice: as a dead letter, or in the retry topic.
-    let is_elsewhere_too = |claim: Claim| {
-        claim.stage == Stage::Dead || run.model.groups[group].pulls() && claim.is_ready() && claim.is_retry
+    // The model has one claim for each message, so no message may be there twice. The group does not go
+    // back over what is in its retry topic, and a job at once takes the dead letters that it goes back over.
+    let is_in_the_way = |claim: Claim| match claim.stage {
+        Stage::Dead => claim.appointment.is_some(),
+        _ => run.model.groups[group].pulls() && claim.is_ready() && claim.is_retry,
     };
-    let last_elsewhere = keys.iter().rfind(|&&key| is_elsewhere_too(run.model.claim(key)));
-    let lowest = last_elsewhere.map_or(queues[queue as usize].first, |key| key.1.offset + 1);
+    let last_in_the_way = keys.iter().rfind(|&&key| is_in_the_way(run.model.claim(key)));
+    let lowest = last_in_the_way.map_or(queues[queue as usize].first, |key| key.1.offset + 1);
     let offset = run.random.u64(lowest..=queues[queue as usize].end);
     let subscription = engine.find_subscription(name, topic).unwrap();
     engine.reset(subscription, queue, offset, run.machine.now)?;
+    let mut dead = run.model.claims_where(group, |claim| claim.stage == Stage::Dead);
+    dead.retain(|key| key.1.queue == queue && key.1.offset >= offset);
     for key in keys {
         note_reset(run, key, offset);
     }
+    if !dead.is_empty() {
+        take_letters_that_are_unread_again(run, group, &dead)?;
+    }
     Ok(())
+}
+
+/// Whether the letters are purged or redriven, each message must then come exactly once.
+fn take_letters_that_are_unread_again(run: &mut Run, group: usize, letters: &[Key]) -> Result<()> {
+    let redrives = !run.model.groups[group].pulls() && run.random.bool();
+    let action = if redrives { Action::Redrive } else { Action::Purge };
+    let ids = letters.iter().map(|key| run.model.places[&key.1].message.to_string()).collect();
+    let selection = Selection { ids, ..Selection::default() };
+    run.machine.engine.start_job(&run.model.groups[group].name, action, selection, 0, run.machine.now)?;
+    for &key in letters {
+        run.change(key, |claim| claim.traced_jobs += usize::from(redrives));
+    }
+    run.machine.count("reset went back over a dead letter");
+    rules::tick(run)
 }
 
 fn note_reset(run: &mut Run, key: Key, offset: u64) {
@@ -267,7 +288,7 @@ fn remake_group(run: &mut Run, group: usize) -> Result<()> {
         new.is_fifo = old.is_fifo;
         new.is_paused = old.is_paused;
         run.model.groups[group] = new;
-        run.machine.count("group owes a topic that was made again");
+        run.machine.count("group reads a topic that was made again");
         return start_group(run, group, Start::Newest, Stage::Pending);
     }
     if survivor.is_some() {

@@ -146,7 +146,8 @@ pub fn recover(run: &mut Run, safe_entry: u64) {
     }
 }
 
-/// Once a batch has passed its check, none of its messages may be refused.
+/// Once a batch has passed its check, none of its messages may be refused. The only excuse is that
+/// another program has filled the disk, which the broker may find out in the middle of the batch.
 fn send_batch(run: &mut Run) -> Result<()> {
     let Some(topic) = choose_topic(run) else { return Ok(()) };
     let now = run.machine.now;
@@ -158,7 +159,11 @@ fn send_batch(run: &mut Run) -> Result<()> {
         return Ok(());
     }
     for (message, outgoing) in messages.into_iter().zip(batch) {
-        let receipt = run.machine.engine.send(route, outgoing, now)?;
+        let result = run.machine.engine.send(route, outgoing, now);
+        let Some(receipt) = run.unless_disk_is_full(result)? else {
+            assert!(run.machine.is_sabotaged, "only a part of a batch was stored");
+            return Ok(());
+        };
         run.note_place(topic, message, receipt.address);
     }
     run.machine.count("sent in a batch");

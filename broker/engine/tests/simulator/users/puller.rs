@@ -10,7 +10,7 @@ use crate::run::Run;
 pub const USER: User = User {
     workload: Some(Workload::Topics),
     operations: &[Operation::new(40, pull)],
-    effects: &["pulled", "sent back", "retry pulled", "pulled what a lease left"],
+    effects: &["pulled", "sent back", "retry pulled", "pulled what a lease left", "seek after a switch"],
 };
 
 /// One queue that a group reads.
@@ -120,10 +120,18 @@ pub fn pull_after_restart(run: &mut Run, group: usize) -> Result<()> {
     Ok(())
 }
 
-/// Just after a switch from leases, the position goes back to what is pending. Pulls leave out the rest.
-pub fn check_that_pulls_find_nothing_acked(run: &mut Run, group: usize) -> Result<()> {
+/// Just after a switch from leases, pulls leave out what was acked. In a queue where the leases have
+/// left something behind, not even a seek to the start brings that back.
+pub fn check_that_acks_stay(run: &mut Run, group: usize) -> Result<()> {
+    let failed =
+        run.model.claims_where(group, |claim| claim.is_ready() && claim.is_retry && !claim.is_unordered);
     for source in own_sources(run, group)? {
-        let position = run.machine.engine.position(source.subscription, source.queue)?;
+        let mut position = run.machine.engine.position(source.subscription, source.queue)?;
+        if failed.iter().any(|key| key.1.queue == source.queue) {
+            position = 0;
+            commit(run, source, position)?;
+            run.machine.count("seek after a switch");
+        }
         for found in read(run, source, position, usize::MAX)?.messages {
             let claim = run.model.claim((group, run.model.place_of(&found)));
             assert!(claim.is_ready() && !claim.is_retry, "a pull found {claim:?}");
