@@ -27,7 +27,7 @@ pub enum Error {
     Tls(String),
     /// A setting is out of range, or the store failed.
     #[error(transparent)]
-    Engine(#[from] reentry_engine::Error),
+    Leader(#[from] reentry_engine::Error),
     /// The engine found one of its own rules broken, and stopped before it could do harm.
     #[error("the broker stopped on a fault of its own; the panic above has the cause")]
     Panicked,
@@ -35,13 +35,13 @@ pub enum Error {
 
 impl From<reentry_store::Error> for Error {
     fn from(error: reentry_store::Error) -> Self {
-        Self::Engine(error.into())
+        Self::Leader(error.into())
     }
 }
 
 impl Error {
     /// Whether starting again mends it, because only an index was damaged.
     pub fn is_mended_by_restart(&self) -> bool {
-        matches!(self, Self::Engine(reentry_engine::Error::Store(reentry_store::Error::IndexDamaged { .. })))
+        matches!(self, Self::Leader(reentry_engine::Error::Store(reentry_store::Error::IndexDamaged { .. })))
     }
 }

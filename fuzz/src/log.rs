@@ -22,7 +22,7 @@ fn body(number: usize) -> String {
 /// The disk, and how much of its segment is in use.
 static SOUND: LazyLock<(MemoryDisk, Vec<u8>)> = LazyLock::new(|| {
     let disk = MemoryDisk::default();
-    let (mut engine, mut writer) = Engine::open(Arc::new(disk.clone()), config(), NOW).unwrap();
+    let (mut engine, mut writer) = Leader::open(Arc::new(disk.clone()), config(), NOW).unwrap();
     for number in 0..MESSAGES {
         let message = Message { id: number.to_string(), body: body(number).into(), ..Message::default() };
         engine
@@ -31,7 +31,7 @@ static SOUND: LazyLock<(MemoryDisk, Vec<u8>)> = LazyLock::new(|| {
             .unwrap();
         (number % 3 == 2).then(|| engine.flush(&mut writer).unwrap());
     }
-    engine.vouch();
+    engine.add_commit_marker();
     engine.flush(&mut writer).unwrap();
     let file = disk.open(SEGMENT).unwrap();
     let mut bytes = vec![0; file.size().unwrap() as usize];
@@ -61,7 +61,7 @@ fn damaged(input: &[u8]) -> MemoryDisk {
 }
 
 /// How many messages there are, each of which must be as it was sent.
-fn count_messages(engine: &mut Engine) -> usize {
+fn count_messages(engine: &mut Leader) -> usize {
     let topics = engine.topic_names().into_iter().filter(|name| Role::of(name) == Role::Plain);
     let read = |name: Arc<str>| {
         let topic = engine.find_topic(&name).unwrap();
@@ -75,9 +75,9 @@ fn count_messages(engine: &mut Engine) -> usize {
 pub fn run(input: &[u8]) -> bool {
     let (disk, target) = (damaged(input), MemoryDisk::default());
     let survey = Survey::open(Arc::new(disk.clone())).map_err(Error::from);
-    if survey.and_then(|survey| Engine::salvage(survey, Arc::new(target.clone()), config(), NOW)).is_ok() {
-        count_messages(&mut Engine::open(Arc::new(target), config(), NOW).unwrap().0);
+    if survey.and_then(|survey| Leader::salvage(survey, Arc::new(target.clone()), config(), NOW)).is_ok() {
+        count_messages(&mut Leader::open(Arc::new(target), config(), NOW).unwrap().0);
     }
-    Engine::open(Arc::new(disk), config(), NOW)
+    Leader::open(Arc::new(disk), config(), NOW)
         .is_ok_and(|(mut engine, _)| count_messages(&mut engine) == MESSAGES)
 }

@@ -33,7 +33,7 @@ pub fn run_filter(input: &[u8]) -> bool {
 }
 
 struct Issuer {
-    engine: Engine,
+    engine: Leader,
     handle: Handle,
     ticket: Ticket,
 }
@@ -41,7 +41,7 @@ struct Issuer {
 thread_local!(static ISSUER: RefCell<Issuer> = RefCell::new(issuer().expect("these calls are good")));
 
 fn issuer() -> Result<Issuer> {
-    let (mut engine, mut writer) = Engine::open(Arc::new(MemoryDisk::default()), crate::log::config(), NOW)?;
+    let (mut engine, mut writer) = Leader::open(Arc::new(MemoryDisk::default()), crate::log::config(), NOW)?;
     let (route, message) =
         (engine.route("t", None, NOW)?, Message { id: "id".into(), body: "m".into(), ..Message::default() });
     engine.send(route, Outgoing::new(message.clone()), NOW)?;

@@ -35,7 +35,7 @@ pub(super) struct Connection {
 }
 
 pub(super) struct Record<'a> {
-    pub flat_id: u64,
+    pub physical_offset: u64,
     pub reconsume_times: u32,
     pub body: &'a [u8],
 }
@@ -47,8 +47,12 @@ pub(super) fn records(mut bytes: &[u8]) -> Result<Vec<Record<'_>>> {
             .split_off(..size as usize)
             .filter(|it| it.len() > BODY_AT)
             .context("a record is cut short")?;
-        let (flat_id, reconsume_times) = ((&record[28..]).get_u64(), (&record[72..]).get_u32());
-        records.push(Record { flat_id, reconsume_times, body: take_sized(&mut &record[BODY_AT..], 4)? });
+        let (physical_offset, reconsume_times) = ((&record[28..]).get_u64(), (&record[72..]).get_u32());
+        records.push(Record {
+            physical_offset,
+            reconsume_times,
+            body: take_sized(&mut &record[BODY_AT..], 4)?,
+        });
     }
     Ok(records)
 }

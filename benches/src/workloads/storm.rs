@@ -69,8 +69,9 @@ impl Trial<'_> {
             }
             for record in records(&response.body)? {
                 if record.reconsume_times < FAILURES {
-                    let back =
-                        Command::new(SEND_BACK).with("group", &self.topic).with("offset", record.flat_id);
+                    let back = Command::new(SEND_BACK)
+                        .with("group", &self.topic)
+                        .with("offset", record.physical_offset);
                     send_backs.push(
                         back.with("delayLevel", 1).with("maxReconsumeTimes", 16).with("unitMode", false),
                     );

@@ -1,9 +1,12 @@
 //! Reentry's rules: topics, groups, leases, the schedule, retries and dead letters.
 //!
-//! The [`Engine`] has no socket, thread or clock. Each call is told the time, decides against all
-//! that was decided before, and appends its outcome to the log. Its owner carries batches to the
-//! store's [`Writer`], and answers a caller once [`Engine::committed`] has reached the
-//! [`Engine::last_entry`] of that call.
+//! The engine has two halves. The [`State`] is all that follows from the log, and only a record
+//! changes it. The [`Leader`] lasts for one term. It knows the consumers, reads the state, decides,
+//! and writes each decision to the log as a record.
+//!
+//! Neither has a socket, a thread or a clock. Each call is told the time. The leader's owner takes
+//! batches of records to the store's [`Writer`], and answers a caller once [`Leader::committed`] has
+//! reached the [`State::last_entry`] of that call.
 //!
 //! ```
 //! use std::{sync::Arc, time::Duration};
@@ -11,63 +14,55 @@
 //! use reentry_store::disk::MemoryDisk;
 //!
 //! let now = Time::from_millis(1_000_000);
-//! let (mut engine, mut writer) = Engine::open(Arc::new(MemoryDisk::default()), Config::default(), now)?;
-//! let route = engine.route("orders", None, now)?;
+//! let (mut leader, mut writer) = Leader::open(Arc::new(MemoryDisk::default()), Config::default(), now)?;
+//! let route = leader.route("orders", None, now)?;
 //! let message = Message { body: "hello".into(), ..Message::default() };
-//! engine.send(route, Outgoing::new(message), now)?;
-//! engine.flush(&mut writer)?;
+//! leader.send(route, Outgoing::new(message), now)?;
+//! leader.flush(&mut writer)?;
 //!
-//! let member = engine.join("billing", "worker-1", Mode::Lease, None, now)?;
-//! let orders = engine.subscribe(member, route.topic, Filter::all(), Start::Oldest, now)?;
-//! let handle = engine.receive(member, orders, &Want::default(), now)?.deliveries[0].handle;
-//! let fate = engine.fail("billing", handle, &Failure::default(), now)?;
+//! let member = leader.join("billing", "worker-1", Mode::Lease, None, now)?;
+//! let orders = leader.subscribe(member, route.topic, Filter::all(), Start::Oldest, now)?;
+//! let handle = leader.receive(member, orders, &Want::default(), now)?.deliveries[0].handle;
+//! let fate = leader.fail("billing", handle, &Failure::default(), now)?;
 //! assert_eq!(fate, Fate::Retry(now + Duration::from_secs(10)));
 //! # Ok::<(), Error>(())
 //! ```
 
-mod alarms;
-pub mod amqp;
-mod body;
-mod config;
-mod engine;
-mod error;
-mod filter;
-mod handle;
-pub mod limits;
-mod message;
-mod ops;
-mod record;
-mod retention;
-mod salvage;
+mod leader;
+mod model;
 mod state;
-mod time;
 
-pub use config::{Config, Flush};
-pub use engine::{Engine, Interest, MemberId, SubscriptionId, TopicId};
-pub use error::{Error, Refusal, Result, quoted, unless_fatal};
-pub use filter::Filter;
-pub use handle::{Handle, Ticket};
-pub use message::{Address, Attempt, Codec, Found, Message, MessageType, Origin};
-pub use ops::catalog::{GroupChange, GroupRules};
-pub use ops::failed::*;
-pub use ops::held::*;
-pub use ops::inspect::{
-    GroupReport, LATENESS_BOUNDS, MemberReport, QueueReport, SubscriptionReport, TopicReport, Traffic,
+pub use leader::{
+    Delivery, Departure, Failure, Fate, GroupChange, GroupReport, GroupRules, Interest, LATENESS_BOUNDS,
+    Leader, MemberReport, Outgoing, Pulled, Reading, Receipt, Received, Retry, Route, Start,
+    SubscriptionReport, Timing, Traffic, Want,
 };
-pub use ops::lookup::Search;
-pub use ops::members::{Departure, Start, member_name};
-pub use ops::offsets::Pulled;
-pub use ops::read::{Budget, Reading};
-pub use ops::reasons::Reasons;
-pub use ops::receive::{Delivery, Received, Want};
-pub use ops::send::*;
-pub use ops::settle::{Failure, Fate, Retry};
-pub use ops::trace::{Happening, Standing, Trace};
-pub use record::jobs::*;
-pub use record::{FilterSource, Hold, Mode, Sequence};
+pub use model::names::{
+    DEAD_LETTER_PREFIX, HALF_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, UNDECIDED_TOPIC, parent_of_lite_topic,
+};
+pub use model::{
+    Action, Address, Attempt, Budget, ClockStep, Codec, Config, EntryName, EntryNames, Error, Failing,
+    Filter, FilterSource, Flush, Found, Handle, Hold, Job, JobId, JobProgress, ListPosition, MemberId,
+    Message, MessageType, Mode, Origin, Reasons, Refusal, Result, Role, SealKey, Selection, Sequence,
+    SubscriptionId, Ticket, Time, TopicId, limits, member_name, quoted, unless_fatal,
+};
 pub use reentry_store::Writer;
-pub use salvage::Losses;
-pub use state::topics::{
-    DEAD_LETTER_PREFIX, HALF_TOPIC, RETRY_PREFIX, Role, SCHEDULE_TOPIC, UNDECIDED_TOPIC, parent_of_lite_topic,
+pub use state::{
+    Check, Happening, Losses, OpenedState, Page, QueueReport, Search, Standing, State, TopicReport, Trace,
 };
-pub use time::{ClockStep, Time};
+
+/// AMQP 0-9-1's model, on topics and groups.
+///
+/// A queue is the subscription of a group to a topic, and both have the queue's name. So it owes
+/// its messages with no consumer attached, and other protocols can feed it and read it. Routing is
+/// in the engine because a message that expires is routed while no client is there.
+pub mod amqp {
+    pub use crate::leader::amqp::{
+        Answer, BindTo, ConsumerTerms, ExchangeDeclaration, Handover, Intake, QueueCounts, QueueDeclaration,
+        QueueReport, Routed,
+    };
+    pub use crate::model::Envelope;
+    pub use crate::model::amqp::arguments::{Named, names_in_arguments};
+    pub use crate::model::amqp::content::{Field, MAX_BODY, Properties, Publication};
+    pub use crate::model::amqp::host::{DEFAULT_HOST, Host, MADE_PREFIX, full_name};
+}

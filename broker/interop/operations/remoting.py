@@ -19,12 +19,12 @@ def messages(data):
     """The records in a body. Their hosts must be IPv4."""
     found = []
     while data:
-        size, offset, flat_id, length = struct.unpack_from(">I16xQQ48xI", data)
+        size, offset, physical_offset, length = struct.unpack_from(">I16xQQ48xI", data)
         rest = data[88 + length : size]
         pairs = rest[1 + rest[0] + 2 :].decode().split("\x02")[:-1]
         properties = dict(pair.split("\x01") for pair in pairs)
         body = data[88 : 88 + length]
-        found.append(SimpleNamespace(offset=offset, flat_id=flat_id, body=body, properties=properties))
+        found.append(SimpleNamespace(offset=offset, physical_offset=physical_offset, body=body, properties=properties))
         data = data[size:]
     return found
 

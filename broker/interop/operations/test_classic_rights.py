@@ -35,7 +35,7 @@ def connect(broker):
     return lambda user: Remoting(broker, user, SECRET)
 
 
-def flat_id(receipt):
+def physical_offset(receipt):
     return int(receipt["msgId"][16:], 16)
 
 
@@ -61,7 +61,7 @@ def test_a_route_tells_nothing_of_another_users_topic(serve, auto_create):
 
 def test_asking_for_the_next_offset_never_gives_its_message_or_topic(connect):
     ann = connect("ann")
-    latest = [flat_id(ann.send("hidden"))]
+    latest = [physical_offset(ann.send("hidden"))]
     is_sending = threading.Event()
     answers = []
 
@@ -76,7 +76,7 @@ def test_asking_for_the_next_offset_never_gives_its_message_or_topic(connect):
     asker.start()
     try:
         for _ in range(300):
-            latest[0] = flat_id(ann.send("hidden"))
+            latest[0] = physical_offset(ann.send("hidden"))
     finally:
         is_sending.clear()
         asker.join()
@@ -100,7 +100,7 @@ def test_a_waiting_reader_of_dead_letters_loses_its_right_when_the_group_reads_m
 
     secret = ann.send("hidden", b"secret")
     if request_code == code.PULL:
-        ann.ok(code.SEND_BACK, group="g", offset=flat_id(secret), delayLevel=-1)
+        ann.ok(code.SEND_BACK, group="g", offset=physical_offset(secret), delayLevel=-1)
     else:
         ann.ok(code.POP, **{**popping, **queue("g", "hidden")})
         root.send("%DLQ%g", b"secret")
@@ -215,7 +215,7 @@ def abandon_transaction(client, topic, body):
     client.write(code.UNREGISTER, b"", {"clientID": "c", "producerGroup": "p"})
     client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
     receipt = client.response()[0]["extFields"]
-    return {"producerGroup": "p", "msgId": "a", "commitLogOffset": flat_id(receipt)}
+    return {"producerGroup": "p", "msgId": "a", "commitLogOffset": physical_offset(receipt)}
 
 
 def test_a_producer_group_does_not_reach_the_transactions_of_another_user(connect):

@@ -140,9 +140,9 @@ class Remoting(Traffic):
                     offset = wire.call(14, **queue)[0]["extFields"].get("offset", 0)
                 terms = {"maxMsgNums": 32, "sysFlag": 7, "subscription": "*", "suspendTimeoutMillis": 20}
                 header, data = wire.call(11, **queue, **terms, queueOffset=offset, commitOffset=offset)
-                for flat_id, failures, text in records(data):
+                for physical_offset, failures, text in records(data):
                     if not self.handle(text, failures):
-                        assert wire.call(36, group=self.name, offset=flat_id, delayLevel=0)[0]["code"] == 0
+                        assert wire.call(36, group=self.name, offset=physical_offset, delayLevel=0)[0]["code"] == 0
                 offsets[queue["topic"]] = header["extFields"]["nextBeginOffset"]
 
 

@@ -59,7 +59,7 @@ def broker(serve):
     found = Classic(started, user("X"), SECRET).call(
         12, topic="t", key="k", maxNum=1, beginTimestamp=0, endTimestamp=1 << 60
     )[1]
-    started.flat_id = int.from_bytes(found[28:36])
+    started.physical_offset = int.from_bytes(found[28:36])
     return started
 
 
@@ -73,9 +73,9 @@ def check(needs, attempt):
 
 def filled(request, broker):
     text = json.dumps(request)
-    for name in ("handle", "receipt", "job", "flat_id"):
+    for name in ("handle", "receipt", "job", "physical_offset"):
         text = text.replace(f"<{name}>", str(getattr(broker, name)))
-    return json.loads(text.replace("<offset_id>", f"{broker.flat_id:032X}"))
+    return json.loads(text.replace("<offset_id>", f"{broker.physical_offset:032X}"))
 
 
 T, G = {"name": "t"}, {"name": "g"}
@@ -163,9 +163,9 @@ SEND = {"b": "t", "topic": "t", "body": "m"}
 CLASSIC = {
     "ROUTE CLUSTER_INFO CHECK_CLIENT_CONFIG SEND_REPLY SEND_REPLY_V2": ("", QUEUE),
     "SEND SEND_V2 SEND_BATCH RECALL_MESSAGE": ("P", SEND),
-    "END_TRANSACTION": ("P", {"commitLogOffset": "<flat_id>"}),
-    "SEND_BACK": ("CG", {"group": "g", "offset": "<flat_id>"}),
-    "VIEW_MESSAGE": ("C", {"offset": "<flat_id>", "topic": "other"}),
+    "END_TRANSACTION": ("P", {"commitLogOffset": "<physical_offset>"}),
+    "SEND_BACK": ("CG", {"group": "g", "offset": "<physical_offset>"}),
+    "VIEW_MESSAGE": ("C", {"offset": "<physical_offset>", "topic": "other"}),
     "PULL LITE_PULL POP QUERY_CONSUMER_OFFSET UPDATE_CONSUMER_OFFSET": ("CG", QUEUE),
     "POP_ACK CHANGE_INVISIBLE_TIME": ("CG", {**QUEUE, "topic": "other", "extraInfo": "0 <receipt>"}),
     "UNREGISTER CONSUMER_LIST CONSUMER_CONNECTIONS CONSUME_STATS GROUP_CONFIG": (

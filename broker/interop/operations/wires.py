@@ -113,10 +113,10 @@ class Classic:
 
 
 def records(data):
-    """The flat id, count and body of each message of a pull."""
+    """The physical offset, count and body of each message of a pull."""
     while data:
-        size, flat_id, count, length = struct.unpack_from(">I24xQ36xI8xI", data)
-        yield flat_id, count, data[88 : 88 + length]
+        size, physical_offset, count, length = struct.unpack_from(">I24xQ36xI8xI", data)
+        yield physical_offset, count, data[88 : 88 + length]
         data = data[size:]
 
 

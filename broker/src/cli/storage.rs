@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use reentry_engine::{Config, Engine, Losses};
+use reentry_engine::{Config, Leader, Losses, State};
 use reentry_store::Survey;
 use reentry_store::disk::{Disk, OsDisk};
 
@@ -64,12 +64,31 @@ fn print_losses(losses: &Losses) -> Result<()> {
     Ok(())
 }
 
-/// Prints what is wrong, if anything is; otherwise gives the number of messages.
-fn examine(path: &Path) -> Result<Option<u64>> {
+/// Replays a directory, and prints what is damaged. If nothing is, it gives the state to `inspect`,
+/// and then gives the number of messages.
+fn examine(path: &Path, inspect: impl FnOnce(&State) -> Result<()>) -> Result<Option<u64>> {
     let scratch = tempfile::tempdir().context("cannot make a temporary directory for an index")?;
-    let losses = Engine::examine(survey(path)?, Arc::new(OsDisk::lock(scratch.path())?), Config::default())?;
+    let disk = Arc::new(OsDisk::lock(scratch.path())?);
+    let (state, losses) = State::examine(survey(path)?, disk, Config::default().store)?;
     print_losses(&losses)?;
-    Ok((losses.damage.is_empty() && losses.lost.is_empty()).then_some(losses.messages))
+    if !losses.damage.is_empty() || !losses.lost.is_empty() {
+        return Ok(None);
+    }
+    inspect(&state)?;
+    Ok(Some(losses.messages))
+}
+
+fn require_invariants(state: &State) -> Result<()> {
+    let violations = state.check()?;
+    for violation in &violations {
+        print(format_args!("inconsistent: {}", printable(violation)))?;
+    }
+    ensure!(
+        violations.is_empty(),
+        "the files are intact, but the state that they give is inconsistent. \
+         This is a fault in Reentry. Keep a copy of the directory, and report these lines"
+    );
+    Ok(())
 }
 
 impl Check {
@@ -77,12 +96,12 @@ impl Check {
         let source = &self.source.data_dir;
         let Some(target) = self.salvage else {
             let advice = "the directory is damaged. Restore a backup, or add --salvage NEW_DIR";
-            let messages = examine(source)?.context(advice)?;
+            let messages = examine(source, require_invariants)?.context(advice)?;
             return Ok(print(format_args!("no damage in {messages} messages"))?);
         };
         let survey = survey(source)?;
         let disk = Arc::new(empty_directory(&target)?);
-        let losses = Engine::salvage(survey, disk, Config::default(), SystemTime::now().into())?;
+        let losses = Leader::salvage(survey, disk, Config::default(), SystemTime::now().into())?;
         print_losses(&losses)?;
         if losses.orphans > 0 {
             print(format_args!("left out: {} records that spoke of what was lost", losses.orphans))?;
@@ -96,8 +115,9 @@ impl Backup {
         let survey = survey(&self.source.data_dir)?;
         let target = &self.target;
         let bytes = survey.copy_to(&empty_directory(target)?).context("the backup is not whole")?;
-        let messages =
-            examine(target)?.context("the backup is not whole; run `reentry check` on its source")?;
+        // A true copy is a good backup, whatever the state in it is like.
+        let messages = examine(target, |_| Ok(()))?
+            .context("the backup is not whole; run `reentry check` on its source")?;
         Ok(print(format_args!("{messages} messages ({}) are in {}", ByteSize(bytes), target.display()))?)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use reentry_engine::{ClockStep, Engine, Result, Time};
+use reentry_engine::{ClockStep, Leader, Result, Time};
 
 /// The engine is called at least this often, so a much longer gap between calls is a pause.
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ impl Clock {
     }
 
     /// The time for a call of the engine, which is first told if the broker has been paused.
-    pub fn read(&mut self, engine: &mut Engine) -> Result<Time> {
+    pub fn read(&mut self, engine: &mut Leader) -> Result<Time> {
         let instant = Instant::now();
         let now = self.at(instant);
         let gap = instant.duration_since(self.last_read);
@@ -54,7 +54,7 @@ impl Clock {
     }
 
     /// Sets it to the wall clock, and tells the engine if that has been stepped.
-    pub fn follow_wall_clock(&mut self, engine: &mut Engine) -> Result<()> {
+    pub fn follow_wall_clock(&mut self, engine: &mut Leader) -> Result<()> {
         let instant = Instant::now();
         let wall = Time::from(SystemTime::now());
         let was_interrupted = instant.elapsed() > PRECISION / 2;

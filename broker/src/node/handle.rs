@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
-use reentry_engine::{Engine, Error, Result, Time};
+use reentry_engine::{Error, Leader, Result, Time};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -32,7 +32,7 @@ pub(super) struct Shared {
 }
 
 pub(super) struct State {
-    pub engine: Engine,
+    pub engine: Leader,
     pub clock: Clock,
     /// Callers that wait for a log entry to be committed, in its order.
     pub commits: VecDeque<(u64, oneshot::Sender<()>)>,
@@ -69,7 +69,7 @@ impl Commit {
 }
 
 impl State {
-    fn call<T>(&mut self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+    fn call<T>(&mut self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
         if self.closing {
             return Err(stopped());
         }
@@ -84,12 +84,12 @@ impl State {
 
 impl Node {
     /// Calls the engine. What the call records is not on disk yet.
-    pub fn run<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
         self.with_state(|state| state.call(call))
     }
 
     /// Calls the engine, and gives the commit of that call and all before it.
-    pub fn submit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<(T, Commit)> {
+    pub fn submit<T>(&self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<(T, Commit)> {
         self.with_state(|state| {
             let value = state.call(call)?;
             let entry = state.engine.last_entry();
@@ -103,7 +103,7 @@ impl Node {
     }
 
     /// Calls the engine, and waits until the result may be acknowledged.
-    pub async fn commit<T>(&self, call: impl FnOnce(&mut Engine, Time) -> Result<T>) -> Result<T> {
+    pub async fn commit<T>(&self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
         let (value, commit) = self.submit(call)?;
         commit.wait().await.map(|()| value)
     }

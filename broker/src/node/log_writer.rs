@@ -95,7 +95,7 @@ impl LogWriter {
         let now = Instant::now();
         let marker_at = self.last_write + COMMIT_MARKER_AFTER;
         if now >= marker_at {
-            state.engine.vouch();
+            state.engine.add_commit_marker();
         }
         let store = state.engine.store();
         let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
@@ -115,9 +115,10 @@ impl LogWriter {
                 (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal })
             }
             None if state.closing => (Wake::Never, Work::Finish),
-            None => {
-                (Wake::ForAnyWork, Work::Wait(self.sync_by.or(store.needs_vouching().then_some(marker_at))))
-            }
+            None => (
+                Wake::ForAnyWork,
+                Work::Wait(self.sync_by.or(store.needs_commit_marker().then_some(marker_at))),
+            ),
         };
         state.wake_writer = wake;
         Ok(work)
@@ -166,6 +167,7 @@ impl LogWriter {
     fn finish(&mut self) -> Result<()> {
         self.await_checkpoint();
         self.node.with_state(|state| {
+            state.engine.end_term()?;
             let checkpoint = state.engine.checkpoint()?;
             state.engine.flush(&mut self.writer)?;
             Ok(checkpoint.save(self.writer.durable_index()).map(drop)?)

@@ -19,7 +19,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use reentry_engine::{Engine, Result, Time};
+use reentry_engine::{Leader, Result, Time};
 use reentry_store::disk::Disk;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -41,7 +41,7 @@ impl Node {
     /// Recovers the engine, which blocks, and starts its threads and timer.
     pub fn start(disk: Arc<dyn Disk>, settings: &Settings) -> Result<(Self, Running)> {
         let clock = Clock::new();
-        let (mut engine, writer) = Engine::open(disk, settings.engine.clone(), clock.peek())?;
+        let (mut engine, writer) = Leader::open(disk, settings.engine.clone(), clock.peek())?;
         if !settings.users.is_empty() {
             engine.keep_names_private();
         }

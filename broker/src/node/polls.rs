@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reentry_engine::{Budget, Check, Engine, Interest, Refusal, Result, Time, TopicId};
+use reentry_engine::{Budget, Check, Interest, Leader, Refusal, Result, Time, TopicId};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::handle::{Node, stopped};
@@ -35,7 +35,7 @@ impl Node {
     pub async fn poll<T>(
         &self,
         until: Option<Instant>,
-        mut look: impl FnMut(&mut Engine, Time) -> Result<Polled<T>>,
+        mut look: impl FnMut(&mut Leader, Time) -> Result<Polled<T>>,
     ) -> Result<Option<T>> {
         let expiry = async {
             match until {

@@ -1,6 +1,6 @@
 //! A signed-in user, and the way in which every operation reaches the engine.
 
-use reentry_engine::{Engine, Result, Time};
+use reentry_engine::{Leader, Result, Time};
 
 use super::access::{Need, Principal};
 use super::handle::Service;
@@ -86,7 +86,7 @@ impl Caller {
     pub(super) fn run<T>(
         &self,
         needs: &[Need],
-        act: impl FnOnce(&mut Engine, Time) -> Result<T>,
+        act: impl FnOnce(&mut Leader, Time) -> Result<T>,
     ) -> Result<T> {
         self.node().run(|engine, now| {
             self.principal.check(engine, needs)?;
@@ -98,7 +98,7 @@ impl Caller {
     pub(super) fn submit<T>(
         &self,
         needs: &[Need],
-        act: impl FnOnce(&mut Engine, Time) -> Result<T>,
+        act: impl FnOnce(&mut Leader, Time) -> Result<T>,
     ) -> Result<(T, Commit)> {
         self.node().submit(|engine, now| {
             self.principal.check(engine, needs)?;
@@ -110,7 +110,7 @@ impl Caller {
     pub(super) async fn commit<T>(
         &self,
         needs: &[Need<'_>],
-        act: impl FnOnce(&mut Engine, Time) -> Result<T>,
+        act: impl FnOnce(&mut Leader, Time) -> Result<T>,
     ) -> Result<T> {
         let (value, commit) = self.submit(needs, act)?;
         commit.wait().await?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use reentry_engine::limits::check_message;
-use reentry_engine::{Engine, Error, Message, Outgoing, Result, Route};
+use reentry_engine::{Error, Leader, Message, Outgoing, Result, Route};
 use reentry_proto::v1;
 
 use super::access::Need;
@@ -84,7 +84,7 @@ impl Caller {
             });
             checked
                 .map_err(|error| explained(error, &format!("nothing was sent, because of line {number}")))?;
-            room += prost::Message::encoded_len(&outgoing.message) + OVERHEAD;
+            room += outgoing.message.size() + OVERHEAD;
             parts.push(Part { topic, any_type, outgoing });
             tokio::task::coop::consume_budget().await;
         }
@@ -114,7 +114,7 @@ impl Caller {
         let mut parts = parts.peekable();
         let mut sent = 0;
         while parts.peek().is_some() {
-            let store = |engine: &mut Engine, now| {
+            let store = |engine: &mut Leader, now| {
                 let mut last: Option<((&str, Option<u32>), Route)> = None;
                 for Part { topic, any_type, mut outgoing } in parts.by_ref().take(LINES_PER_CALL) {
                     let message = &mut outgoing.message;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reentry_engine::{Engine, Filter, MemberId, Mode, Result, Start, SubscriptionId, Time, TopicId};
+use reentry_engine::{Filter, Leader, MemberId, Mode, Result, Start, SubscriptionId, Time, TopicId};
 
 use super::access::Need;
 use super::caller::Caller;
@@ -57,7 +57,7 @@ impl<'a> Membership<'a> {
         Self { group, member_name, mode, presence: Presence::Calls }
     }
 
-    pub fn join(&self, engine: &mut Engine, now: Time) -> Result<Member> {
+    pub fn join(&self, engine: &mut Leader, now: Time) -> Result<Member> {
         let silence_limit = match self.presence {
             Presence::Stream => None,
             Presence::Calls => Some(SILENCE_LIMIT),
@@ -74,7 +74,7 @@ impl Member {
     /// `start` counts only if the group is new to the topic.
     pub fn subscribe(
         self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         topic: TopicId,
         filter: Filter,
         start: Start,

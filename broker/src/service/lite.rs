@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reentry_engine::{Engine, Filter, GroupChange, Mode, Result, Start, Time, TopicId};
+use reentry_engine::{Filter, GroupChange, Leader, Mode, Result, Start, Time, TopicId};
 
 use super::join::{Consumer, Membership};
 
@@ -33,8 +33,8 @@ pub(crate) enum LiteStart {
 }
 
 impl LiteStart {
-    fn offset(self, engine: &mut Engine, topic: TopicId, now: Time) -> Result<u64> {
-        let mut offset_of = |start| engine.offset_of(topic, 0, start, now);
+    fn offset(self, engine: &Leader, topic: TopicId, now: Time) -> Result<u64> {
+        let offset_of = |start| engine.offset_of(topic, 0, start, now);
         match self {
             Self::At(start) => offset_of(start),
             Self::Offset(offset) => Ok(offset.min(offset_of(Start::Newest)?)),
@@ -55,7 +55,7 @@ impl Consumer<'_> {
             return Ok(Err(OverQuota));
         }
         let member_name = self.caller.principal.member_name(client_id);
-        let apply = |engine: &mut Engine, now| {
+        let apply = |engine: &mut Leader, now| {
             let parent = engine.use_topic(self.topic, now)?;
             let listed = names.iter().map(|name| engine.use_lite_topic(parent, name, now));
             let listed = listed.collect::<Result<BTreeSet<_>>>()?;

@@ -1,6 +1,6 @@
 //! The batches of Reentry's client, which numbers its messages so that a resend is stored once.
 
-use reentry_engine::{Engine, Error, Outgoing, Receipt, Refusal, Result, Sequence, Time, unless_fatal};
+use reentry_engine::{Error, Leader, Outgoing, Receipt, Refusal, Result, Sequence, Time, unless_fatal};
 use reentry_proto::v1::{self, MAX_BATCH};
 
 use super::access::Need;
@@ -29,7 +29,7 @@ impl Caller {
         let is_answered = request.flush || request.batches.iter().any(|batch| !batch.oneway);
         let batches = self.check_batches(request)?;
         self.node().room().await?;
-        let store = |engine: &mut Engine, now| {
+        let store = |engine: &mut Leader, now| {
             for batch in batches {
                 self.store_each(engine, batch, &mut report, now)?;
             }
@@ -69,7 +69,7 @@ impl Caller {
 
     fn store_each(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         CheckedBatch { topic, oneway, messages }: CheckedBatch,
         report: &mut impl FnMut(std::result::Result<Receipt, &Error>, bool),
         now: Time,

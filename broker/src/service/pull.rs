@@ -2,7 +2,7 @@
 
 use reentry_engine::limits::check_group_name;
 use reentry_engine::{
-    Budget, Engine, Filter, Found, Interest, Mode, Refusal, Result, Start, SubscriptionId, Time, TopicId,
+    Budget, Filter, Found, Interest, Leader, Mode, Refusal, Result, Start, SubscriptionId, Time, TopicId,
 };
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::node::Polled;
 /// How much of `budget` a pull for `group` may take now. A group has no `subscription` until its
 /// first commit, and a pause holds it back then too.
 pub(super) fn allowance(
-    engine: &mut Engine,
+    engine: &mut Leader,
     group: &str,
     subscription: Option<SubscriptionId>,
     budget: Budget,
@@ -27,7 +27,7 @@ pub(super) fn allowance(
 }
 
 impl Consumer<'_> {
-    fn join_to_pull(&self, engine: &mut Engine, client_id: &str, now: Time) -> Result<Member> {
+    fn join_to_pull(&self, engine: &mut Leader, client_id: &str, now: Time) -> Result<Member> {
         let member_name = self.caller.principal.member_name(client_id);
         Membership::by_calls(self.group, &member_name, Mode::Offset).join(engine, now)
     }
@@ -81,7 +81,7 @@ impl Consumer<'_> {
 
     /// A member that has subscribed already keeps the filter that it has.
     pub async fn commit_position(&self, client_id: &str, queue: u32, offset: u64) -> Result<()> {
-        let commit = |engine: &mut Engine, now| {
+        let commit = |engine: &mut Leader, now| {
             let topic = engine.use_topic(self.topic, now)?;
             let member = self.join_to_pull(engine, client_id, now)?;
             let known = engine.subscriptions_of(member.0)?.into_iter().find(|&(_, of)| of == topic);
@@ -96,7 +96,7 @@ impl Consumer<'_> {
 
     /// Where the group stands in a queue, if it has read the topic.
     pub async fn position(&self, queue: u32) -> Result<Option<u64>> {
-        let look = |engine: &mut Engine, _| {
+        let look = |engine: &mut Leader, _| {
             let topic = engine.find_topic(self.topic)?;
             engine.progress(self.group, topic, queue)
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reentry_engine::{
-    Budget, Delivery, Departure, Engine, Failure, Filter, Handle, Hold, Interest, Mode, Result, Start, Time,
+    Budget, Delivery, Departure, Failure, Filter, Handle, Hold, Interest, Leader, Mode, Result, Start, Time,
     Want,
 };
 use tokio::time::Instant;
@@ -52,7 +52,7 @@ impl Receiver {
         want: &Want<'_>,
         until: Option<Instant>,
     ) -> Result<Option<Vec<Delivery>>> {
-        let look = |engine: &mut Engine, now| {
+        let look = |engine: &mut Leader, now| {
             for topic in &self.topics {
                 caller.principal.check(engine, &[Need::Consume(topic)])?;
             }
@@ -63,7 +63,7 @@ impl Receiver {
 
     /// Takes a batch from one source. It starts with one chosen at random, so that a busy topic does
     /// not starve the rest.
-    fn take_batch(&self, engine: &mut Engine, want: &Want, now: Time) -> Result<Polled<Vec<Delivery>>> {
+    fn take_batch(&self, engine: &mut Leader, want: &Want, now: Time) -> Result<Polled<Vec<Delivery>>> {
         let Member(member) = self.member;
         let mut sources = match &self.sources {
             Sources::All => engine.subscriptions_of(member)?,
@@ -117,7 +117,7 @@ impl Caller {
     /// Subscribes to all of the topics or to none.
     fn subscribe_to_all(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         wanted: Subscriptions,
         presence: Presence,
         now: Time,

@@ -1,14 +1,14 @@
 //! The queues of a topic, as RocketMQ 5's clients ask for them.
 
 use reentry_engine::limits::check_group_name;
-use reentry_engine::{Engine, MessageType, Refusal, Result, Role, Time};
+use reentry_engine::{Leader, MessageType, Refusal, Result, Role, Time};
 
 use super::access::Need;
 use super::caller::Caller;
 use super::join::Consumer;
 
 /// The topic is made if topics are made on first use, since no client sends without a route.
-fn shape(engine: &mut Engine, name: &str, now: Time) -> Result<(u32, MessageType)> {
+fn shape(engine: &mut Leader, name: &str, now: Time) -> Result<(u32, MessageType)> {
     if matches!(Role::of(name), Role::Waiting | Role::Lite | Role::Internal) {
         return Err(Refusal::IllegalTopic.because(format!("{name} is a system topic")));
     }

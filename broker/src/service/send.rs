@@ -2,7 +2,7 @@
 
 use reentry_engine::amqp::{DEFAULT_HOST, full_name};
 use reentry_engine::limits::check_message;
-use reentry_engine::{Address, Engine, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
+use reentry_engine::{Address, Leader, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
 
 use super::access::{Need, Principal};
 use super::caller::Caller;
@@ -25,11 +25,11 @@ pub(crate) struct SentMessage {
 
 /// Stores all of `batch` or none of it, and tells `stored` of each message.
 pub(super) fn store_batch(
-    engine: &mut Engine,
+    engine: &mut Leader,
     route: Route,
     mut batch: Vec<Outgoing>,
     now: Time,
-    mut stored: impl FnMut(&mut Engine, Receipt) -> Result<()>,
+    mut stored: impl FnMut(&mut Leader, Receipt) -> Result<()>,
 ) -> Result<()> {
     engine.check_batch(route, &mut batch, now)?;
     for outgoing in batch {
@@ -42,7 +42,7 @@ pub(super) fn store_batch(
 /// A consumer may trust a message for the exchange that it came through. So an exported message
 /// keeps its exchange only if its sender may publish to that.
 #[inline]
-pub(super) fn drop_foreign_exchange(engine: &Engine, sender: &Principal, topic: &str, message: &mut Message) {
+pub(super) fn drop_foreign_exchange(engine: &Leader, sender: &Principal, topic: &str, message: &mut Message) {
     let Some(envelope) = &mut message.envelope else { return };
     if envelope.exchange.is_empty() || sender.is_anyone() {
         return;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use reentry_engine::{Engine, Error, Failure, Handle, Hold, Refusal, Result, Retry, Time, unless_fatal};
+use reentry_engine::{Error, Failure, Handle, Hold, Leader, Refusal, Result, Retry, Time, unless_fatal};
 use reentry_proto::v1;
 
 use super::access::Need;
@@ -19,7 +19,7 @@ pub(crate) struct Lease<'a> {
     pub(super) handle: Handle,
 }
 
-fn fail(engine: &mut Engine, group: &str, failure: v1::Failure, now: Time) -> Result<()> {
+fn fail(engine: &mut Leader, group: &str, failure: v1::Failure, now: Time) -> Result<()> {
     use v1::failure::Retry as Wire;
     let retry = match failure.retry {
         None => Retry::Backoff,
@@ -66,7 +66,7 @@ impl Refused {
 impl Caller {
     fn check_settling(
         &self,
-        engine: &Engine,
+        engine: &Leader,
         group: &str,
         handles: impl IntoIterator<Item = Handle>,
     ) -> Result<()> {
@@ -136,7 +136,7 @@ impl Lease<'_> {
     /// Gives the message back without counting a failure. It comes again after `delay`.
     pub async fn suspend(&self, delay: LeaseTime) -> Result<()> {
         let Self { caller, group, handle } = *self;
-        let suspend = |engine: &mut Engine, now| {
+        let suspend = |engine: &mut Leader, now| {
             engine.hold_of(group, handle, now)?;
             engine.release(group, &[handle], delay.duration(), now)
         };
@@ -148,7 +148,7 @@ impl Lease<'_> {
     /// engine picks its own.
     pub async fn extend_or_fail(&self, asked: Duration) -> Result<std::result::Result<(), LeaseOutOfRange>> {
         let Self { caller, group, handle } = *self;
-        let change = |engine: &mut Engine, now| {
+        let change = |engine: &mut Leader, now| {
             if engine.hold_of(group, handle, now)? != Hold::Timed {
                 let failure =
                     Failure { reason: "the listener returned FAILURE".into(), ..Failure::default() };
@@ -172,7 +172,7 @@ impl Lease<'_> {
             limit: None,
             failures: attempts.try_into().ok(),
         };
-        let give_up = |engine: &mut Engine, now| match engine.fail(group, handle, &failure, now) {
+        let give_up = |engine: &mut Leader, now| match engine.fail(group, handle, &failure, now) {
             // Clients repeat this for ever if it is refused. The message is dead already, or will be back.
             Err(stale) if stale.refusal() == Some(Refusal::InvalidHandle) => {
                 engine.check_handle(group, handle)

@@ -34,7 +34,7 @@ use bytes::Bytes;
 
 pub use checkpoint::{Checkpoint, Saved};
 pub use error::{Error, Result};
-pub use index::{Index, KeyCursor, Place, Slot, Table, Usage, Walk};
+pub use index::{Index, KeyCursor, Slot, SlotKey, Table, Usage, Walk};
 pub use log::{Batch, FORMAT_VERSION, Location, Progress, Replay, Writer};
 pub use open::Opened;
 pub use space::{MAX_UNWRITTEN, Removal, Room, SegmentReport};
@@ -119,7 +119,12 @@ impl Store {
         &self.repairs
     }
 
-    /// The tables.
+    /// The tables, to read them.
+    pub fn index_view(&self) -> &Index {
+        &self.index
+    }
+
+    /// The tables, to change them.
     pub fn index(&mut self) -> &mut Index {
         &mut self.index
     }
@@ -151,13 +156,13 @@ impl Store {
 
     /// Whether the last records are on disk, but no later entry says so. Damage to them would
     /// then pass for a torn tail.
-    pub fn needs_vouching(&self) -> bool {
-        self.log.needs_vouching()
+    pub fn needs_commit_marker(&self) -> bool {
+        self.log.needs_commit_marker()
     }
 
-    /// Adds a blank entry if [`Store::needs_vouching`]. For when the log falls idle.
-    pub fn vouch(&mut self) {
-        self.log.vouch();
+    /// Adds a blank entry if [`Store::needs_commit_marker`]. For when the log falls idle.
+    pub fn add_commit_marker(&mut self) {
+        self.log.add_commit_marker();
     }
 
     /// Whether enough has been appended for a new checkpoint, or a snapshot is wanted, and none is under way.

@@ -119,7 +119,7 @@ impl Survey {
             let marks =
                 pieces.iter().map(|piece| if let Piece::Entry(it) = piece { it.durable_index } else { 0 });
             // Without its header, perhaps no entry can be checked, and only its records can.
-            let vouched = if number < last || segment.header.first_index == 0 {
+            let known_durable = if number < last || segment.header.first_index == 0 {
                 u64::MAX
             } else {
                 marks.fold(proven, u64::max)
@@ -135,7 +135,7 @@ impl Survey {
                     Piece::Record(..) => {}
                     &Piece::Gap { position, size, is_header } => {
                         index += u64::from(is_header);
-                        if index > vouched {
+                        if index > known_durable {
                             break;
                         }
                         report(Finding::Damage(damage(

@@ -17,7 +17,7 @@ struct Classic {
 
 #[derive(Debug)]
 struct Record {
-    flat_id: u64,
+    physical_offset: u64,
     reconsume_times: u32,
     body: String,
     properties: String,
@@ -26,11 +26,11 @@ struct Record {
 fn records(mut bytes: &[u8]) -> Vec<Record> {
     let next = || {
         let mut record = bytes.split_off(..(&bytes[..]).try_get_u32().ok()? as usize)?;
-        let (flat_id, reconsume_times) = ((&record[28..]).get_u64(), (&record[72..]).get_u32());
+        let (physical_offset, reconsume_times) = ((&record[28..]).get_u64(), (&record[72..]).get_u32());
         record.advance(84);
         let [body, _, properties] =
             [4, 1, 2].map(|width| String::from_utf8(take_sized(&mut record, width).unwrap().into()).unwrap());
-        Some(Record { flat_id, reconsume_times, body, properties })
+        Some(Record { physical_offset, reconsume_times, body, properties })
     };
     std::iter::from_fn(next).collect()
 }
@@ -239,22 +239,23 @@ async fn a_send_back_and_its_fallback_are_one_failure_each_however_often_they_ar
     };
     let first = client.pulled("t", 0).await.remove(0);
     for failure in [
-        send_back.clone().with("offset", first.flat_id),
+        send_back.clone().with("offset", first.physical_offset),
         fallback(1),
-        send_back.clone().with("offset", first.flat_id),
+        send_back.clone().with("offset", first.physical_offset),
     ] {
         client.ok(failure).await;
     }
     let second = client.pulled("%RETRY%g", 0).await.remove(0);
     assert!(
-        second.flat_id != first.flat_id && second.properties.contains("RETRY_TOPIC\u{1}t\u{2}"),
+        second.physical_offset != first.physical_offset
+            && second.properties.contains("RETRY_TOPIC\u{1}t\u{2}"),
         "{second:?}"
     );
-    for failure in [fallback(2), fallback(2), send_back.clone().with("offset", second.flat_id)] {
+    for failure in [fallback(2), fallback(2), send_back.clone().with("offset", second.physical_offset)] {
         client.ok(failure).await;
     }
     let third = client.pulled("%RETRY%g", 1).await.remove(0);
-    client.ok(send_back.with("offset", third.flat_id)).await;
+    client.ok(send_back.with("offset", third.physical_offset)).await;
     client.ok(fallback(3)).await;
 
     assert_eq!(
@@ -272,7 +273,7 @@ async fn a_retry_of_a_message_from_elsewhere_is_kept_and_counted_on() {
     let mut client = Classic::consumer(&embedded, "worker", "*", "CLUSTERING").await;
     client.ok(send("%RETRY%g", "stranger", "RETRY_TOPIC=t;DELAY=3").with("j", 5)).await;
     let first = client.pulled("%RETRY%g", 0).await.remove(0);
-    client.ok(Command::new(SEND_BACK).with("group", "g").with("offset", first.flat_id)).await;
+    client.ok(Command::new(SEND_BACK).with("group", "g").with("offset", first.physical_offset)).await;
     let second = client.pulled("%RETRY%g", 1).await.remove(0);
     assert!(
         (first.reconsume_times, second.reconsume_times) == (5, 6)
@@ -401,7 +402,10 @@ async fn a_dead_letter_sent_to_the_retry_topic_is_delivered_again() {
     client.ok(send("t", "m", "UNIQ_KEY=id")).await;
     let first = client.pulled("t", 0).await.remove(0);
     client
-        .ok(Command::new(SEND_BACK).with("group", "g").with("offset", first.flat_id).with("delayLevel", -1))
+        .ok(Command::new(SEND_BACK)
+            .with("group", "g")
+            .with("offset", first.physical_offset)
+            .with("delayLevel", -1))
         .await;
     client.ok(send("%RETRY%g", "m", "UNIQ_KEY=id;RETRY_TOPIC=t")).await;
     assert_eq!(client.pulled("%RETRY%g", 0).await[0].reconsume_times, 0);

@@ -2,7 +2,7 @@
 
 use crate::*;
 
-fn search(broker: &mut Broker, key: &str) -> Vec<Found> {
+fn search(broker: &Broker, key: &str) -> Vec<Found> {
     let (mut search, mut found) = (Search::new(key), Vec::new());
     while !search.is_over() {
         found.extend(broker.engine.search(&mut search).unwrap());
@@ -29,11 +29,11 @@ fn a_message_is_found_by_id_or_key_wherever_it_now_is() {
     let places = |found: Vec<Found>| {
         found.iter().map(|it| format!("{} in {}", body(it), it.topic)).collect::<Vec<_>>()
     };
-    assert_eq!(places(search(&mut broker, "order-7")), ["timed in SCHEDULE_TOPIC_XXXX", "first in t"]);
+    assert_eq!(places(search(&broker, "order-7")), ["timed in SCHEDULE_TOPIC_XXXX", "first in t"]);
     broker.wait(SECOND);
-    assert_eq!(places(search(&mut broker, "id-timed")), ["timed in t"]);
-    assert_eq!(places(search(&mut broker, "00000000000000010000000000000002")), ["numbered in u"]);
-    assert!(search(&mut broker, "order").is_empty());
+    assert_eq!(places(search(&broker, "id-timed")), ["timed in t"]);
+    assert_eq!(places(search(&broker, "00000000000000010000000000000002")), ["numbered in u"]);
+    assert!(search(&broker, "order").is_empty());
 
     let consumer = broker.consumer("g", "t").at_most(1);
     let in_dlq = |broker: &mut Broker| {
@@ -46,20 +46,20 @@ fn a_message_is_found_by_id_or_key_wherever_it_now_is() {
 }
 
 #[test]
-fn flat_ids_are_distinct_and_outlast_a_restart_and_more_queues() {
+fn physical_offsets_are_distinct_and_outlast_a_restart_and_more_queues() {
     let mut broker = Broker::with(Config { default_queues: 2, ..config() });
     let mut addresses = Vec::new();
     for topic in ["t", "u", "t", "u", "t", "t", "t"] {
         addresses.push(broker.send(topic, text("m")).address);
         broker.engine.set_topic("t", Some(addresses.len() as u32 + 1), None, broker.now).unwrap();
     }
-    let ids: Vec<u64> = addresses.iter().map(|&address| broker.engine.flat_id(address)).collect();
+    let ids: Vec<u64> = addresses.iter().map(|&address| broker.engine.physical_offset(address)).collect();
     broker.restart();
     assert_eq!(
-        ids.iter().map(|&id| broker.engine.address_of_flat_id(id).unwrap()).collect::<Vec<_>>(),
+        ids.iter().map(|&id| broker.engine.address_of_physical_offset(id).unwrap()).collect::<Vec<_>>(),
         addresses
     );
-    assert_eq!([ids[0] + 99, u64::MAX, 0].map(|id| broker.engine.address_of_flat_id(id)), [None; 3]);
+    assert_eq!([ids[0] + 99, u64::MAX, 0].map(|id| broker.engine.address_of_physical_offset(id)), [None; 3]);
 }
 
 #[test]

@@ -34,8 +34,8 @@ fn damage(disk: &MemoryDisk) -> Vec<String> {
 fn salvage(broker: &Broker) -> (Losses, Broker) {
     let target = MemoryDisk::default();
     let losses =
-        Engine::salvage(survey(&broker.disk), Arc::new(target.clone()), config(), broker.now).unwrap();
-    let found = Engine::examine(survey(&target), Arc::new(MemoryDisk::default()), config()).unwrap();
+        Leader::salvage(survey(&broker.disk), Arc::new(target.clone()), config(), broker.now).unwrap();
+    let found = examine(&target);
     assert_eq!((found.damage, found.lost, found.messages), (vec![], vec![], losses.messages));
     (losses, Broker::open(target, broker.engine.config().clone(), broker.now))
 }
@@ -91,7 +91,7 @@ fn a_lost_snapshot_is_written_again_from_the_checkpoint_and_refused_without_one(
     broker.disk.remove("snapshot.log").unwrap();
     let bare = broker.disk.after_power_cut(0);
     bare.remove_if_there("snapshot.log").and(bare.remove("index")).unwrap();
-    let error = Engine::open(Arc::new(bare), config(), broker.now).err().unwrap();
+    let error = Leader::open(Arc::new(bare), config(), broker.now).err().unwrap();
     assert!(error.to_string().contains("no snapshot stands for it"), "{error}");
     broker.disk.sync().unwrap();
     broker.crash(0);
@@ -139,7 +139,7 @@ fn a_damaged_snapshot_that_nothing_can_replace_is_refused_and_no_file_is_changed
     flip_bit(disk, "checkpoint", 60);
     let files = || Vec::from_iter(disk.list().unwrap().iter().map(|name| contents(disk, name)));
     let before = files();
-    let error = Engine::open(Arc::new(disk.clone()), config(), broker.now).err().unwrap();
+    let error = Leader::open(Arc::new(disk.clone()), config(), broker.now).err().unwrap();
     assert!(error.to_string().contains("snapshot.log at byte"), "{error}");
     assert!(files() == before);
 }
@@ -151,7 +151,7 @@ fn a_bad_snapshot_is_replaced_from_the_log_while_that_is_whole() {
     broker.crash(0);
     let store = reentry_store::Options { seed: 2, ..config().store };
     let (elsewhere, now) = (MemoryDisk::default(), broker.now);
-    Engine::salvage(survey(&broker.disk), Arc::new(elsewhere.clone()), Config { store, ..config() }, now)
+    Leader::salvage(survey(&broker.disk), Arc::new(elsewhere.clone()), Config { store, ..config() }, now)
         .unwrap();
     let foreign = contents(&elsewhere, SNAPSHOT);
     for bytes in [&foreign[..], &foreign[..foreign.len() - 20], b"nonsense", b""] {
@@ -191,7 +191,7 @@ fn random_damage_is_always_noticed_and_salvaged() {
     told.receive(owing.at_most(10));
     told.receive(owing.at_most(10));
     told.crash(0);
-    told.engine.vouch();
+    told.engine.add_commit_marker();
     told.flush();
     for seed in 0..300 {
         let (mut random, disk) = (fastrand::Rng::with_seed(seed), told.disk.after_power_cut(0));
@@ -203,7 +203,7 @@ fn random_damage_is_always_noticed_and_salvaged() {
         let (name, size) = (random.choice(&logs).unwrap(), random.choice([1, 1, 30, 512]).unwrap());
         let mut bytes = contents(&disk, name);
         let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
-        // The last entry has none after it to vouch for it.
+        // The last entry has none after it to show that it was on disk.
         let at = used[random.usize(..used.len() - 16)];
         let spoilt = at..(at + size).min(used[used.len() - 16]);
         bytes[spoilt].iter_mut().for_each(|byte| *byte = if seed % 2 == 0 { 0 } else { !*byte });
@@ -211,7 +211,7 @@ fn random_damage_is_always_noticed_and_salvaged() {
         assert!(!damage(&disk).is_empty(), "seed {seed}: {name} at {at}");
 
         let target = MemoryDisk::default();
-        let losses = Engine::salvage(survey(&disk), Arc::new(target.clone()), config(), told.now).unwrap();
+        let losses = Leader::salvage(survey(&disk), Arc::new(target.clone()), config(), told.now).unwrap();
         let mut salvaged = Broker::open(target, told.engine.config().clone(), told.now);
         let mut ids = BTreeSet::new();
         for topic in

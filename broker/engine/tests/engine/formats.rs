@@ -54,7 +54,7 @@ fn tell_of_rocketmq(mut broker: Broker) -> Broker {
         message_group: "lane".into(),
         born_host: "host".into(),
         trace_context: "trace".into(),
-        codec: Codec::Zlib.into(),
+        codec: Codec::Zlib,
         born_at: 1,
         flag: 2,
         ..text("dead")

@@ -130,7 +130,7 @@ fn a_paused_group_gets_nothing_and_is_woken_when_it_is_resumed() {
 }
 
 impl Broker {
-    fn entries(&mut self, list: Failing) -> Vec<EntryName> {
+    fn entries(&self, list: Failing) -> Vec<EntryName> {
         self.page("g", list, [0; 2], Budget::default()).entries.into_iter().flatten().collect()
     }
 }

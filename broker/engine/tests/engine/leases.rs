@@ -261,7 +261,7 @@ fn a_busy_member_is_held_up_by_a_suspect_only_until_another_takes_it() {
 fn compressed_messages_come_in_small_batches_however_small_they_look() {
     let mut broker = Broker::new();
     for _ in 0..40 {
-        broker.send("t", Message { codec: Codec::Zlib.into(), ..text("m") });
+        broker.send("t", Message { codec: Codec::Zlib, ..text("m") });
     }
     let consumer = broker.consumer("g", "t").at_most(1024);
     assert_eq!([(); 2].map(|()| broker.receive(consumer).len()), [32, 8]);

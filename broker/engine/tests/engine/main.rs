@@ -29,7 +29,7 @@ const INSTANT: Duration = Duration::from_micros(1);
 
 /// An engine on a disk in memory, with a clock that moves only when told to.
 struct Broker {
-    engine: Engine,
+    engine: Leader,
     writer: Writer,
     disk: MemoryDisk,
     now: Time,
@@ -69,6 +69,19 @@ fn tags(expression: &str) -> Filter {
 }
 
 #[track_caller]
+fn assert_sound(state: &State) {
+    assert_eq!(state.check().unwrap(), [""; 0]);
+}
+
+/// What `reentry check` finds.
+fn examine(disk: &MemoryDisk) -> Losses {
+    let survey = reentry_store::Survey::open(Arc::new(disk.clone())).unwrap();
+    let (state, losses) = State::examine(survey, Arc::new(MemoryDisk::default()), config().store).unwrap();
+    assert_sound(&state);
+    losses
+}
+
+#[track_caller]
 fn refusal<T: std::fmt::Debug>(result: Result<T>) -> Refusal {
     result.unwrap_err().refusal().unwrap()
 }
@@ -93,7 +106,8 @@ impl Broker {
     }
 
     fn open(disk: MemoryDisk, config: Config, now: Time) -> Self {
-        let (engine, writer) = Engine::open(Arc::new(disk.clone()), config, now).unwrap();
+        let (engine, writer) = Leader::open(Arc::new(disk.clone()), config, now).unwrap();
+        assert_sound(&engine);
         Self { engine, writer, disk, now }
     }
 
@@ -109,11 +123,13 @@ impl Broker {
 
     /// Cuts the power, without a flush.
     fn crash(&mut self, seed: u64) {
+        assert_sound(&self.engine);
         *self = Self::open(self.disk.after_power_cut(seed), self.engine.config().clone(), self.now);
     }
 
     /// Restarts from a checkpoint, which must give the same state as the log alone does.
     fn restart(&mut self) {
+        self.engine.end_term().unwrap();
         self.checkpoint();
         self.crash(0);
         self.assert_log_alone_gives_the_same();
@@ -203,7 +219,7 @@ impl Broker {
         self.wait(INSTANT);
     }
 
-    fn messages_in(&mut self, topic: &str) -> u64 {
+    fn messages_in(&self, topic: &str) -> u64 {
         self.engine.topic_report(topic).unwrap().queues.iter().map(|queue| queue.messages).sum()
     }
 
@@ -288,16 +304,16 @@ impl Broker {
         self.engine.read(topic, &mut Vec::new(), &Filter::all(), Budget::default()).unwrap().messages
     }
 
-    fn page(&mut self, group: &str, list: Failing, from: [u64; 2], budget: Budget) -> Page {
+    fn page(&self, group: &str, list: Failing, from: [u64; 2], budget: Budget) -> Page {
         self.engine.list_failed(group, list, &Selection::default(), from, budget).unwrap()
     }
 
-    fn dead_letters(&mut self, group: &str) -> Vec<Found> {
+    fn dead_letters(&self, group: &str) -> Vec<Found> {
         self.page(group, Failing::Dead, [0; 2], Budget { messages: usize::MAX, ..Budget::default() }).messages
     }
 
     /// Lag, in flight and retrying.
-    fn counts(&mut self, group: &str) -> [u64; 3] {
+    fn counts(&self, group: &str) -> [u64; 3] {
         let report = &self.engine.group_report(group, self.now).unwrap().subscriptions[0];
         [report.lag, report.in_flight, report.retrying]
     }

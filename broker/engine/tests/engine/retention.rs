@@ -101,12 +101,12 @@ fn a_backlog_that_fills_its_segments_is_not_copied() {
     broker.churn(4);
     (0..3).for_each(|_| broker.age(RETENTION));
     assert_eq!(broker.segments()[..3], ["0000000001.log", "0000000002.log", "0000000003.log"]);
-    assert!(broker.engine.traffic().carried < 16 && broker.segments().len() <= 5);
+    assert!(broker.engine.traffic().relocated < 16 && broker.segments().len() <= 5);
 
     // Though segments are missing before and after it, its own loss is noticed.
     broker.restart();
     broker.disk.remove("0000000002.log").unwrap();
-    let error = Engine::open(Arc::new(broker.disk.clone()), config(), broker.now).err().unwrap();
+    let error = Leader::open(Arc::new(broker.disk.clone()), config(), broker.now).err().unwrap();
     assert!(error.to_string().contains("0000000002.log"), "{error}");
 }
 
@@ -199,7 +199,7 @@ fn when_others_fill_the_disk_it_cleans_up_in_its_reserve() {
     assert_eq!(refusal(broker.try_send("t", Outgoing::new(text("m")))), Refusal::DiskFull);
     broker.age(SECOND);
     broker.send("t", text("m"));
-    assert!(broker.engine.traffic().carried >= 20 && broker.dead_letters("g").len() == 20);
+    assert!(broker.engine.traffic().relocated >= 20 && broker.dead_letters("g").len() == 20);
 }
 
 #[test]
@@ -336,14 +336,16 @@ fn a_needed_record_that_the_snapshot_covers_is_missed_by_a_check_and_a_copy() {
     (0..15).for_each(|n| _ = broker.send("t", sized(n, 64 << 10)));
     broker.churn(4);
     (0..3).for_each(|_| broker.age(RETENTION));
-    let survey = |disk: &MemoryDisk| reentry_store::Survey::open(Arc::new(disk.clone())).unwrap();
-    let lost = |disk: &MemoryDisk| {
-        Engine::examine(survey(disk), Arc::new(MemoryDisk::default()), config()).unwrap().lost
-    };
+    let lost = |disk: &MemoryDisk| examine(disk).lost;
     assert_eq!((broker.segments()[0].as_str(), lost(&broker.disk).len()), ("0000000001.log", 0));
 
     broker.disk.open("0000000001.log").unwrap().write_at(b"?", 30_000).unwrap();
-    assert!(survey(&broker.disk).copy_to(&MemoryDisk::default()).is_err());
+    assert!(
+        reentry_store::Survey::open(Arc::new(broker.disk.clone()))
+            .unwrap()
+            .copy_to(&MemoryDisk::default())
+            .is_err()
+    );
     assert_eq!(lost(&broker.disk).len(), 1);
     broker.disk.remove("0000000001.log").unwrap();
     assert_eq!(lost(&broker.disk).len(), 15);

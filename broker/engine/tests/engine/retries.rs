@@ -2,7 +2,7 @@ use crate::*;
 
 const GAPS: [u64; 16] = [10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-fn waiting_per_level(broker: &mut Broker) -> Vec<u64> {
+fn waiting_per_level(broker: &Broker) -> Vec<u64> {
     broker.engine.topic_report(SCHEDULE_TOPIC).unwrap().queues.iter().map(|queue| queue.messages).collect()
 }
 
@@ -29,7 +29,7 @@ fn a_failing_message_walks_all_sixteen_retries_and_dies_once() {
         };
         assert_eq!(fate, Fate::Retry(broker.now + gap));
         let on_its_level: Vec<u64> = (0..18).map(|queue| u64::from(queue == attempt + 2)).collect();
-        assert_eq!(waiting_per_level(&mut broker), on_its_level);
+        assert_eq!(waiting_per_level(&broker), on_its_level);
 
         broker.wait(gap - INSTANT);
         assert!(broker.receive(billing).is_empty(), "retry {attempt} came early");
@@ -42,7 +42,7 @@ fn a_failing_message_walks_all_sixteen_retries_and_dies_once() {
 
     broker.wait(24 * 3600 * SECOND);
     assert!(broker.receive(billing).is_empty() && broker.receive(audit).is_empty());
-    assert_eq!((broker.counts("billing"), waiting_per_level(&mut broker)), ([0; 3], vec![0; 18]));
+    assert_eq!((broker.counts("billing"), waiting_per_level(&broker)), ([0; 3], vec![0; 18]));
     assert!(broker.dead_letters("audit").is_empty());
     let [dead] = &broker.dead_letters("billing")[..] else { panic!("one dead letter") };
     let origin = dead.origin.as_ref().unwrap();

@@ -21,7 +21,7 @@ pub struct Seen {
 }
 
 /// The message at `address`, if the engine has one there.
-pub fn load(run: &mut Run, address: Address) -> Result<Option<Found>> {
+pub fn load(run: &Run, address: Address) -> Result<Option<Found>> {
     match run.machine.engine.load_at(address) {
         Ok(found) => {
             run.model.place_of(&found);
@@ -32,7 +32,7 @@ pub fn load(run: &mut Run, address: Address) -> Result<Option<Found>> {
     }
 }
 
-pub fn observe(run: &mut Run, (group, address): Key) -> Result<Seen> {
+pub fn observe(run: &Run, (group, address): Key) -> Result<Seen> {
     let found = load(run, address)?.unwrap_or_else(|| panic!("the message at {address:?} was lost"));
     let name = &run.model.groups[group].name;
     // A deleted group of the same name may still have a trace, which comes first.
@@ -65,7 +65,7 @@ fn explains(run: &Run, group: usize, claim: &Claim, seen: &Seen) -> bool {
     }
 }
 
-pub fn check_claim(run: &mut Run, key: Key) -> Result<()> {
+pub fn check_claim(run: &Run, key: Key) -> Result<()> {
     let seen = observe(run, key)?;
     let claim = run.model.claim(key);
     let name = &run.model.groups[key.0].name;
@@ -94,7 +94,7 @@ pub fn audit(run: &mut Run) -> Result<()> {
 }
 
 /// The topic must have the messages of the model, and no others.
-fn audit_topic(run: &mut Run, topic: usize) -> Result<()> {
+fn audit_topic(run: &Run, topic: usize) -> Result<()> {
     let places = run.model.places_in(topic);
     for &address in &places {
         let message = run.model.places[&address].message;
@@ -112,7 +112,7 @@ fn audit_topic(run: &mut Run, topic: usize) -> Result<()> {
     Ok(())
 }
 
-fn audit_counts(run: &mut Run, group: usize) -> Result<()> {
+fn audit_counts(run: &Run, group: usize) -> Result<()> {
     let count = |wanted: fn(&Claim) -> bool| run.model.claims_where(group, wanted).len() as u64;
     let expected = &run.model.groups[group];
     let report = run.machine.engine.group_report(&expected.name, run.machine.now)?;
@@ -126,7 +126,7 @@ fn audit_counts(run: &mut Run, group: usize) -> Result<()> {
 }
 
 /// A group's dead letters or waiting retries, sorted. Each must show its count of failures.
-fn list(run: &mut Run, group: usize, list: Failing) -> Result<Vec<Key>> {
+fn list(run: &Run, group: usize, list: Failing) -> Result<Vec<Key>> {
     let name = &run.model.groups[group].name;
     let page = run.machine.engine.list_failed(name, list, &Selection::default(), [0; 2], EVERYTHING)?;
     let mut keys = Vec::new();

@@ -9,6 +9,8 @@ use reentry_engine::*;
 use reentry_store::disk::{Disk, MemoryDisk};
 use reentry_store::{Checkpoint, Options, Removal};
 
+use crate::replica::{Replica, assert_sound};
+
 pub const MAX_RECONSUME_TIMES: u32 = 2;
 pub const RETENTION: Duration = Duration::from_secs(40);
 pub const ROOMY: u64 = 1 << 30;
@@ -21,7 +23,7 @@ static PRINTS_EFFECTS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("PRINT
 pub type Tally = BTreeMap<&'static str, u64>;
 
 pub struct Machine {
-    pub engine: Engine,
+    pub engine: Leader,
     pub disk: MemoryDisk,
     pub now: Time,
     /// The latest time that the clock has shown.
@@ -29,16 +31,25 @@ pub struct Machine {
     pub tally: Tally,
     /// Whether the disk has been told to fail or to be full. Nothing else may stop the engine.
     pub is_sabotaged: bool,
-    /// Whether a record that changes nothing follows each checkpoint. The engine takes a log that
-    /// ends with a checkpoint for a clean stop, and then marks no AMQP message as redelivered.
-    pub logs_after_checkpoints: bool,
+    replica: Replica,
+    /// Whether the replica is to be compared with the leader as of the next batch.
+    compares_next_batch: bool,
     writer: Writer,
     checkpoint: Option<Checkpoint>,
     removal: Option<Removal>,
 }
 
-fn open(disk: &MemoryDisk, config: Config, now: Time) -> Result<(Engine, Writer)> {
-    Engine::open(Arc::new(disk.clone()), config, now)
+/// Does what [`Leader::open`] does, and lets the replica see each step.
+fn open(disk: &MemoryDisk, config: Config, replica: &mut Replica, now: Time) -> Result<(Leader, Writer)> {
+    let opened = State::open(Arc::new(disk.clone()), config.store.clone())?;
+    replica.compare_with_recovered(&opened.state)?;
+    let (mut engine, mut writer) = Leader::begin(opened, config, now)?;
+    let batch = engine.take_batch();
+    replica.receive(&batch);
+    writer.write(batch)?;
+    writer.sync()?;
+    engine.advance(writer.progress());
+    Ok((engine, writer))
 }
 
 impl Machine {
@@ -55,12 +66,14 @@ impl Machine {
             max_reconsume_times: MAX_RECONSUME_TIMES,
             retention: RETENTION,
             default_queues: 2,
+            seal_key: SealKey([7; 16]),
             store,
             ..Config::default()
         };
         let disk = MemoryDisk::default();
         let now = Time::from_millis(1_800_000_000_000);
-        let (engine, writer) = open(&disk, config, now).unwrap();
+        let mut replica = Replica::new();
+        let (engine, writer) = open(&disk, config, &mut replica, now).unwrap();
         Self {
             engine,
             writer,
@@ -69,7 +82,8 @@ impl Machine {
             latest: now,
             tally: Tally::new(),
             is_sabotaged: false,
-            logs_after_checkpoints: false,
+            replica,
+            compares_next_batch: false,
             checkpoint: None,
             removal: None,
         }
@@ -90,7 +104,12 @@ impl Machine {
 
     /// Hands all that has gathered to the operating system.
     pub fn write(&mut self) -> Result<()> {
-        self.writer.write(self.engine.take_batch())?;
+        let batch = self.engine.take_batch();
+        self.replica.receive(&batch);
+        if std::mem::take(&mut self.compares_next_batch) {
+            self.replica.expect(&self.engine)?;
+        }
+        self.writer.write(batch)?;
         self.engine.advance(self.writer.progress());
         Ok(())
     }
@@ -100,6 +119,7 @@ impl Machine {
         self.write()?;
         self.writer.sync()?;
         self.engine.advance(self.writer.progress());
+        self.replica.apply_up_to(self.writer.durable_index());
         Ok(())
     }
 
@@ -108,7 +128,8 @@ impl Machine {
         if self.engine.config().flush == Flush::Sync {
             assert!(self.engine.committed() <= self.writer.durable_index(), "a commit is not on disk");
         }
-        Ok(())
+        self.compares_next_batch = true;
+        assert_sound(&self.engine)
     }
 
     /// Finishes the checkpoint and the removal under way, or begins them. Other work comes between.
@@ -118,9 +139,6 @@ impl Machine {
             self.count("checkpoint saved");
         } else if wants_checkpoint || self.engine.store().checkpoint_is_due() {
             self.checkpoint = Some(self.engine.checkpoint()?);
-            if self.logs_after_checkpoints {
-                self.engine.note_clock_step(ClockStep(0), self.now)?;
-            }
         }
         if let Some(removal) = self.removal.take() {
             removal.run(self.writer.durable_index())?;
@@ -136,9 +154,9 @@ impl Machine {
 
     /// Takes one step of retention. Gives whether there is more to do at once.
     pub fn sweep(&mut self) -> Result<bool> {
-        let relocated_before = self.engine.traffic().carried;
+        let relocated_before = self.engine.traffic().relocated;
         let is_busy = self.engine.sweep(self.now)?;
-        if self.engine.traffic().carried > relocated_before {
+        if self.engine.traffic().relocated > relocated_before {
             self.count("records relocated");
         }
         Ok(is_busy)
@@ -174,7 +192,7 @@ impl Machine {
                 self.disk.fail_after(random.u64(..16));
             }
             config.store.seed = random.u64(..);
-            match open(&self.disk, config.clone(), self.now) {
+            match open(&self.disk, config.clone(), &mut self.replica, self.now) {
                 Ok((engine, writer)) => {
                     self.engine = engine;
                     self.writer = writer;

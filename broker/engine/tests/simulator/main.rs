@@ -11,6 +11,7 @@
 mod audit;
 mod machine;
 mod model;
+mod replica;
 mod rules;
 mod run;
 mod users;

@@ -158,7 +158,7 @@ pub struct Lease {
 /// A job that has chosen a message, and has not acted on it yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Appointment {
-    pub job: u32,
+    pub job: JobId,
     pub action: Action,
     /// A job passes by a retry that a consumer holds.
     pub may_be_missed: bool,

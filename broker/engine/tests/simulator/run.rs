@@ -24,9 +24,6 @@ pub struct Run {
     /// Whether consumed messages may have gone early.
     pub space_was_short: bool,
     pub clock_has_drifted: bool,
-    /// After a step back of the clock, the engine merges a topic's queues in the wrong order, as it goes
-    /// by their stored times. So only the other seeds have age limits, and judge the order across queues.
-    pub may_set_clock_back: bool,
     /// The time up to which the model has followed the clock.
     pub followed_until: Time,
     entry_before_step: u64,
@@ -72,7 +69,6 @@ impl Run {
             percent_failing: random.choice([20, 60, 90]).unwrap(),
             space_was_short: false,
             clock_has_drifted: false,
-            may_set_clock_back: random.bool(),
             followed_until: machine.now,
             entry_before_step: 0,
             names_made: 0,
@@ -86,7 +82,6 @@ impl Run {
             operator::set_up(self)?;
         }
         if workloads.contains(&Workload::Amqp) {
-            self.machine.logs_after_checkpoints = true;
             amqp_admin::set_up(self)?;
         }
         self.machine.sync()
@@ -265,7 +260,7 @@ impl Run {
     }
 
     /// Looks a message up by its id, in the order of its places.
-    pub fn search(&mut self, topic: usize, message: usize) -> Result<Vec<Found>> {
+    pub fn search(&self, topic: usize, message: usize) -> Result<Vec<Found>> {
         let mut search = Search::new(&message.to_string());
         let mut results = Vec::new();
         while !search.is_over() {

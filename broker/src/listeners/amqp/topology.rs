@@ -21,7 +21,7 @@ impl Session {
         if name.is_empty() { Err(NOT_FOUND.because("no previously declared queue")) } else { Ok(name) }
     }
 
-    pub fn handle_exchange(&mut self, method: exchange::AMQPMethod) -> Outcome<Option<exchange::AMQPMethod>> {
+    pub fn handle_exchange(&self, method: exchange::AMQPMethod) -> Outcome<Option<exchange::AMQPMethod>> {
         use exchange::AMQPMethod::*;
         let (nowait, reply) = match &method {
             Declare(declare) => {

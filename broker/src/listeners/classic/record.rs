@@ -199,7 +199,7 @@ impl Record {
 
     /// Appends it to `out`, with its body in a form that `reader` can decompress.
     pub fn encode(&mut self, out: &mut Vec<u8>, store_host: SocketAddr, reader: &Command) {
-        match self.located.found.message.codec() {
+        match self.located.found.message.codec {
             Codec::Identity | Codec::Zlib => {}
             Codec::Lz4 | Codec::Zstd if reader.is_modern() => {}
             _ => self.located.found.message.decompress(),
@@ -228,7 +228,7 @@ impl Record {
             flags
                 .into_iter()
                 .filter(|(is_set, _)| *is_set)
-                .fold(codec_flags(message.codec()), |all, (_, flag)| all | flag),
+                .fold(codec_flags(message.codec), |all, (_, flag)| all | flag),
         );
         out.put_i64(self.located.found.born_at().as_millis());
         put_host(out, born_host);

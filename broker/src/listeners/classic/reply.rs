@@ -22,7 +22,7 @@ impl Session {
         // Go's client marks a long reply as compressed though it is not, and some clients cannot
         // decompress one at all. So it goes plain.
         reply.decompress();
-        reply.codec = Codec::Identity.into();
+        reply.codec = Codec::Identity;
 
         let asker = send.properties.get("REPLY_TO_CLIENT").unwrap_or_default();
         let connection_id = self.classic.asker_at(asker).ok_or_else(|| {

@@ -108,7 +108,7 @@ impl<'a> Send<'a> {
     ) -> Outcome<Outgoing> {
         let message = Message {
             flag,
-            codec: self.codec.into(),
+            codec: self.codec,
             born_at: self.born_at.0,
             born_host: session.peer.connection.name.clone(),
             ..record::message(properties, body)

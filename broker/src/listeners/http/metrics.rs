@@ -90,7 +90,7 @@ const BROKER_METRICS: [Metric<Metrics>; 9] = [
         kind: Counter,
         help: "Records that were relocated to the end of the commit log since the broker started, so that \
             an old segment could be deleted.",
-        value: |broker| broker.traffic.carried as f64,
+        value: |broker| broker.traffic.relocated as f64,
     },
     Metric {
         name: "disk_used_bytes",

@@ -5,7 +5,7 @@ mod rights;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reentry_engine::{Engine, Refusal, Result, quoted};
+use reentry_engine::{Leader, Refusal, Result, quoted};
 use ring::hmac;
 
 pub(super) use rights::Need;
@@ -95,7 +95,7 @@ impl Principal {
     }
 
     /// Checks rights within the call of the engine that uses them.
-    pub fn check(&self, engine: &Engine, needs: &[Need]) -> Result<()> {
+    pub fn check(&self, engine: &Leader, needs: &[Need]) -> Result<()> {
         let Some(account) = &self.0 else { return Ok(()) };
         for &need in needs {
             if !account.user.meets(engine, need) {
@@ -120,9 +120,9 @@ impl Principal {
 
     /// Checks a right to the topic of the message at a physical offset, if there is a message. The
     /// refusal does not name the topic, which the caller may not know of.
-    pub fn check_at(&self, engine: &mut Engine, physical_offset: u64, need: fn(&str) -> Need) -> Result<()> {
+    pub fn check_at(&self, engine: &Leader, physical_offset: u64, need: fn(&str) -> Need) -> Result<()> {
         let Some(account) = &self.0 else { return Ok(()) };
-        let Some(address) = engine.address_of_flat_id(physical_offset) else { return Ok(()) };
+        let Some(address) = engine.address_of_physical_offset(physical_offset) else { return Ok(()) };
         match engine.topic_for_rights(address)? {
             Some(topic) if !self.allows(engine, need(&topic)) => Err(Refusal::Forbidden.because(format!(
                 "the user {} may not do that with the message at the offset {physical_offset}",
@@ -132,7 +132,7 @@ impl Principal {
         }
     }
 
-    pub fn allows(&self, engine: &Engine, need: Need) -> bool {
+    pub fn allows(&self, engine: &Leader, need: Need) -> bool {
         self.0.as_ref().is_none_or(|account| account.user.meets(engine, need))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reentry_engine::{DEAD_LETTER_PREFIX, Engine, Handle, RETRY_PREFIX, Role, parent_of_lite_topic};
+use reentry_engine::{DEAD_LETTER_PREFIX, Handle, Leader, RETRY_PREFIX, Role, parent_of_lite_topic};
 
 use crate::settings::User;
 
@@ -58,7 +58,7 @@ fn covers(patterns: &[String], name: &str) -> bool {
 }
 
 impl User {
-    pub(super) fn meets(&self, engine: &Engine, need: Need) -> bool {
+    pub(super) fn meets(&self, engine: &Leader, need: Need) -> bool {
         match need {
             // A classic consumer sends to its group's own topics when a message fails.
             Need::Publish(name) => {
@@ -101,7 +101,7 @@ impl User {
 
     /// A group's failed messages are from the topics that it reads. One of those may be another
     /// group's dead letters, and so on, even in a circle.
-    fn sees_failures(&self, engine: &Engine, group: &str) -> bool {
+    fn sees_failures(&self, engine: &Leader, group: &str) -> bool {
         let mut to_check = vec![group.to_owned()];
         let mut checked = BTreeSet::new();
         while let Some(group) = to_check.pop() {

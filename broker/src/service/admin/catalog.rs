@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reentry_engine::amqp::full_name;
 use reentry_engine::{
-    Engine, FilterSource, GroupChange, MessageType, Mode, Result, SCHEDULE_TOPIC, Time, unless_fatal,
+    FilterSource, GroupChange, Leader, MessageType, Mode, Result, SCHEDULE_TOPIC, State, Time, unless_fatal,
 };
 use reentry_proto::v1::{self, TopicType, micros};
 
@@ -26,7 +26,7 @@ pub(crate) fn topic_type(accepts: MessageType) -> TopicType {
 }
 
 /// Describes a topic, without the groups that `reader` may not see.
-fn describe_topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
+fn describe_topic(engine: &mut Leader, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
     let mut report = engine.topic_report(name)?;
     report.groups.retain(|group| reader.allows(engine, Need::Group(group)));
     let levels = if name == SCHEDULE_TOPIC { &engine.config().delay_levels[..] } else { &[] };
@@ -49,7 +49,7 @@ fn describe_topic(engine: &mut Engine, reader: &Principal, name: &str, _: Time) 
 
 /// Describes a group, without the topics and exchanges that `reader` may not see.
 pub(super) fn describe_group(
-    engine: &mut Engine,
+    engine: &mut Leader,
     reader: &Principal,
     name: &str,
     now: Time,
@@ -113,9 +113,9 @@ impl Caller {
     /// Describes what the caller may see, one at a time, so that a long list keeps nobody waiting.
     async fn list<T>(
         &self,
-        names: fn(&Engine) -> Vec<Arc<str>>,
+        names: fn(&State) -> Vec<Arc<str>>,
         need: fn(&str) -> Need,
-        describe: fn(&mut Engine, &Principal, &str, Time) -> Result<T>,
+        describe: fn(&mut Leader, &Principal, &str, Time) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut described = Vec::new();
         for name in self.node().run(|engine, _| Ok(names(engine)))? {
@@ -131,7 +131,7 @@ impl Caller {
     }
 
     pub async fn topics(&self) -> Result<Vec<v1::Topic>> {
-        self.list(Engine::topic_names, |name| Need::Use(name), describe_topic).await
+        self.list(State::topic_names, |name| Need::Use(name), describe_topic).await
     }
 
     pub async fn topic(&self, name: &str) -> Result<v1::Topic> {
@@ -156,7 +156,7 @@ impl Caller {
     }
 
     pub async fn groups(&self) -> Result<Vec<v1::Group>> {
-        self.list(Engine::group_names, |name| Need::Group(name), describe_group).await
+        self.list(State::group_names, |name| Need::Group(name), describe_group).await
     }
 
     /// For tools that take the list to be complete. It is refused unless the caller may see all.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use reentry_engine::{Engine, GroupChange, Refusal, Result};
+use reentry_engine::{GroupChange, Leader, Refusal, Result};
 
 use super::messages::load_at;
 use crate::service::access::{Need, Principal};
@@ -58,7 +58,7 @@ impl Caller {
         Ok(())
     }
 
-    fn named_consumer(&self, engine: &Engine, group: &str, id: &str) -> Result<NamedConsumer> {
+    fn named_consumer(&self, engine: &Leader, group: &str, id: &str) -> Result<NamedConsumer> {
         self.principal.check(engine, &[Need::Admin(group)])?;
         let clients = self.service().0.classic_clients.lock();
         let mut named = clients.consumers(group).filter(|(client, _)| client.id == id);

@@ -1,7 +1,8 @@
 //! Dead letters and waiting retries, and the jobs that work on them.
 
 use reentry_engine::{
-    Action, Address, Engine, EntryName, EntryNames, Failing, Job, Reasons, Refusal, Result, Selection, quoted,
+    Action, Address, EntryName, EntryNames, Failing, Job, JobId, Leader, Reasons, Refusal, Result, Selection,
+    TopicId, quoted,
 };
 use reentry_proto::v1;
 
@@ -24,13 +25,13 @@ fn entry_names(names: &[String]) -> Result<EntryNames> {
 }
 
 fn show_end(end: Address) -> String {
-    format!("{:x}-{:x}", end.topic, end.offset)
+    format!("{:x}-{:x}", end.topic.number(), end.offset)
 }
 
 fn parse_end(text: &str) -> Result<Address> {
     let parse = || {
         let (topic, offset) = text.split_once('-')?;
-        let topic = u32::from_str_radix(topic, 16).ok()?;
+        let topic = TopicId::from_number(u32::from_str_radix(topic, 16).ok()?);
         Some(Address { topic, queue: 0, offset: u64::from_str_radix(offset, 16).ok()? })
     };
     parse().ok_or_else(|| {
@@ -67,7 +68,7 @@ fn job(job: Job) -> v1::Job {
     let action = wire_action(job.action());
     let Job { id, group, rate, began_at, ended_at, cancelled, total, progress, .. } = job;
     v1::Job {
-        id,
+        id: id.0,
         group,
         action,
         rate,
@@ -84,7 +85,7 @@ fn job(job: Job) -> v1::Job {
 impl Caller {
     /// Reads a part of a group's failures. The group may begin to read another topic at any time, so
     /// the right is checked for each part, in the same hold of the lock.
-    fn read_failures<T>(&self, group: &str, read: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+    fn read_failures<T>(&self, group: &str, read: impl FnOnce(&mut Leader) -> Result<T>) -> Result<T> {
         self.run(&[Need::FailuresOf(group)], |engine, _| read(engine))
     }
 
@@ -162,25 +163,25 @@ impl Caller {
         .await
     }
 
-    fn may_know_of(&self, engine: &Engine, job: &Job) -> bool {
+    fn may_know_of(&self, engine: &Leader, job: &Job) -> bool {
         self.principal.allows(engine, Need::Group(&job.group))
     }
 
     /// Another's job is answered as one that does not exist, since a refusal would name its group.
-    fn visible_job(&self, engine: &Engine, id: u32) -> Result<Job> {
+    fn visible_job(&self, engine: &Leader, id: JobId) -> Result<Job> {
         let found = engine.job(id)?;
         if self.may_know_of(engine, &found) { Ok(found) } else { Err(Job::not_found(id)) }
     }
 
     pub async fn job(&self, id: u32) -> Result<v1::Job> {
-        self.commit(&[], |engine, _| self.visible_job(engine, id).map(job)).await
+        self.commit(&[], |engine, _| self.visible_job(engine, JobId(id)).map(job)).await
     }
 
     pub async fn cancel_job(&self, id: u32) -> Result<v1::Job> {
         self.commit(&[], |engine, now| {
-            let group = self.visible_job(engine, id)?.group;
+            let group = self.visible_job(engine, JobId(id))?.group;
             self.principal.check(engine, &[Need::Admin(&group)])?;
-            engine.cancel_job(id, now).map(job)
+            engine.cancel_job(JobId(id), now).map(job)
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use reentry_engine::{Budget, Engine, Happening, Result, Search, Standing, Start, Time, Trace};
+use reentry_engine::{Budget, Happening, Leader, Result, Search, Standing, Start, Time, Trace};
 use reentry_proto::v1::{self, step, trace};
 
 use super::stored::stored;
@@ -59,7 +59,7 @@ fn trace(Trace { group, steps, standing, entry }: Trace) -> v1::Trace {
 }
 
 /// The message at a physical offset, if `reader` may read it.
-pub(super) fn load_at(engine: &mut Engine, reader: &Principal, physical_offset: u64) -> Result<Located> {
+pub(super) fn load_at(engine: &Leader, reader: &Principal, physical_offset: u64) -> Result<Located> {
     reader.check_at(engine, physical_offset, |topic| Need::Consume(topic))?;
     let found = engine.load_where_it_went(address_at(engine, physical_offset)?)?;
     Ok(Located::new(engine, found))

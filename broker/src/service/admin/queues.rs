@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use reentry_engine::{Engine, RETRY_PREFIX, Refusal, Result, Role, Time, TopicId};
+use reentry_engine::{Leader, RETRY_PREFIX, Refusal, Result, Role, Time, TopicId};
 
 use crate::service::access::Need;
 use crate::service::caller::Caller;
@@ -28,14 +28,14 @@ pub(crate) struct QueueProgress {
 }
 
 /// Each group's retry topic is listed, so it can be looked at before it is made.
-fn listed_topic(engine: &Engine, name: &str) -> Result<Option<TopicId>> {
+fn listed_topic(engine: &Leader, name: &str) -> Result<Option<TopicId>> {
     match Role::of(name) {
         Role::Retries => topic_to_look_at(engine, name),
         _ => engine.find_topic(name).map(Some),
     }
 }
 
-fn progress_in(engine: &mut Engine, group: &str, name: &str) -> Result<Vec<QueueProgress>> {
+fn progress_in(engine: &Leader, group: &str, name: &str) -> Result<Vec<QueueProgress>> {
     let Ok(topic) = engine.find_topic(name) else { return Ok(Vec::new()) };
     let mut rows = Vec::new();
     for (queue, report) in (0..).zip(engine.topic_report(name)?.queues) {

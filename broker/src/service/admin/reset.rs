@@ -1,6 +1,6 @@
 //! Moving a group to another place in a topic.
 
-use reentry_engine::{Engine, Mode, Refusal, Result, Start, SubscriptionId, Time};
+use reentry_engine::{Leader, Mode, Refusal, Result, Start, SubscriptionId, Time};
 use reentry_proto::v1;
 
 use super::catalog::describe_group;
@@ -24,7 +24,7 @@ impl Reset {
     /// Gives the subscription, and each queue that was reset with its new position.
     fn apply(
         self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         group: &str,
         topic: &str,
         now: Time,

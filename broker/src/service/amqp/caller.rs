@@ -4,7 +4,7 @@ use amq_protocol::types::FieldTable;
 use reentry_engine::amqp::{
     BindTo, Host, MADE_PREFIX, Named, Publication, QueueDeclaration, names_in_arguments,
 };
-use reentry_engine::{Engine, Refusal, Result, Role, quoted};
+use reentry_engine::{Leader, Refusal, Result, Role, quoted};
 
 use crate::node::Node;
 use crate::service::access::{Need, Principal};
@@ -62,7 +62,7 @@ impl AmqpCaller {
 
     /// Checks a right to a queue or exchange. A queue that the broker has named is its maker's, and
     /// takes replies from any user who has been told its name.
-    pub(super) fn require(&self, engine: &Engine, need: impl Fn(&str) -> Need, name: &str) -> Result<()> {
+    pub(super) fn require(&self, engine: &Leader, need: impl Fn(&str) -> Need, name: &str) -> Result<()> {
         if self.principal().is_anyone() {
             return Ok(());
         }
@@ -73,7 +73,7 @@ impl AmqpCaller {
         self.principal().check(engine, &[need(&self.host.full_name(name))])
     }
 
-    pub(super) fn require_publishing(&self, engine: &Engine, publication: &Publication) -> Result<()> {
+    pub(super) fn require_publishing(&self, engine: &Leader, publication: &Publication) -> Result<()> {
         if self.principal().is_anyone() {
             return Ok(());
         }
@@ -93,7 +93,7 @@ impl AmqpCaller {
 
     /// A queue may read a topic of another name, which takes a right of its own. If that topic holds
     /// a group's dead letters, the right ends when the group begins to read what the user may not.
-    pub(super) fn require_reading(&self, engine: &Engine, queue: &str) -> Result<()> {
+    pub(super) fn require_reading(&self, engine: &Leader, queue: &str) -> Result<()> {
         if self.principal().is_anyone() {
             return Ok(());
         }
@@ -114,7 +114,7 @@ impl AmqpCaller {
     /// Programs declare what they use, so that takes no more than using it, and all that it leads to.
     pub(super) fn require_declaring(
         &self,
-        engine: &Engine,
+        engine: &Leader,
         name: &str,
         arguments: &FieldTable,
     ) -> Result<()> {
@@ -137,7 +137,7 @@ impl AmqpCaller {
     }
 
     /// For a passive declaration, whose arguments mean nothing.
-    pub(super) fn require_looking(&self, engine: &Engine, name: &str) -> Result<()> {
+    pub(super) fn require_looking(&self, engine: &Leader, name: &str) -> Result<()> {
         match name {
             "" => self.principal().check(engine, &[Need::Anything]),
             _ => self.require(engine, |name| Need::Use(name), name),
@@ -146,7 +146,7 @@ impl AmqpCaller {
 
     /// Whoever makes a queue decides what becomes of all that others send to it, or have sent to
     /// the topic of its name.
-    pub(super) fn require_making(&self, engine: &Engine, wanted: &QueueDeclaration) -> Result<()> {
+    pub(super) fn require_making(&self, engine: &Leader, wanted: &QueueDeclaration) -> Result<()> {
         let &QueueDeclaration { name, durable, exclusive, auto_delete, arguments } = wanted;
         if self.principal().is_anyone() || engine.topic_of_queue(&self.host, name).is_some() {
             return Ok(());
@@ -177,7 +177,7 @@ impl AmqpCaller {
     /// For making a binding, or with `is_bound` false for removing it.
     pub(super) fn require_binding(
         &self,
-        engine: &Engine,
+        engine: &Leader,
         source: &str,
         to: BindTo,
         is_bound: bool,

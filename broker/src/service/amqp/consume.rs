@@ -7,7 +7,7 @@ use std::time::Duration;
 use amq_protocol::types::FieldTable;
 use reentry_engine::amqp::{Answer, ConsumerTerms};
 use reentry_engine::{
-    Budget, Delivery, Departure, Engine, Handle, MemberId, Received, Refusal, Result, Time,
+    Budget, Delivery, Departure, Handle, Leader, MemberId, Received, Refusal, Result, Time,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
@@ -49,7 +49,7 @@ pub(crate) struct Feed {
 #[derive(Default)]
 pub(crate) struct Getters(BTreeMap<String, MemberId>);
 
-fn ack_all(engine: &mut Engine, deliveries: &[Delivery], now: Time) -> Result<()> {
+fn ack_all(engine: &mut Leader, deliveries: &[Delivery], now: Time) -> Result<()> {
     engine.answer(deliveries.iter().map(|delivery| delivery.handle), Answer::Ack, now)
 }
 
@@ -80,7 +80,7 @@ impl Feed {
     }
 
     /// It is ready with no messages if the channel has no room.
-    fn look(&self, engine: &mut Engine, now: Time) -> Result<Polled<Vec<Delivery>>> {
+    fn look(&self, engine: &mut Leader, now: Time) -> Result<Polled<Vec<Delivery>>> {
         let room = if self.no_ack { None } else { *self.room.borrow() };
         engine.note_channel_room(self.member, room)?;
         let messages = room.map_or(LARGEST_BATCH.messages, |room| room.min(LARGEST_BATCH.messages));
@@ -140,7 +140,7 @@ impl AmqpCaller {
 
     fn get_as_member(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         Getters(members): &mut Getters,
         queue: &str,
         name: &str,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use reentry_engine::amqp::{Answer, Field, Intake, Properties, Publication, Routed};
-use reentry_engine::{Engine, Error, Handle, Refusal, Result, Time};
+use reentry_engine::{Error, Handle, Leader, Refusal, Result, Time};
 
 use super::caller::AmqpCaller;
 use crate::service::clients::replies::{REPLY_QUEUE, ReplyAddress, is_reply};
@@ -29,7 +29,7 @@ pub(crate) enum Published {
 /// One hold of the lock, in which a connection's publishes and acks take effect.
 pub(crate) struct Batch<'a> {
     caller: &'a AmqpCaller,
-    engine: &'a mut Engine,
+    engine: &'a mut Leader,
     now: Time,
 }
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use reentry_engine::{Engine, Mode, Result, Time};
+use reentry_engine::{Leader, Mode, Result, Time};
 
 use crate::service::caller::Caller;
 use crate::service::clients::checker::Checker;
@@ -90,7 +90,7 @@ impl ClassicCaller {
     }
 
     /// A heartbeat does not say whether its consumer pulls or pops, so it joins when it does either.
-    pub(super) fn join(&self, engine: &mut Engine, group: &str, mode: Mode, now: Time) -> Result<Member> {
+    pub(super) fn join(&self, engine: &mut Leader, group: &str, mode: Mode, now: Time) -> Result<Member> {
         Membership::by_calls(group, &self.member_name(group), mode).join(engine, now)
     }
 }

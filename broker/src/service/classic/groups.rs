@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use reentry_engine::limits::{check_group_name, is_system_group};
-use reentry_engine::{Engine, Error, Refusal, Result, Role};
+use reentry_engine::{Error, Leader, Refusal, Result, Role};
 
 use super::caller::ClassicCaller;
 use super::topics::shape;
@@ -53,7 +53,7 @@ fn check_shared_group(name: &str) -> Result<()> {
 
 /// Clients divide every topic by one list of members, so one that may not read a topic would leave its
 /// share unread. It is left out, unless no member may read all that the group does.
-fn ids_of_able_members(engine: &Engine, members: &[(&Client, &Consumer)]) -> BTreeSet<String> {
+fn ids_of_able_members(engine: &Leader, members: &[(&Client, &Consumer)]) -> BTreeSet<String> {
     let may_read = |client: &Client, topic: &str| client.principal.allows(engine, Need::Consume(topic));
     let mut topics = BTreeSet::new();
     for (client, consumer) in members {
@@ -136,7 +136,7 @@ impl ClassicCaller {
         }
     }
 
-    fn find_members(&self, engine: &Engine, group: &str) -> Members {
+    fn find_members(&self, engine: &Leader, group: &str) -> Members {
         let ids = ids_of_able_members(engine, &Vec::from_iter(self.clients().consumers(group)));
         let is_left_out = self.with_consumer(group, |client, _| !ids.contains(&client.id)) == Some(true);
         let exclusion = is_left_out.then(|| {

@@ -1,6 +1,6 @@
 //! Messages with their physical offsets, by which classic clients name them.
 
-use reentry_engine::{Address, Engine, Found, Refusal, Result, Role};
+use reentry_engine::{Address, Found, Leader, Refusal, Result, Role};
 
 /// A message with what only the engine can say of it, so that it can be encoded outside the lock.
 pub(crate) struct Located {
@@ -12,7 +12,7 @@ pub(crate) struct Located {
 }
 
 impl Located {
-    pub(in crate::service) fn new(engine: &Engine, found: Found) -> Self {
+    pub(in crate::service) fn new(engine: &Leader, found: Found) -> Self {
         let origin = found.origin.as_deref();
         let reconsume_times = match origin {
             _ if Role::of(&found.topic) != Role::Retries => 0,
@@ -21,16 +21,16 @@ impl Located {
         };
         let origin_address = origin.and_then(|origin| origin.address);
         Self {
-            physical_offset: engine.flat_id(found.address),
-            origin_physical_offset: origin_address.map(|address| engine.flat_id(address)),
+            physical_offset: engine.physical_offset(found.address),
+            origin_physical_offset: origin_address.map(|address| engine.physical_offset(address)),
             reconsume_times,
             found,
         }
     }
 }
 
-pub(in crate::service) fn address_at(engine: &Engine, physical_offset: u64) -> Result<Address> {
-    engine.address_of_flat_id(physical_offset).ok_or_else(|| {
+pub(in crate::service) fn address_at(engine: &Leader, physical_offset: u64) -> Result<Address> {
+    engine.address_of_physical_offset(physical_offset).ok_or_else(|| {
         Refusal::MessageNotFound.because(format!("there is no message at the offset {physical_offset}"))
     })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reentry_engine::{
-    Budget, Engine, Filter, Interest, Pulled, Result, Role, SubscriptionId, Time, TopicId, unless_fatal,
+    Budget, Filter, Interest, Leader, Pulled, Result, Role, SubscriptionId, Time, TopicId, unless_fatal,
 };
 use tokio::time::{Instant, sleep};
 
@@ -83,7 +83,7 @@ impl ClassicCaller {
     }
 
     /// Subscribes and commits for a member. Any other reader leaves its group as it is.
-    fn target(&self, engine: &mut Engine, pull: &Pull, now: Time) -> Result<Option<Target>> {
+    fn target(&self, engine: &mut Leader, pull: &Pull, now: Time) -> Result<Option<Target>> {
         let reading = &pull.reading;
         let commits = pull.commit.is_some() && reading.reader != Reader::Tool;
         let is_member = commits || reading.is_by_member(engine);
@@ -119,7 +119,7 @@ impl ClassicCaller {
         }
     }
 
-    fn look(&self, engine: &mut Engine, pull: &Pull, target: Target, now: Time) -> Result<PullResult> {
+    fn look(&self, engine: &mut Leader, pull: &Pull, target: Target, now: Time) -> Result<PullResult> {
         let Pull { reading, filter, offset, .. } = pull;
         let Target { topic, subscription } = target;
         self.caller.principal.check(engine, &reading.needs())?;

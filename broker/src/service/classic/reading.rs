@@ -2,7 +2,7 @@
 //! the positions that it commits.
 
 use reentry_engine::limits::is_system_group;
-use reentry_engine::{Engine, Filter, Mode, Result, Start, SubscriptionId, Time, TopicId};
+use reentry_engine::{Filter, Leader, Mode, Result, Start, SubscriptionId, Time, TopicId};
 
 use super::caller::ClassicCaller;
 use super::topics::{topic_to_look_at, topic_to_read};
@@ -24,7 +24,7 @@ impl Reading {
     }
 
     /// Whether the reader acts for its group, though this request commits nothing.
-    pub(super) fn is_by_member(&self, engine: &Engine) -> bool {
+    pub(super) fn is_by_member(&self, engine: &Leader) -> bool {
         match self.reader {
             Reader::Push => true,
             Reader::Pull => engine.find_subscription(&self.group, &self.topic).is_some(),
@@ -51,7 +51,7 @@ impl ClassicCaller {
     /// Joins the group and subscribes. Without a `filter`, that of the heartbeat applies.
     pub(super) fn subscribe(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         reading: &Reading,
         filter: Option<Filter>,
         now: Time,
@@ -79,7 +79,7 @@ impl ClassicCaller {
     /// keeps everything until the client commits.
     fn start_of_new_group(
         &self,
-        engine: &mut Engine,
+        engine: &Leader,
         reading: &Reading,
         topic: TopicId,
         now: Time,
@@ -104,7 +104,7 @@ impl ClassicCaller {
     /// A commit that was on its way when an operator reset the queue must not undo that.
     pub(super) fn commit_unless_reset(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         reading: &Reading,
         subscription: SubscriptionId,
         offset: u64,

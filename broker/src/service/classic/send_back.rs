@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use reentry_engine::{
-    Address, DEAD_LETTER_PREFIX, Engine, Failure, Fate, Found, Message, Mode, Outgoing, RETRY_PREFIX, Result,
+    Address, DEAD_LETTER_PREFIX, Failure, Fate, Found, Leader, Message, Mode, Outgoing, RETRY_PREFIX, Result,
     Retry, Search, Time, Timing,
 };
 
@@ -56,7 +56,7 @@ impl ClassicCaller {
 
     fn fail(
         &self,
-        engine: &mut Engine,
+        engine: &mut Leader,
         group: &str,
         address: Address,
         failure: &Failure,
@@ -131,7 +131,7 @@ impl ClassicCaller {
             let (physical_offset, fate) = self.caller.run(may_read.as_slice(), |engine, now| {
                 // A send to the retry topic takes only the right to publish there.
                 self.caller.principal.check(engine, &[Need::Group(group)])?;
-                Ok((engine.flat_id(address), self.fail(engine, group, address, failure, now)?))
+                Ok((engine.physical_offset(address), self.fail(engine, group, address, failure, now)?))
             })?;
             sent = Some(Sent::AsFailure { physical_offset, offset: address.offset });
             if fate.is_some() {

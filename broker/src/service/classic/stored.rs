@@ -1,6 +1,6 @@
 //! Storing what a classic client has sent, and where it went.
 
-use reentry_engine::{Engine, Outgoing, Receipt, Result, Route, Ticket, Time};
+use reentry_engine::{Leader, Outgoing, Receipt, Result, Route, Ticket, Time};
 
 use crate::service::send::store_batch;
 
@@ -26,7 +26,7 @@ pub(crate) enum Sent {
 }
 
 /// Stores all of `batch` or none of it.
-pub(super) fn store(engine: &mut Engine, route: Route, batch: Vec<Outgoing>, now: Time) -> Result<Stored> {
+pub(super) fn store(engine: &mut Leader, route: Route, batch: Vec<Outgoing>, now: Time) -> Result<Stored> {
     let is_single = batch.len() == 1;
     let mut first = None;
     let mut other_physical_offsets = Vec::new();
@@ -35,7 +35,7 @@ pub(super) fn store(engine: &mut Engine, route: Route, batch: Vec<Outgoing>, now
         if is_single && let Some(ticket) = ticket {
             recall = engine.timer_due(address)?.map(|due| (due, ticket));
         }
-        let physical_offset = engine.flat_id(address);
+        let physical_offset = engine.physical_offset(address);
         match first {
             None => first = Some((address.offset, physical_offset)),
             Some(_) => other_physical_offsets.push(physical_offset),

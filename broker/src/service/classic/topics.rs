@@ -1,7 +1,7 @@
 //! Topics as classic clients see them, which includes those that would be made on first use.
 
 use reentry_engine::limits::is_light_queue;
-use reentry_engine::{Config, Engine, MessageType, Refusal, Result, Role, Start, Time, TopicId};
+use reentry_engine::{Config, Leader, MessageType, Refusal, Result, Role, Start, Time, TopicId};
 
 use super::caller::ClassicCaller;
 use crate::BROKER_NAME;
@@ -29,7 +29,7 @@ pub(crate) struct Shape {
 
 /// A topic that would be made on first use has its route already, or a consumer that starts before
 /// the first producer would wait half a minute for it, or refuse to start. A deleted one has none.
-pub(in crate::service) fn shape(engine: &Engine, name: &str) -> Result<Shape> {
+pub(in crate::service) fn shape(engine: &Leader, name: &str) -> Result<Shape> {
     let config = engine.config();
     match engine.find_topic(name) {
         Ok(topic) => {
@@ -64,7 +64,7 @@ fn first_shape(config: &Config, name: &str) -> Shape {
 }
 
 /// Consumers find their retry topic whatever the settings, and do not bring a deleted topic back.
-pub(super) fn topic_to_read(engine: &mut Engine, name: &str, now: Time) -> Result<TopicId> {
+pub(super) fn topic_to_read(engine: &mut Leader, name: &str, now: Time) -> Result<TopicId> {
     match engine.find_topic(name) {
         Err(_) if Role::of(name) == Role::Retries => engine.set_topic(name, None, None, now),
         Err(_) if !engine.was_deleted(name) => engine.use_topic(name, now),
@@ -73,7 +73,7 @@ pub(super) fn topic_to_read(engine: &mut Engine, name: &str, now: Time) -> Resul
 }
 
 /// Makes no topic. It gives none for one that has a route but has not been made yet, and so is empty.
-pub(in crate::service) fn topic_to_look_at(engine: &Engine, name: &str) -> Result<Option<TopicId>> {
+pub(in crate::service) fn topic_to_look_at(engine: &Leader, name: &str) -> Result<Option<TopicId>> {
     match engine.find_topic(name) {
         Err(error) if error.refusal() == Some(Refusal::TopicNotFound) => shape(engine, name).map(|_| None),
         found => found.map(Some),

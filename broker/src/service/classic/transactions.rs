@@ -1,6 +1,6 @@
 //! Classic transactions, which belong to a producer group and are named by their physical offsets.
 
-use reentry_engine::{Engine, Refusal, Result, TopicId};
+use reentry_engine::{Leader, Refusal, Result, TopicId};
 
 use super::caller::ClassicCaller;
 use super::located::Located;
@@ -11,7 +11,7 @@ use crate::service::handle::Service;
 impl ClassicCaller {
     /// What the caller waits on for the checks of a producer group. Any client can name any producer
     /// group, so each user's transactions are kept apart.
-    pub(super) fn checked_topics(&self, engine: &mut Engine, group: &str) -> Result<Vec<TopicId>> {
+    pub(super) fn checked_topics(&self, engine: &Leader, group: &str) -> Result<Vec<TopicId>> {
         let user = self.user();
         let mut topics = Vec::from_iter(engine.find_checker(user, group));
         // A transaction that is no user's is for whoever may publish to its topic.
@@ -41,7 +41,7 @@ impl ClassicCaller {
     ) -> Result<()> {
         self.caller.node().run(|engine, now| {
             self.caller.principal.check_at(engine, physical_offset, |topic| Need::Publish(topic))?;
-            let Some(address) = engine.address_of_flat_id(physical_offset) else { return Ok(()) };
+            let Some(address) = engine.address_of_physical_offset(physical_offset) else { return Ok(()) };
             let Some(open) = engine.transaction_at(address)? else { return Ok(()) };
             // The id tells it from a message that a crash lost at the same place.
             let has_id = ids.contains(&Some(&open.found.message.id));

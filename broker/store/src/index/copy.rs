@@ -64,7 +64,8 @@ impl Builder {
 
     pub fn add(&mut self, Rows { table, key_words, value_words, differences }: Rows) -> Result<()> {
         let table = table as usize;
-        self.index.trees[table].shape = Shape { key_words: key_words as u8, value_words: value_words as u8 };
+        self.index.forest.get_mut().trees[table].shape =
+            Shape { key_words: key_words as u8, value_words: value_words as u8 };
         let mut row = vec![0_u64; (key_words + value_words) as usize];
         for differences in differences.chunks_exact(row.len()) {
             row.iter_mut().zip(differences).for_each(|(word, by)| *word = word.wrapping_add_signed(*by));
@@ -86,8 +87,8 @@ impl Builder {
 
     fn close(&mut self, table: usize, level: usize) -> Result<()> {
         let page = std::mem::replace(&mut self.open[table][level], Page::new(level == 0));
-        let mut row = page.row(0, self.index.trees[table].shape.key_words.into()).to_vec();
-        row.push(self.index.pager.add(page)?.to_word());
+        let mut row = page.row(0, self.index.forest.get_mut().trees[table].shape.key_words.into()).to_vec();
+        row.push(self.index.forest.get_mut().pager.add(page)?.to_word());
         self.push(table, level + 1, &row)
     }
 
@@ -98,8 +99,8 @@ impl Builder {
                 self.close(table, level)?;
                 level += 1;
             }
-            let root = self.open[table].pop().map(|top| self.index.pager.add(top));
-            self.index.trees[table].root = root.transpose()?;
+            let root = self.open[table].pop().map(|top| self.index.forest.get_mut().pager.add(top));
+            self.index.forest.get_mut().trees[table].root = root.transpose()?;
         }
         self.index.read_usage().map(|()| self.index)
     }

@@ -46,7 +46,7 @@ impl Index {
 
     /// Does a bounded step of the search for `hash`. Returns the records found, and a cursor if the search
     /// is not finished.
-    pub fn find_key(&mut self, hash: u64, mut from: KeyCursor) -> Result<(Vec<Location>, Option<KeyCursor>)> {
+    pub fn find_key(&self, hash: u64, mut from: KeyCursor) -> Result<(Vec<Location>, Option<KeyCursor>)> {
         let hash = hash & HASH_MASK;
         let unsorted = self.unsorted_keys.iter().rev().filter(|key| key[0] == hash && from == [0; 2]);
         let mut records: Vec<_> = unsorted.map(|key| Location::from_word(key[1])).collect();

@@ -1,6 +1,7 @@
 //! Sorted tables on disk, derived from the log. They share one file and one cache of fixed size,
 //! so neither memory nor open files grow with the number of queues or rows.
 
+mod check;
 mod copy;
 mod keys;
 mod page;
@@ -8,6 +9,7 @@ mod pager;
 mod slots;
 mod tree;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ pub(crate) use copy::{Builder, Rows, read_frozen};
 pub use keys::KeyCursor;
 pub(crate) use page::PageId;
 pub(crate) use pager::{Allocation, INDEX_FILE, discard_pages};
-pub use slots::{Place, Slot, Usage, Walk};
+pub use slots::{Slot, SlotKey, Usage, Walk};
 pub(crate) use tree::Shape;
 
 use crate::Result;
@@ -46,21 +48,41 @@ pub(crate) struct IndexState {
     pub file_size: u64,
 }
 
-/// The queue index, the key index and the caller's tables. Reading needs `&mut` as it fills the cache.
-pub struct Index {
+/// The trees of all tables, and the pages that they share.
+struct Forest {
     pager: Pager,
     trees: [Tree; TABLES],
+    /// The rows of `SPANS` for the open segment that are not in that table yet, by queue.
+    open_spans: foldhash::HashMap<u64, [u64; 2]>,
+}
+
+/// The queue index, the key index and the caller's tables.
+pub struct Index {
+    /// A read fills the cache and changes no row. The cell lets it take `&self`, so that `&Index`
+    /// proves that no row changes.
+    forest: RefCell<Forest>,
     usage: BTreeMap<u32, Usage>,
     /// The segment to which the keys and spans belong that are not in their tables yet.
     open_segment: u32,
     unsorted_keys: Vec<[u64; 2]>,
-    open_spans: foldhash::HashMap<u64, [u64; 2]>,
+}
+
+/// The next possible key, unless `key` is the last one.
+fn key_after<const K: usize>(mut key: [u64; K]) -> Option<[u64; K]> {
+    let word = key.iter().rposition(|&word| word < u64::MAX)?;
+    key[word] += 1;
+    key[word + 1..].fill(0);
+    Some(key)
 }
 
 impl Index {
     fn new(pager: Pager, trees: [Tree; TABLES]) -> Self {
-        let (usage, unsorted_keys, open_spans) = Default::default();
-        Self { pager, trees, usage, open_segment: 0, unsorted_keys, open_spans }
+        Self {
+            forest: RefCell::new(Forest { pager, trees, open_spans: foldhash::HashMap::default() }),
+            usage: BTreeMap::new(),
+            open_segment: 0,
+            unsorted_keys: Vec::new(),
+        }
     }
 
     pub(crate) fn create(disk: &Arc<dyn Disk>, salt: u64, cache_bytes: usize) -> Result<Self> {
@@ -90,20 +112,37 @@ impl Index {
 
     /// The value of `key`.
     pub fn get<const K: usize, const V: usize>(
-        &mut self,
+        &self,
         table: Table<K, V>,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        self.trees[table.0].get(&mut self.pager, key)
+        let Forest { pager, trees, .. } = &mut *self.forest.borrow_mut();
+        trees[table.0].get(pager, key)
     }
 
     /// The first row whose key is `key` or later.
     pub fn first_from<const K: usize, const V: usize>(
-        &mut self,
+        &self,
         table: Table<K, V>,
         key: [u64; K],
     ) -> Result<Option<([u64; K], [u64; V])>> {
-        self.trees[table.0].first_from(&mut self.pager, key)
+        let Forest { pager, trees, .. } = &mut *self.forest.borrow_mut();
+        trees[table.0].first_from(pager, key)
+    }
+
+    /// Every row of a table, in the order of the keys.
+    pub fn rows<const K: usize, const V: usize>(
+        &self,
+        table: Table<K, V>,
+    ) -> impl Iterator<Item = Result<([u64; K], [u64; V])>> {
+        let mut next = Some([0; K]);
+        std::iter::from_fn(move || {
+            let row = self.first_from(table, next.take()?).transpose()?;
+            if let Ok((key, _)) = row {
+                next = key_after(key);
+            }
+            Some(row)
+        })
     }
 
     /// Adds a row, or replaces the value of `key`.
@@ -113,7 +152,8 @@ impl Index {
         key: [u64; K],
         value: [u64; V],
     ) -> Result<()> {
-        self.trees[table.0].insert(&mut self.pager, key, value)
+        let Forest { pager, trees, .. } = self.forest.get_mut();
+        trees[table.0].insert(pager, key, value)
     }
 
     /// Removes the row of `key` and gives its value.
@@ -122,7 +162,8 @@ impl Index {
         table: Table<K, V>,
         key: [u64; K],
     ) -> Result<Option<[u64; V]>> {
-        self.trees[table.0].remove(&mut self.pager, key)
+        let Forest { pager, trees, .. } = self.forest.get_mut();
+        trees[table.0].remove(pager, key)
     }
 
     fn enter_segment(&mut self, segment: u32) -> Result<()> {
@@ -164,12 +205,12 @@ impl Index {
 
     /// What it takes on the disk.
     pub fn bytes(&self) -> u64 {
-        self.pager.bytes()
+        self.forest.borrow().pager.bytes()
     }
 
     /// Whether a checkpoint would give back most of that.
     pub(crate) fn unneeded_bytes(&self) -> u64 {
-        self.pager.unneeded_bytes()
+        self.forest.borrow().pager.unneeded_bytes()
     }
 
     /// Also gives the pages whose space can be given back once the checkpoint is saved.
@@ -181,14 +222,15 @@ impl Index {
         self.write_key_run()?;
         self.write_spans()?;
         self.write_usage()?;
-        let (allocation, unneeded) = self.pager.freeze(recycles)?;
-        let file = self.pager.file.clone();
+        let Forest { pager, trees, .. } = self.forest.get_mut();
+        let (allocation, unneeded) = pager.freeze(recycles)?;
+        let file = pager.file.clone();
         let file_size = file.size().context("read", disk, INDEX_FILE)?;
-        let trees = self.trees.each_ref().map(|tree| (tree.root, tree.shape));
+        let trees = trees.each_ref().map(|tree| (tree.root, tree.shape));
         Ok((IndexState { allocation, trees, file_size }, file, unneeded))
     }
 
     pub(crate) fn checkpoint_saved(&mut self) {
-        self.pager.checkpoint_saved();
+        self.forest.get_mut().pager.checkpoint_saved();
     }
 }

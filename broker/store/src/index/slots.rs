@@ -5,20 +5,20 @@
 //! is created when the record is appended. One row for each queue and segment, a *span*, is enough to find
 //! those. A record that is shared or has been relocated is *listed*: it gets one row for each of its slots.
 
-use super::{Index, Table};
+use super::{Forest, Index, Table};
 use crate::{Location, Result};
 
-const SLOTS: Table<2, 3> = Table(0);
+pub(super) const SLOTS: Table<2, 3> = Table(0);
 /// Maps (segment, queue) to the first and the last offset that were appended in that segment.
 pub(super) const SPANS: Table<2, 2> = Table(2);
 /// Has a key (record, queue, offset) for each slot of a listed record.
-const LISTED: Table<3, 0> = Table(3);
+pub(super) const LISTED: Table<3, 0> = Table(3);
 /// Maps a segment to its [`Usage`], as of the last checkpoint.
 pub(super) const USAGE: Table<1, 3> = Table(4);
-const IS_LISTED: u64 = 1 << 63;
+pub(super) const IS_LISTED: u64 = 1 << 63;
 
 /// The address of a slot: a queue, and an offset in it.
-pub type Place = [u64; 2];
+pub type SlotKey = [u64; 2];
 
 /// The index's row for one offset of a queue. Slots of different queues sort in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +53,7 @@ pub struct Usage {
 pub struct Walk {
     segment: u32,
     next_listed: Option<u64>,
-    next: Place,
+    next: SlotKey,
 }
 
 impl Walk {
@@ -68,7 +68,7 @@ impl Slot {
     pub const HINT_BITS: u32 = 12;
     const HINT_MASK: u64 = (1 << Self::HINT_BITS) - 1;
 
-    fn from_row(offset: u64, [record, packed, sizes]: [u64; 3]) -> Self {
+    pub(super) fn from_row(offset: u64, [record, packed, sizes]: [u64; 3]) -> Self {
         let time = packed >> Self::HINT_BITS;
         let hint = (packed & Self::HINT_MASK) as u16;
         let size = sizes as u32;
@@ -86,13 +86,13 @@ impl Index {
     /// Adds the first slot of the most recently appended record.
     pub fn add_slot(&mut self, queue: u64, slot: Slot) -> Result<()> {
         self.enter_segment(slot.record.segment())?;
-        self.open_spans.entry(queue).or_insert([slot.offset; 2])[1] = slot.offset;
+        self.forest.get_mut().open_spans.entry(queue).or_insert([slot.offset; 2])[1] = slot.offset;
         self.add_to_usage(slot);
         self.insert(SLOTS, [queue, slot.offset], slot.row())
     }
 
     /// Adds a slot at `to` for the record at `from`. Returns `None` if `from` is a gap.
-    pub fn share_slot(&mut self, from: Place, to: Place, time: u64) -> Result<Option<Slot>> {
+    pub fn share_slot(&mut self, from: SlotKey, to: SlotKey, time: u64) -> Result<Option<Slot>> {
         let Some(row) = self.get(SLOTS, from)? else { return Ok(None) };
         let first = Slot::from_row(from[1], row);
         if row[2] & IS_LISTED == 0 {
@@ -103,7 +103,7 @@ impl Index {
     }
 
     /// Points all slots of one record to its copy, which has `size` bytes and was appended most recently.
-    pub fn move_slots(&mut self, places: &[Place], record: Location, size: u32) -> Result<()> {
+    pub fn move_slots(&mut self, places: &[SlotKey], record: Location, size: u32) -> Result<()> {
         let mut is_first = true;
         for &[queue, offset] in places {
             if let Some(before) = self.remove_slot(queue, offset)? {
@@ -148,18 +148,23 @@ impl Index {
     }
 
     /// The slot at `offset`.
-    pub fn slot(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+    pub fn slot(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
         Ok(self.get(SLOTS, [queue, offset])?.map(|value| Slot::from_row(offset, value)))
     }
 
     /// The first slot at `offset` or later.
-    pub fn slot_from(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+    pub fn slot_from(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
         let row = self.first_from(SLOTS, [queue, offset])?.filter(|(key, _)| key[0] == queue);
         Ok(row.map(|(key, value)| Slot::from_row(key[1], value)))
     }
 
+    /// Every slot with its queue, by queue and then by offset.
+    pub fn slots(&self) -> impl Iterator<Item = Result<(u64, Slot)>> {
+        self.rows(SLOTS).map(|row| row.map(|([queue, offset], value)| (queue, Slot::from_row(offset, value))))
+    }
+
     /// The offset of the first slot that was added at `time` or later, but at most `end`.
-    pub fn offset_at(&mut self, queue: u64, time: u64, end: u64) -> Result<u64> {
+    pub fn offset_at(&self, queue: u64, time: u64, end: u64) -> Result<u64> {
         let (mut low, mut high) = (0, end);
         while low < high {
             let middle = low + (high - low) / 2;
@@ -173,7 +178,7 @@ impl Index {
 
     /// The addresses of all slots of a listed record. Any other record has at most its first slot, and
     /// gives an empty list.
-    pub fn listed_places(&mut self, record: Location) -> Result<Vec<Place>> {
+    pub fn listed_slots(&self, record: Location) -> Result<Vec<SlotKey>> {
         let mut places = Vec::new();
         let mut from = [record.to_word(), 0, 0];
         while let Some(([word, queue, offset], [])) = self.first_from(LISTED, from)?
@@ -193,13 +198,13 @@ impl Index {
     /// Does one step of a walk, and returns all slots of one record, each with its queue. The list is empty
     /// if the step found no record, and `None` marks the end. The walk may miss a record that becomes
     /// shared during it.
-    pub fn walk(&mut self, walk: &mut Walk) -> Result<Option<Vec<(u64, Slot)>>> {
+    pub fn walk(&self, walk: &mut Walk) -> Result<Option<Vec<(u64, Slot)>>> {
         if let Some(from) = walk.next_listed {
             let record = self.first_from(LISTED, [from, 0, 0])?.map(|(key, _)| Location::from_word(key[0]));
             let record = record.filter(|record| record.segment() == walk.segment);
             walk.next_listed = record.map(|record| record.to_word() + 1);
             let Some(record) = record else { return self.write_spans().map(|()| Some(Vec::new())) };
-            let places = self.listed_places(record)?.into_iter();
+            let places = self.listed_slots(record)?.into_iter();
             let slots = places.map(|[queue, offset]| {
                 Ok((queue, self.slot(queue, offset)?.expect("a listed place has a slot")))
             });
@@ -219,13 +224,16 @@ impl Index {
         Ok(Some(Vec::from_iter((row[2] & IS_LISTED == 0).then(|| (queue, Slot::from_row(offset, row))))))
     }
 
-    pub(super) fn write_spans(&mut self) -> Result<()> {
-        let mut spans = Vec::from_iter(self.open_spans.drain());
+    /// Moves the spans that are in memory to their table. No reader can tell the difference.
+    pub(super) fn write_spans(&self) -> Result<()> {
+        let Forest { pager, trees, open_spans } = &mut *self.forest.borrow_mut();
+        let table = &mut trees[SPANS.0];
+        let mut spans = Vec::from_iter(open_spans.drain());
         spans.sort_unstable();
         for (queue, [first, last]) in spans {
             let key = [self.open_segment.into(), queue];
-            let first = self.get(SPANS, key)?.map_or(first, |[earlier, _]| earlier);
-            self.insert(SPANS, key, [first, last])?;
+            let first = table.get(pager, key)?.map_or(first, |[earlier, _]| earlier);
+            table.insert(pager, key, [first, last])?;
         }
         Ok(())
     }

@@ -63,6 +63,24 @@ impl Location {
 /// Entries on their way to the [`Writer`].
 pub struct Batch(Vec<Arc<SealedEntry>>);
 
+impl Batch {
+    /// Its records, each with the index of its entry and its location, for a replica to apply.
+    pub fn records(&self) -> Vec<(u64, Location, Bytes)> {
+        let mut records = Vec::new();
+        for entry in &self.0 {
+            let mut start = EntryHeader::SIZE;
+            // An entry is padded with zeros, which are not a frame.
+            while let Some(frame) = Frame::decode(&entry.bytes[start..]) {
+                let location = Location::new(&entry.segment, entry.position + start);
+                let record = &entry.bytes[start + Frame::SIZE..][..frame.size];
+                records.push((entry.index, location, Bytes::copy_from_slice(record)));
+                start += Frame::SIZE + frame.size;
+            }
+        }
+        records
+    }
+}
+
 struct SealedEntry {
     segment: SegmentHeader,
     position: usize,
@@ -91,7 +109,7 @@ pub(crate) struct Log {
     durable_index: u64,
     /// The last entry that holds records, and the highest durable mark in any entry.
     filled_index: u64,
-    vouched_index: u64,
+    marked_index: u64,
 }
 
 impl Log {
@@ -125,7 +143,7 @@ impl Log {
             taken_index: index,
             durable_index: index,
             filled_index: index,
-            vouched_index: 0,
+            marked_index: 0,
         };
         // A segment never mixes formats. An older release meets the new one's header before it
         // changes any file, and before it could pass over a field that it does not know.
@@ -234,7 +252,7 @@ impl Log {
         }
         let mut bytes = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
         self.sealed_index += 1;
-        self.vouched_index = self.durable_index;
+        self.marked_index = self.durable_index;
         let header = EntryHeader {
             payload_size: bytes.len() - EntryHeader::SIZE,
             frames_checksum: std::mem::take(&mut self.open_frames).finalize(),
@@ -258,12 +276,12 @@ impl Log {
         self.sealed_index
     }
 
-    pub fn needs_vouching(&self) -> bool {
-        self.vouched_index < self.filled_index && self.filled_index <= self.durable_index
+    pub fn needs_commit_marker(&self) -> bool {
+        self.marked_index < self.filled_index && self.filled_index <= self.durable_index
     }
 
-    pub fn vouch(&mut self) {
-        if self.needs_vouching() {
+    pub fn add_commit_marker(&mut self) {
+        if self.needs_commit_marker() {
             self.open_entry(0);
         }
     }

@@ -123,13 +123,13 @@ fn damage_in_the_middle_is_refused_and_nothing_is_changed() {
 }
 
 #[test]
-fn every_flipped_bit_in_a_vouched_entry_is_refused() {
+fn every_flipped_bit_in_an_entry_before_a_commit_marker_is_refused() {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();
     log.commit(b"the last");
-    log.store.vouch();
+    log.store.add_commit_marker();
     log.write().unwrap();
-    assert!(!log.store.needs_vouching());
+    assert!(!log.store.needs_commit_marker());
     let (file, intact) = (disk.open(FIRST).unwrap(), contents(&disk, FIRST));
     for position in 4096..4096 + 56 {
         file.write_at(&[intact[position] ^ 1 << (position % 8)], position as u64).unwrap();
@@ -139,7 +139,7 @@ fn every_flipped_bit_in_a_vouched_entry_is_refused() {
 }
 
 #[test]
-fn a_checkpoint_vouches_for_the_entries_that_it_covers() {
+fn a_checkpoint_proves_that_its_entries_were_on_disk() {
     let disk = MemoryDisk::default();
     let mut log = Harness::open(&disk).unwrap();
     log.append(b"covered");

@@ -92,7 +92,7 @@ impl Part {
         sizes
     }
 
-    fn assert_catalog(&self, broker: &mut Broker) {
+    fn assert_catalog(&self, broker: &Broker) {
         let shaped = broker.engine.topic_report(self.name("shaped")).unwrap();
         assert_eq!((shaped.queues.len(), shaped.accepts), (4, MessageType::Fifo));
         assert_eq!((shaped.max_age, shaped.max_bytes), (5 * HOUR, 1 << 30));
@@ -147,7 +147,7 @@ impl Part {
         assert_eq!(bodies_of(&found), ["dead"]);
     }
 
-    fn assert_job_is_unfinished(&self, broker: &mut Broker) {
+    fn assert_job_is_unfinished(&self, broker: &Broker) {
         let job = broker.engine.jobs().into_iter().find(|job| job.group == self.name("redriven")).unwrap();
         assert_eq!((job.action(), job.progress.done, job.ended_at), (Action::Redrive, 1, None));
         assert_eq!(bodies_of(&broker.dead_letters(self.name("redriven"))), ["spared", "second", "third"]);
@@ -270,10 +270,10 @@ fn it_is_the_same_after_a_restart() {
 
 #[test]
 fn a_check_finds_no_damage_and_a_salvage_has_everything() {
-    let checked = Engine::examine(survey(load(FOLDER)), Arc::new(MemoryDisk::default()), config()).unwrap();
+    let checked = examine(&load(FOLDER));
     let target = MemoryDisk::default();
     let salvaged =
-        Engine::salvage(survey(load(FOLDER)), Arc::new(target.clone()), config(), killed_at()).unwrap();
+        Leader::salvage(survey(load(FOLDER)), Arc::new(target.clone()), config(), killed_at()).unwrap();
     for losses in [checked, salvaged] {
         assert_eq!((losses.damage, losses.lost, losses.orphans), (vec![], vec![], 0));
     }
@@ -311,7 +311,7 @@ fn a_power_cut_at_any_step_of_the_first_start_loses_nothing() {
     for steps in 0.. {
         let disk = load(FOLDER);
         disk.fail_after(steps);
-        let has_started = Engine::open(Arc::new(disk.clone()), config(), killed_at()).is_ok();
+        let has_started = Leader::open(Arc::new(disk.clone()), config(), killed_at()).is_ok();
         for seed in 0..4 {
             assert_is_whole(&mut open(disk.after_power_cut(seed)));
         }

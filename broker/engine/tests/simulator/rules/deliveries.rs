@@ -90,7 +90,7 @@ fn has_arrived_before(run: &Run, earlier: Address, later: Address) -> bool {
         return earlier < later;
     }
     let places = &run.model.places;
-    !run.may_set_clock_back && places[&earlier].arrived_at + MAX_DRIFT < places[&later].arrived_at
+    places[&earlier].arrived_at + MAX_DRIFT < places[&later].arrived_at
 }
 
 /// A member that got nothing, or that still waits, must have a reason.

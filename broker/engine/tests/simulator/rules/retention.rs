@@ -44,7 +44,7 @@ pub fn sweep(run: &mut Run, steps: usize) -> Result<()> {
     Ok(())
 }
 
-fn excess_bytes(run: &mut Run, topic: usize) -> Result<u64> {
+fn excess_bytes(run: &Run, topic: usize) -> Result<u64> {
     let topic = &run.model.topics[topic];
     let Some(max_bytes) = topic.max_bytes else { return Ok(0) };
     Ok(run.machine.engine.topic_report(&topic.name)?.bytes.saturating_sub(max_bytes))
@@ -91,7 +91,7 @@ fn note_removal(run: &mut Run, address: Address, topic_was_too_large: bool) {
 }
 
 /// A topic over a limit may keep only what is not committed yet, and what consumers have had.
-fn check_topic_limits(run: &mut Run, topic: usize) -> Result<()> {
+fn check_topic_limits(run: &Run, topic: usize) -> Result<()> {
     let is_too_large = excess_bytes(run, topic)? > RELOCATION_SLACK;
     let max_age = run.model.topics[topic].max_age;
     for address in run.model.places_in(topic) {

@@ -233,9 +233,6 @@ fn check_counts(run: &mut Run, queue: usize) -> Result<()> {
 fn purge(run: &mut Run) -> Result<()> {
     let Some((queue, _)) = run.choose_claim(Group::is_queue, Claim::is_ready) else { return Ok(()) };
     check_counts(run, queue)?;
-    if has_died_out_of_turn(run, queue) {
-        return Ok(());
-    }
     let host = connect(run)?;
     let purged = run.machine.engine.purge_queue(&host, &run.model.groups[queue].name, run.machine.now)?;
     assert_eq!(purged, count_ready(run, queue));
@@ -244,14 +241,6 @@ fn purge(run: &mut Run) -> Result<()> {
     }
     run.machine.count("queue purged");
     Ok(())
-}
-
-/// Whether a message became a dead letter while an older one was unread. A purge would make its trace
-/// say "skipped" for ever, even if it is redriven and acked.
-fn has_died_out_of_turn(run: &Run, queue: usize) -> bool {
-    let unread = run.model.claims_where(queue, |claim| claim.is_ready() && !claim.is_retry);
-    let died = run.model.claims_where(queue, |claim| claim.stage == Stage::Dead || claim.traced_jobs > 0);
-    unread.first().is_some_and(|oldest| died.iter().any(|key| key > oldest))
 }
 
 fn delete(run: &mut Run) -> Result<()> {

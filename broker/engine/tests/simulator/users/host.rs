@@ -7,7 +7,6 @@ use reentry_engine::*;
 
 use super::{Operation, User, amqp_visitor};
 use crate::machine::{MAX_DRIFT, ROOMY};
-use crate::model::{Claim, Stage};
 use crate::rules::retention;
 use crate::run::Run;
 
@@ -51,25 +50,7 @@ fn do_chores(run: &mut Run) -> Result<()> {
 
 fn sweep(run: &mut Run) -> Result<()> {
     let steps = run.random.usize(1..40);
-    if has_transient_letters(run) {
-        return sweep_out_of_reach_of_a_crash(run, steps);
-    }
     retention::sweep(run, steps)
-}
-
-fn has_transient_letters(run: &Run) -> bool {
-    let is_transient = |claim: &Claim| claim.stage == Stage::Dead && claim.transient_since.is_some();
-    (0..run.model.groups.len()).any(|group| !run.model.claims_where(group, is_transient).is_empty())
-}
-
-/// The engine removes a rejected AMQP message with one record, and its dead letter with the next.
-/// A crash between the two would leave a letter that has no origin and never expires.
-fn sweep_out_of_reach_of_a_crash(run: &mut Run, steps: usize) -> Result<()> {
-    if run.machine.is_sabotaged {
-        return Ok(());
-    }
-    retention::sweep(run, steps)?;
-    run.machine.sync()
 }
 
 fn let_seconds_pass(run: &mut Run) -> Result<()> {
@@ -93,8 +74,7 @@ fn let_clock_drift_back(run: &mut Run) -> Result<()> {
 
 /// Every wait keeps what is left of it. Only a message that is timed for a date follows the clock.
 fn step_clock(run: &mut Run) -> Result<()> {
-    let furthest_back = if run.may_set_clock_back { -120_000_000 } else { 0 };
-    let step = ClockStep(run.random.i64(furthest_back..120_000_000));
+    let step = ClockStep(run.random.i64(-120_000_000..120_000_000));
     let shift = |time: &mut Time| *time = step.apply(*time);
     let shift_some = |time: &mut Option<Time>| *time = time.map(|time| step.apply(time));
     shift(&mut run.machine.now);

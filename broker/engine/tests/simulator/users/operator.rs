@@ -180,8 +180,7 @@ fn note_reset(run: &mut Run, key: Key, offset: u64) {
 
 fn limit_topic(run: &mut Run) -> Result<()> {
     let Some(topic) = producer::choose_topic(run) else { return Ok(()) };
-    let has_age_limit = !run.may_set_clock_back && run.random.bool();
-    let max_age = has_age_limit.then(|| run.some_seconds(60));
+    let max_age = run.random.bool().then(|| run.some_seconds(60));
     let max_bytes = run.random.bool().then(|| run.random.u64(2_000..30_000));
     let topic = &mut run.model.topics[topic];
     topic.max_age = max_age;

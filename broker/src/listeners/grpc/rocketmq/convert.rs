@@ -73,13 +73,13 @@ impl Listener {
     ) -> Message {
         let born_at = found.born_at();
         let Found { mut message, address, stored_at, origin, .. } = found;
-        if message.codec() != Codec::Gzip || !call.reads_gzip() {
+        if message.codec != Codec::Gzip || !call.reads_gzip() {
             message.decompress();
         }
         let origin = if Role::of(&topic.name) == Role::DeadLetters { origin } else { None };
         let mut system = SystemProperties {
             message_type: message_type(message.message_type(), call).into(),
-            body_encoding: if message.codec() == Codec::Gzip { Encoding::Gzip } else { Encoding::Identity }
+            body_encoding: if message.codec == Codec::Gzip { Encoding::Gzip } else { Encoding::Identity }
                 .into(),
             body_digest: digest(&message.body),
             dead_letter_queue: origin.map(|origin| DeadLetterQueue {

@@ -31,7 +31,7 @@ fn outgoing(message: Message) -> Outcome<Outgoing> {
         (_, None) => Timing::Now,
     };
     let message = engine::Message {
-        codec: if system.body_encoding() == Encoding::Gzip { Codec::Gzip } else { Codec::Identity }.into(),
+        codec: if system.body_encoding() == Encoding::Gzip { Codec::Gzip } else { Codec::Identity },
         id: system.message_id,
         body: message.body,
         tag: system.tag.unwrap_or_default(),

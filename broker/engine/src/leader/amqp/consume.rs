@@ -1,0 +1,174 @@
+//! Consumers attaching to a queue, getting its messages, and leaving it.
+
+use std::collections::BTreeMap;
+
+use amq_protocol::types::FieldTable;
+
+use super::answers::Answer;
+use crate::leader::ops::members::Departure;
+use crate::leader::ops::receive::{Received, Want};
+use crate::leader::ops::subscribe::Start;
+use crate::leader::parts::wakeups::Interest;
+use crate::leader::whole::Leader;
+use crate::model::amqp::arguments::Arguments;
+use crate::model::amqp::host::Host;
+use crate::model::record::QueueRules;
+use crate::model::{Budget, Filter, MemberId, Mode, Refusal, Result, SubscriptionId, Time, require};
+
+/// What `basic.consume` says.
+pub struct ConsumerTerms<'a> {
+    /// How many unacked messages it may have. Zero is any number.
+    pub prefetch: u16,
+    /// Whether it must be the only one.
+    pub exclusive: bool,
+    /// Its arguments.
+    pub arguments: &'a FieldTable,
+}
+
+impl Leader {
+    /// Joins a queue's group as `name`: as a consumer, or without `terms` only to get messages.
+    pub fn attach(
+        &mut self,
+        host: &Host,
+        queue: &str,
+        name: &str,
+        terms: Option<ConsumerTerms>,
+        now: Time,
+    ) -> Result<MemberId> {
+        let id = self.state.queue_named(host, queue)?.id();
+        if let Some(terms) = &terms {
+            let subject = host.describe("queue", queue);
+            let is_taken = self.dispatches.queue(id).consumers.is_exclusive()
+                || terms.exclusive && self.count_consumers(id) > 0;
+            require!(!is_taken, Reserved, "{subject} in exclusive use");
+            Arguments::new(terms.arguments, format!("a consumer of {subject}")).check_for_consumer()?;
+        }
+        self.enforce_limits(id, now)?;
+        let member = self.join(&host.full_name(queue), name, Mode::Lease, None, now)?;
+        self.subscribe(member, self.state.subscription(id).topic, Filter::all(), Start::Oldest, now)?;
+        let consumers = &mut self.dispatches.queue_mut(id).consumers;
+        match terms {
+            Some(terms) => consumers.add(member, terms.prefetch, terms.exclusive),
+            None => consumers.add_getter(member),
+        }
+        Ok(member)
+    }
+
+    /// Learns how many more messages the channel of a consumer takes, if that has a limit.
+    pub fn note_channel_room(&mut self, member: MemberId, room: Option<usize>) -> Result<()> {
+        let id = self.queue_of(member)?;
+        let ceiling = room.map(|room| self.state.in_flight(member) + room as u32);
+        self.dispatches.queue_mut(id).consumers.set_ceiling(member, ceiling);
+        if room == Some(0) {
+            self.set_stalled(member, true);
+        }
+        Ok(())
+    }
+
+    /// `basic.get`. Also gives how many messages are left.
+    pub fn get(&mut self, member: MemberId, now: Time) -> Result<(Received, u64)> {
+        let id = self.queue_of(member)?;
+        self.dispatches.queue_mut(id).consumers.last_used = Some(now);
+        let want = Want { budget: Budget { messages: 1, ..Budget::default() }, ..Want::default() };
+        let received = self.receive(member, id, &want, now)?;
+        Ok((received, self.state.count_ready(id)))
+    }
+
+    /// Leases a consumer its share of the ready messages. If it gets none, it is to wait for the
+    /// interests that come with them.
+    pub fn deliver(
+        &mut self,
+        member: MemberId,
+        mut budget: Budget,
+        now: Time,
+    ) -> Result<(Received, Vec<Interest>)> {
+        let id = self.queue_of(member)?;
+        let mut interests = vec![Interest::Member(member), Interest::Subscription(id)];
+        let room = self.room_of(member, id);
+        if let Some(member) = self.members.get_mut(member) {
+            member.awaits_room = room == 0;
+        }
+        if room == 0 {
+            return Ok((Received::default(), interests));
+        }
+        interests.push(Interest::Topic(self.state.subscription(id).topic));
+        let share = self.begin_turn(member, id, now)?;
+        if share == 0 {
+            return Ok((Received::default(), interests));
+        }
+        budget.messages = budget.messages.min(room).min(share);
+        let received = self.receive(member, id, &Want { budget, ..Want::default() }, now)?;
+        self.end_turn(member, id, received.deliveries.len(), now)?;
+        Ok((received, interests))
+    }
+
+    /// Ends a consumer's deliveries. It stays a member until it is [detached](Leader::detach), so
+    /// that it can settle what it has. An auto-delete queue goes with its last consumer.
+    pub fn cancel(&mut self, member: MemberId, now: Time) -> Result<()> {
+        let Ok(id) = self.queue_of(member) else { return Ok(()) };
+        let was_consumer = self.dispatches.queue(id).consumers.contains(member);
+        self.unsubscribe(member, id);
+        let is_auto_delete = self.state.amqp_queue(id).is_some_and(|queue| queue.set.auto_delete);
+        if was_consumer && is_auto_delete && self.count_consumers(id) == 0 {
+            self.drop_queue(id, now)?;
+        }
+        Ok(())
+    }
+
+    /// Cancels a consumer, and takes back what it has.
+    pub fn detach(&mut self, member: MemberId, departure: Departure, now: Time) -> Result<()> {
+        self.cancel(member, now)?;
+        let items = self.leases_ending_with(member);
+        if items.first().is_some_and(|item| self.state.backs_off(item.subscription)) {
+            return self.leave(member, departure, now);
+        }
+        // As on RabbitMQ, it makes no difference here how the consumer left.
+        for item in items {
+            self.count_against(item, Answer::HandBack, now)?;
+        }
+        self.leave(member, Departure::Clean, now)
+    }
+
+    pub(super) fn queue_of(&self, member: MemberId) -> Result<SubscriptionId> {
+        match self.members.require(member)?.subscriptions.first() {
+            Some(&id) if self.state.amqp_queue(id).is_some() => Ok(id),
+            _ => Err(Refusal::NotAMember.because("the consumer has been cancelled")),
+        }
+    }
+
+    /// The members of the queue's group that speak another protocol count too.
+    pub(super) fn count_consumers(&self, id: SubscriptionId) -> usize {
+        self.dispatches[id].filters.members().len() - self.dispatches.queue(id).consumers.count_getters()
+    }
+
+    pub(super) fn rules_of(&self, id: SubscriptionId) -> &QueueRules {
+        self.state.amqp_queue(id).expect("the subscription is an AMQP queue").rules()
+    }
+
+    /// How many more messages the prefetch limit of one consumer allows.
+    fn room_of(&self, member: MemberId, id: SubscriptionId) -> usize {
+        let mut rooms = self.dispatches.queue(id).consumers.rooms(&self.state, self.rules_of(id));
+        rooms.find(|&(other, _)| other == member).map_or(0, |(_, room)| room as usize)
+    }
+
+    /// The consumers that may be given messages, each with how many. In a paused queue there are none.
+    fn open_rooms(&self, id: SubscriptionId) -> impl Iterator<Item = (MemberId, u64)> {
+        let consumers = if self.state.group_of(id).settings.paused { 0 } else { usize::MAX };
+        self.dispatches.queue(id).consumers.open_rooms(&self.state, self.rules_of(id)).take(consumers)
+    }
+
+    /// How many more messages all consumers of a queue take together.
+    pub(super) fn room_of_consumers(&self, id: SubscriptionId) -> u64 {
+        self.open_rooms(id).map(|(_, room)| room).sum()
+    }
+
+    /// The rooms of the consumers that can be dealt a share now.
+    pub(super) fn rooms_for_dealing(&self, id: SubscriptionId) -> BTreeMap<MemberId, u64> {
+        self.open_rooms(id).filter(|&(member, _)| !self.must_finish_first(member)).collect()
+    }
+
+    /// Whether a consumer has met a message that it must handle alone, and still has others.
+    pub(super) fn must_finish_first(&self, member: MemberId) -> bool {
+        self.members.get(member).is_some_and(|found| found.must_drain && self.state.in_flight(member) > 0)
+    }
+}

@@ -1,0 +1,272 @@
+//! Declaring, counting, purging and deleting queues.
+
+use amq_protocol::types::FieldTable;
+
+use crate::leader::ops::subscribe::Start;
+use crate::leader::whole::Leader;
+use crate::model::amqp::arguments::{Arguments, require_equivalent};
+use crate::model::amqp::host::{Host, require_declarable};
+use crate::model::limits::is_reserved_topic;
+use crate::model::record::{Event, GroupSet, QueueRules, QueueSet};
+use crate::model::{Entity, Filter, Mode, Refusal, Result, Role, SubscriptionId, Time, require};
+use crate::state::Destination;
+
+/// What `queue.declare` says.
+pub struct QueueDeclaration<'a> {
+    /// Its name. If that is empty, the broker makes one.
+    pub name: &'a str,
+    /// Whether it outlasts a restart.
+    pub durable: bool,
+    /// Whether it belongs to this connection, and goes with it.
+    pub exclusive: bool,
+    /// Whether it goes with its last consumer.
+    pub auto_delete: bool,
+    /// Its arguments.
+    pub arguments: &'a FieldTable,
+}
+
+/// What `queue.declare-ok` says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueCounts {
+    /// Its name.
+    pub name: String,
+    /// How many messages are ready.
+    pub messages: u64,
+    /// How many consumers it has.
+    pub consumers: usize,
+}
+
+/// A queue as an operator sees it, beside the group that it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueReport {
+    /// Its virtual host.
+    pub virtual_host: String,
+    /// Its name there.
+    pub name: String,
+    /// Whether it outlasts a restart.
+    pub durable: bool,
+    /// Whether a nack backs off by the group's delays.
+    pub retries: bool,
+    /// Where its dead letters go.
+    pub dead_letter_exchange: Option<String>,
+    /// Each exchange that feeds it, with the key.
+    pub bindings: Vec<(String, String)>,
+}
+
+impl Leader {
+    /// A passive declaration.
+    pub fn count_queue(&mut self, host: &Host, name: &str, now: Time) -> Result<QueueCounts> {
+        let id = self.state.queue_named(host, name)?.id();
+        self.enforce_limits(id, now)?;
+        self.dispatches.queue_mut(id).consumers.last_used = Some(now);
+        Ok(QueueCounts {
+            name: name.into(),
+            messages: self.state.count_ready(id),
+            consumers: self.count_consumers(id),
+        })
+    }
+
+    /// Makes a queue, or checks that the one of that name is the same.
+    pub fn declare_queue(
+        &mut self,
+        host: &Host,
+        wanted: &QueueDeclaration,
+        now: Time,
+    ) -> Result<QueueCounts> {
+        let name = match wanted.name {
+            "" => host.make_name(self.random.u64(..), self.unique_number()),
+            given => given.into(),
+        };
+        let rules = Arguments::new(wanted.arguments, host.describe("queue", &name)).queue_rules()?;
+        if self.state.queue_by_full_name(&host.full_name(&name)).is_some() {
+            self.declare_again(host, &name, wanted, rules, now)?;
+        } else {
+            self.make_queue(host, &name, wanted, rules, now)?;
+        }
+        self.count_queue(host, &name, now)
+    }
+
+    fn declare_again(
+        &mut self,
+        host: &Host,
+        name: &str,
+        wanted: &QueueDeclaration,
+        rules: QueueRules,
+        now: Time,
+    ) -> Result<()> {
+        let old = &self.state.queue_named(host, name)?.set;
+        let subject = host.describe("queue", name);
+        require!(
+            old.owner.is_some() == wanted.exclusive,
+            Locked,
+            "cannot obtain exclusive access to locked {subject}"
+        );
+        let mut differences = vec![
+            ("durable", old.durable != wanted.durable && !wanted.exclusive),
+            ("auto_delete", old.auto_delete != wanted.auto_delete),
+        ];
+        differences.extend(old.rules.difference(&rules).map(|argument| (argument, true)));
+        require_equivalent(&subject, differences)?;
+        if rules != old.rules {
+            self.record(now, Event::QueueSet(QueueSet { rules, ..old.clone() }))?;
+        }
+        Ok(())
+    }
+
+    fn make_queue(
+        &mut self,
+        host: &Host,
+        name: &str,
+        wanted: &QueueDeclaration,
+        rules: QueueRules,
+        now: Time,
+    ) -> Result<()> {
+        let &QueueDeclaration { durable, exclusive, auto_delete, .. } = wanted;
+        require_declarable("queue", wanted.name)?;
+        let is_lasting = durable && !exclusive && !auto_delete;
+        require!(
+            is_lasting || !rules.quorum,
+            Unmet,
+            "invalid property for {}: a quorum queue is durable, and no more",
+            host.describe("queue", name)
+        );
+        let id = self.subscribe_queue(&host.full_name(name), rules.topic.as_deref(), now)?;
+        let set = QueueSet {
+            subscription: id.0,
+            virtual_host: host.name().into(),
+            name: name.into(),
+            durable,
+            auto_delete,
+            owner: exclusive.then_some(host.connection()),
+            rules,
+        };
+        self.record(now, Event::QueueSet(set))?;
+        if exclusive {
+            self.exclusive_queues.insert((host.connection(), id));
+        }
+        Ok(())
+    }
+
+    /// Finds or makes the group and the topic of a queue, and the subscription of the one to the other.
+    /// The queue has a topic of its own, unless it `reads` another.
+    fn subscribe_queue(&mut self, name: &str, reads: Option<&str>, now: Time) -> Result<SubscriptionId> {
+        require!(
+            Role::of(name) == Role::Plain && !is_reserved_topic(name),
+            Reserved,
+            "the name '{name}' is the broker's own"
+        );
+        let mode = self.state.catalog().group_named(name).map(|group| group.mode);
+        require!(
+            mode != Some(Mode::Offset),
+            Locked,
+            "'{name}' is the name of a group whose consumers pull by offset"
+        );
+        let is_new_group = mode.is_none();
+        if is_new_group {
+            self.check_room_for_group()?;
+        }
+        let topic = match reads {
+            Some(topic) => self.use_topic(topic, now)?,
+            None => {
+                if self.state.catalog().topic_id(name).is_none() {
+                    self.check_room_for_topic()?;
+                }
+                self.use_own_topic(name, now)?
+            }
+        };
+        if is_new_group {
+            self.record(now, Event::GroupSet(self.default_group(name)))?;
+        }
+        let group = self.state.find_group(name)?.id;
+        // A queue that is declared again has none of its old messages, even if others kept the topic.
+        let start =
+            if reads.is_none() && self.state.topic(topic).was_read { Start::Newest } else { Start::Oldest };
+        let id = self.use_subscription(group, topic, &Filter::all(), start, now)?;
+        let is_unfiltered = self.dispatches[id].filters.live().iter().all(Filter::takes_all);
+        require!(is_unfiltered, Locked, "'{name}' is the name of a group whose consumers have a filter");
+        Ok(id)
+    }
+
+    /// Drops the ready messages of a queue, and gives their number.
+    pub fn purge_queue(&mut self, host: &Host, name: &str, now: Time) -> Result<u64> {
+        let ready = self.count_queue(host, name, now)?.messages;
+        let id = self.state.queue_named(host, name)?.id();
+        self.record(now, Event::Purged(id.0))?;
+        Ok(ready)
+    }
+
+    /// Deletes a queue, if there is one, and gives the number of its ready messages.
+    pub fn delete_queue(
+        &mut self,
+        host: &Host,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+        now: Time,
+    ) -> Result<u64> {
+        let counts = match self.count_queue(host, name, now) {
+            Err(error) if error.refusal() == Some(Refusal::Missing) => return Ok(0),
+            counts => counts?,
+        };
+        require!(!if_unused || counts.consumers == 0, Unmet, "{} in use", host.describe("queue", name));
+        require!(!if_empty || counts.messages == 0, Unmet, "{} not empty", host.describe("queue", name));
+        self.drop_queue(self.state.queue_named(host, name)?.id(), now)?;
+        Ok(counts.messages)
+    }
+
+    /// Its topic stays if another group reads that. Its group stays if that has settings or reads more.
+    pub(super) fn drop_queue(&mut self, id: SubscriptionId, now: Time) -> Result<()> {
+        let group = self.state.subscription(id).group;
+        let topic = self.state.topic_of(id);
+        let is_only_reader = topic.amqp_queue == Some(id) && topic.subscriptions.len() == 1;
+        self.delete(if is_only_reader { Entity::Topic(topic.id) } else { Entity::Subscription(id) }, now)?;
+
+        let group = self.state.group(group);
+        let unset = GroupSet { id: group.id.0, ..self.default_group(&group.name) };
+        if group.subscriptions.is_empty() && group.settings == unset {
+            self.delete(Entity::Group(group.id), now)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a connection, and with it its exclusive queues.
+    pub fn close_host(&mut self, host: &Host, now: Time) -> Result<()> {
+        let connection = host.connection();
+        let of_connection = (connection, SubscriptionId(0))..=(connection, SubscriptionId(u32::MAX));
+        for (_, id) in Vec::from_iter(self.exclusive_queues.extract_if(of_connection, |_| true)) {
+            // The queue may have been deleted, and its id given to another.
+            if self.state.amqp_queue(id).is_some_and(|queue| queue.set.owner == Some(connection)) {
+                self.drop_queue(id, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After a restart, deletes the queues and exchanges that were not to outlast one.
+    pub(in crate::leader) fn delete_transient_queues_and_exchanges(&mut self, now: Time) -> Result<()> {
+        for id in self.state.catalog().subscription_ids() {
+            if self.state.amqp_queue(id).is_some_and(|queue| !queue.set.durable || queue.set.owner.is_some())
+            {
+                self.drop_queue(id, now)?;
+            }
+        }
+        let transient = self.state.exchanges().iter().filter(|exchange| !exchange.set.durable);
+        for name in Vec::from_iter(transient.map(|exchange| exchange.set.name.clone())) {
+            self.record(now, Event::ExchangeDeleted(name))?;
+        }
+        Ok(())
+    }
+
+    pub(in crate::leader) fn queue_report(&self, id: SubscriptionId) -> Option<QueueReport> {
+        let set = &self.state.amqp_queue(id)?.set;
+        let bindings = self.state.exchanges().bindings_to(&Destination::Queue(id));
+        Some(QueueReport {
+            virtual_host: set.virtual_host.clone(),
+            name: set.name.clone(),
+            durable: set.durable,
+            retries: self.state.backs_off(id),
+            dead_letter_exchange: set.rules.dead_letter_exchange.clone(),
+            bindings: bindings.map(|binding| (binding.source.clone(), binding.key.clone())).collect(),
+        })
+    }
+}

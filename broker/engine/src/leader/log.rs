@@ -1,0 +1,63 @@
+//! The leader's dealings with the writer of the log.
+
+use reentry_store::{Batch, Checkpoint, Progress, Saved, Writer};
+
+use super::parts::wakeups::{Alarm, Interest};
+use super::whole::Leader;
+use crate::model::{Flush, Result};
+
+impl Leader {
+    /// The last entry whose decisions may be acknowledged, and whose messages readers see.
+    pub fn committed(&self) -> u64 {
+        self.commits.committed()
+    }
+
+    /// Whether messages wait for a commit to become visible.
+    pub fn has_hidden_messages(&self) -> bool {
+        self.commits.hides_any()
+    }
+
+    /// Takes all records that have gathered, for the writer.
+    pub fn take_batch(&mut self) -> Batch {
+        self.state.files().take_batch()
+    }
+
+    /// Learns what the writer has done, and commits accordingly.
+    pub fn advance(&mut self, progress: Progress) {
+        let committed = match self.config.flush {
+            Flush::Sync => progress.durable_index,
+            Flush::Async => progress.written_index,
+        };
+        self.state.files().advance(progress);
+        self.commits.commit(committed, |id| {
+            let Some(topic) = self.state.catalog().topic(id) else { return };
+            self.wakeups.wake(Interest::Topic(id));
+            for &queue in &topic.limited_by {
+                self.wakeups.arm_at_once(Alarm::AmqpQueue(queue));
+            }
+        });
+    }
+
+    /// Writes, syncs and commits everything, on the caller's thread.
+    pub fn flush(&mut self, writer: &mut Writer) -> Result<()> {
+        writer.write(self.take_batch())?;
+        writer.sync()?;
+        self.advance(writer.progress());
+        Ok(())
+    }
+
+    /// See [`reentry_store::Store::add_commit_marker`].
+    pub fn add_commit_marker(&mut self) {
+        self.state.files().add_commit_marker();
+    }
+
+    /// Takes a checkpoint. It may be saved once the next batch is durable.
+    pub fn checkpoint(&mut self) -> Result<Checkpoint> {
+        Ok(self.state.checkpoint()?)
+    }
+
+    /// Learns that the last checkpoint was saved.
+    pub fn checkpoint_saved(&mut self, saved: Saved) {
+        self.state.files().checkpoint_saved(saved);
+    }
+}

@@ -1,0 +1,34 @@
+//! The [`Leader`]: what lasts for one term, and every decision.
+//!
+//! | Folder | What is in it |
+//! |---|---|
+//! | `parts` | What the leader keeps beside the state. None of it is in the log |
+//! | `ops` | What producers, consumers and operators can ask |
+//! | `amqp` | The same for AMQP's queues and exchanges |
+//! | `retention` | Which messages and segments go |
+//!
+//! An operation checks its request, decides, and passes the outcome to `Leader::record`. That is
+//! its only way to change the state.
+
+pub(crate) mod amqp;
+mod effects;
+mod log;
+mod ops;
+mod parts;
+mod retention;
+mod term;
+mod time;
+mod whole;
+
+pub use ops::failures::{Failure, Fate, Retry};
+pub use ops::gather::Delivery;
+pub use ops::groups::{GroupChange, GroupRules};
+pub use ops::members::Departure;
+pub use ops::read::{Pulled, Reading};
+pub use ops::receive::{Received, Want};
+pub use ops::reports::{GroupReport, MemberReport, SubscriptionReport};
+pub use ops::send::{Outgoing, Receipt, Route, Timing};
+pub use ops::subscribe::Start;
+pub use parts::traffic::{LATENESS_BOUNDS, Traffic};
+pub use parts::wakeups::Interest;
+pub use whole::Leader;

@@ -1,0 +1,77 @@
+//! Deleting topics and groups. The name is free at once.
+
+use super::members::Departure;
+use crate::leader::whole::Leader;
+use crate::model::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::model::record::{Deleted, Event};
+use crate::model::{Entity, MemberId, Result, Role, Time, TopicId, require};
+
+impl Leader {
+    /// Deletes a topic, with all that any group owes of it. Dead letters that were made of its messages stay.
+    pub fn delete_topic(&mut self, name: &str, now: Time) -> Result<()> {
+        let id = self.state.find_topic(name)?;
+        let is_own = matches!(self.state.topic(id).role, Role::Waiting | Role::Internal);
+        require!(!is_own, IllegalTopic, "{name} is the broker's own");
+        if let Some(group) = name.strip_prefix(RETRY_PREFIX) {
+            let has_retries =
+                self.state.subscriptions_of_group(group).any(|subscription| subscription.pending.all > 0);
+            require!(!has_retries, IllegalTopic, "{name} has retries; cancel them, or delete their group");
+        }
+        self.record_deletion(Entity::Topic(id), true, now)
+    }
+
+    /// Deletes a group, with its positions and waiting retries. Its dead letters stay, as a topic.
+    pub fn delete_group(&mut self, name: &str, now: Time) -> Result<()> {
+        self.delete(Entity::Group(self.state.find_group(name)?.id), now)?;
+        let retry_topic = names::retry_topic(name);
+        if self.state.catalog().topic_id(&retry_topic).is_some() {
+            self.delete_topic(&retry_topic, now)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a dead-letter topic that has no letters, no readers and no group any more.
+    pub(in crate::leader) fn delete_if_orphaned(&mut self, id: TopicId, now: Time) -> Result<()> {
+        let catalog = self.state.catalog();
+        if let Some(topic) = catalog.topic(id)
+            && let Some(group) = topic.name.strip_prefix(DEAD_LETTER_PREFIX)
+            && catalog.group_named(group).is_none()
+            && !topic.is_deleted
+            && topic.messages() == 0
+            && topic.subscriptions.is_empty()
+        {
+            self.delete(Entity::Topic(id), now)?;
+        }
+        Ok(())
+    }
+
+    /// Temporary queues come and go without end. So this remembers the offsets of a topic only if
+    /// some reader keeps a position of its own there.
+    pub(in crate::leader) fn delete(&mut self, entity: Entity, now: Time) -> Result<()> {
+        let keeps_offsets = match entity {
+            Entity::Topic(id) => self.topic_use.get(&id).is_some_and(|used| used.is_read_by_offset),
+            Entity::Group(_) | Entity::Subscription(_) => false,
+        };
+        self.record_deletion(entity, keeps_offsets, now)
+    }
+
+    fn record_deletion(&mut self, entity: Entity, keeps_offsets: bool, now: Time) -> Result<()> {
+        for member in self.members_using(entity) {
+            self.leave(member, Departure::Clean, now)?;
+        }
+        self.record(now, Event::Deleted(Deleted { id: entity.number(), keeps_offsets }))
+    }
+
+    fn members_using(&self, entity: Entity) -> Vec<MemberId> {
+        match entity {
+            Entity::Topic(id) => {
+                let subscriptions = self.state.topic(id).subscriptions.iter();
+                subscriptions
+                    .flat_map(|&subscription| self.dispatches[subscription].filters.members())
+                    .collect()
+            }
+            Entity::Group(id) => self.members.of_group(id).collect(),
+            Entity::Subscription(id) => self.dispatches[id].filters.members().collect(),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Which messages a subscription keeps: those that a member wants, or that one wanted until lately.
+//!
+//! What only an absent member wants is *parked*: it stays owed, but out of the other members' way.
+//! When a filter comes or ends, all that is parked returns to the schedule and is judged anew.
+
+use crate::leader::parts::wakeups::{Alarm, Interest};
+use crate::leader::whole::Leader;
+use crate::model::record::{Event, Filtered, Offsets, Parked};
+use crate::model::{
+    Filter, FilterSource, Item, MemberId, Mode, Refusal, Result, STEP_LIMIT, SubscriptionId, Time, TopicId,
+    quoted,
+};
+
+fn listed(filters: &[FilterSource]) -> String {
+    let expressions: Vec<_> = filters.iter().map(|filter| quoted(&filter.expression)).collect();
+    expressions.join(" and ")
+}
+
+impl Leader {
+    /// Refuses if a member with `filter` would change what `group` keeps of `topic`.
+    pub fn require_same_filter(&self, group: &str, topic: TopicId, filter: &Filter, now: Time) -> Result<()> {
+        let Some(id) = self.state.subscription_to(group, topic) else { return Ok(()) };
+        let filters = &self.dispatches[id].filters;
+        let current = filters.current(&self.state.subscription(id).filters);
+        let wanted = filter.source();
+        let is_known = current.contains(wanted) || filters.keeps(wanted, now);
+        let others_stay = current.iter().all(|other| other == wanted || filters.keeps(other, now));
+        if is_known && others_stay {
+            return Ok(());
+        }
+        Err(Refusal::IllegalFilter.because(format!(
+            "the group {group} reads {} with the filter {}, and this consumer has {}. \
+             Use the same filter or another group, or pass --change-filter to change the group's",
+            self.state.topic(topic).name,
+            listed(&current),
+            quoted(&wanted.expression)
+        )))
+    }
+
+    /// As [`Leader::set_filter`], but the member's old filter keeps its messages for a while.
+    pub(super) fn change_filter(
+        &mut self,
+        member: MemberId,
+        id: SubscriptionId,
+        filter: Option<Filter>,
+        now: Time,
+    ) {
+        let Some(dispatch) = self.dispatches.get_mut(id) else { return };
+        let old_filter = dispatch.filters.of(member).cloned();
+        dispatch.filters.note_change(now);
+        self.set_filter(member, id, filter);
+        if let Some(old_filter) = old_filter {
+            self.expect_filter_back(id, old_filter, now);
+        }
+    }
+
+    /// Subscribes a member with a filter, or with `None` unsubscribes it.
+    pub(super) fn set_filter(&mut self, member: MemberId, id: SubscriptionId, filter: Option<Filter>) {
+        self.wakeups.wake(Interest::Member(member));
+        let Some(dispatch) = self.dispatches.get_mut(id) else { return };
+        if filter.is_none()
+            && let Some(queue) = &mut dispatch.queue
+        {
+            queue.consumers.remove(member);
+            self.wakeups.arm_at_once(Alarm::AmqpQueue(id));
+            self.wakeups.wake(Interest::Subscription(id));
+        }
+        if let Some(member) = self.members.get_mut(member) {
+            if filter.is_some() {
+                member.subscriptions.insert(id);
+            } else {
+                member.subscriptions.remove(&id);
+            }
+        }
+        if dispatch.filters.set(member, filter) {
+            self.wakeups.wake(Interest::Subscription(id));
+        }
+    }
+
+    fn expect_filter_back(&mut self, id: SubscriptionId, filter: Filter, now: Time) {
+        // An AMQP queue keeps every message in any case.
+        if self.state.amqp_queue(id).is_none() {
+            self.dispatches[id].filters.expect_back(filter, now);
+        }
+    }
+
+    /// At the start of a term, every member that the log knows of is absent.
+    pub(in crate::leader) fn expect_filters_back(&mut self, now: Time) {
+        for id in self.state.catalog().subscription_ids() {
+            for filter in self.state.subscription(id).keeping_filters().into_iter().flat_map(Filter::parse) {
+                self.expect_filter_back(id, filter, now);
+            }
+            self.begin_unparking(id);
+        }
+    }
+
+    /// Comes before messages are judged. Gives whether it has used up the call.
+    pub(super) fn bring_filters_up_to_date(&mut self, id: SubscriptionId, now: Time) -> Result<bool> {
+        self.log_filters(id, now)?;
+        if let Some(next_expiry) = self.dispatches[id].filters.next_expiry() {
+            self.wakeups.arm(Alarm::Deliveries(id), next_expiry);
+        }
+        self.unpark_some(id, now)
+    }
+
+    /// Logs the filters if they have changed. It is not called as members leave, so a group whose
+    /// members have all left keeps what they wanted.
+    pub(super) fn log_filters(&mut self, id: SubscriptionId, now: Time) -> Result<()> {
+        let filters = &mut self.dispatches[id].filters;
+        filters.forget_expired(now);
+        let subscription = self.state.subscription(id);
+        let group = self.state.group(subscription.group);
+        let live = filters.live().iter().map(Filter::source);
+        // In offset mode only the filter of a queue's owner counts.
+        let absent_that_count = if group.mode == Mode::Lease { usize::MAX } else { 0 };
+        let absent = filters.absent().take(absent_that_count).map(Filter::source);
+        let live_are_logged = live.clone().eq(&subscription.filters);
+        if live_are_logged && absent.clone().eq(&subscription.absent_filters) {
+            return Ok(());
+        }
+
+        let live = Vec::from_iter(live.cloned());
+        let absent = Vec::from_iter(absent.cloned());
+        if live.len() > 1 && !live_are_logged {
+            let topic = &self.state.topic(subscription.topic).name;
+            tracing::warn!("members of {} disagree on the filter for {topic}: {}", group.name, listed(&live));
+        }
+        // A member that merely leaves changes nothing for what is parked.
+        let has_new_filter = live.iter().any(|filter| !subscription.filters.contains(filter));
+        let has_ended_filter = subscription.absent_filters.iter().any(|filter| !absent.contains(filter));
+        let filtered = Filtered {
+            subscription: id.0,
+            filters: live.into_iter().map(Into::into).collect(),
+            absent: absent.into_iter().map(Into::into).collect(),
+        };
+        self.record(now, Event::Filtered(filtered))?;
+        if has_new_filter || has_ended_filter {
+            self.begin_unparking(id);
+        }
+        Ok(())
+    }
+
+    fn begin_unparking(&mut self, id: SubscriptionId) {
+        self.dispatches[id].unpark_from = Some(Item::start_of(id, 0));
+    }
+
+    /// Gives whether there is more. Nothing is delivered until all are back, so they keep their order.
+    fn unpark_some(&mut self, id: SubscriptionId, now: Time) -> Result<bool> {
+        let Some(mut from) = self.dispatches[id].unpark_from.take() else { return Ok(false) };
+        if self.state.subscription(id).pending.parked == 0 {
+            return Ok(false);
+        }
+        let mut parked = Vec::new();
+        let mut has_more = true;
+        for _ in 0..STEP_LIMIT {
+            let Some((item, pending)) = self.state.tables().pending_from(from)? else {
+                has_more = false;
+                break;
+            };
+            if pending.is_parked {
+                parked.push(item);
+            }
+            from = item.next();
+        }
+        self.record_parking(parked, false, now)?;
+        self.dispatches[id].unpark_from = has_more.then_some(from);
+        Ok(has_more)
+    }
+
+    pub(super) fn record_parking(&mut self, items: Vec<Item>, is_parked: bool, now: Time) -> Result<()> {
+        for items in Offsets::of_items(items) {
+            self.record(now, Event::Parked(Parked { items, is_parked }))?;
+        }
+        Ok(())
+    }
+}

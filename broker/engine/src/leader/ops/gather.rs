@@ -1,0 +1,340 @@
+//! Chooses the messages of one receive: first what is due again, and then what is new.
+//!
+//! It only reads. The leader logs the batch once that is whole.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use reentry_store::Slot;
+
+use crate::leader::parts::arrivals::Arrivals;
+use crate::leader::parts::commits::Commits;
+use crate::leader::parts::filters::MemberFilters;
+use crate::model::record::{Kept, Leased, Offsets};
+use crate::model::{
+    Address, Budget, Filter, Found, Handle, Item, MemberId, Message, MessageType, Result, Role, STEP_LIMIT,
+    SubscriptionId, Time, stable_hash, steps_to_read, unless_fatal,
+};
+use crate::state::{ATTEMPTS_SHOWN, Due, Pending, ScheduleOwner, State, Subscription, Topic};
+
+/// A message that has seen this many consumers vanish is a *suspect*. It is handed out alone, so
+/// that the next consumer that vanishes shows whether it is the cause.
+const SUSPECT_VANISHES: u16 = 2;
+/// How many steps a member may run ahead of those whose filters differ, leaving messages for them.
+const MAX_LEFT_FOR_OTHERS: usize = 1024;
+
+/// A message under a lease.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// The message.
+    pub found: Found,
+    /// What settles it.
+    pub handle: Handle,
+    /// How often this group has failed it before.
+    pub reconsume_times: u32,
+    /// Whether a consumer of this group may have had it before.
+    pub is_redelivery: bool,
+}
+
+pub(super) struct Request {
+    pub subscription: SubscriptionId,
+    pub member: MemberId,
+    /// The token that the leases will have.
+    pub token: u64,
+    pub budget: Budget,
+    pub in_order: bool,
+    pub crashed_before: Option<Time>,
+    pub now: Time,
+}
+
+/// What one receive has decided.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub deliveries: Vec<Delivery>,
+    /// The record for each queue that was touched, without its terms.
+    pub by_queue: BTreeMap<u32, Leased>,
+    /// Pending messages that no filter wants any more.
+    pub unwanted: Vec<Item>,
+    /// Pending messages that only an absent member wants.
+    pub to_park: Vec<Item>,
+    pub undeliverable: Vec<Undeliverable>,
+    /// When the first pending message that is not due yet will be.
+    pub next_due: Option<Time>,
+    pub lateness_of_retries: Vec<Duration>,
+    /// Whether it has dealt with any pending message, which may clear the way for another member.
+    pub has_taken_pending: bool,
+    /// Whether it stopped at messages that another member must take first.
+    pub is_blocked: bool,
+    pub met_suspect: bool,
+    pub took_suspect: bool,
+    pub is_out_of_steps: bool,
+}
+
+/// A message that no consumer can be given, so that it becomes a dead letter.
+pub(super) struct Undeliverable {
+    pub item: Item,
+    pub failures: u32,
+    pub reason: String,
+}
+
+/// Who wants a message.
+enum Verdict {
+    ThisMember(Found),
+    /// Only a member with another filter.
+    AnotherMember(Found),
+    /// Only a member that has left.
+    AnAbsentMember(Found),
+    Nobody,
+    Damaged(String),
+}
+
+pub(super) struct Gatherer<'a> {
+    state: &'a State,
+    subscription: &'a Subscription,
+    topic: &'a Topic,
+    filters: &'a MemberFilters,
+    own_filter: &'a Filter,
+    request: Request,
+    /// Whether messages without a message group keep the order of their queue.
+    keeps_queue_order: bool,
+    steps: usize,
+    left_for_others: usize,
+    batch: Batch,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(state: &'a State, filters: &'a MemberFilters, request: Request) -> Self {
+        let subscription = state.subscription(request.subscription);
+        let topic = state.topic(subscription.topic);
+        Self {
+            state,
+            subscription,
+            topic,
+            filters,
+            own_filter: filters.of(request.member).expect("the member is subscribed"),
+            request,
+            keeps_queue_order: state.group(subscription.group).settings.fifo
+                || topic.accepts == MessageType::Fifo,
+            steps: 0,
+            left_for_others: 0,
+            batch: Batch::default(),
+        }
+    }
+
+    pub fn gather(mut self, commits: &Commits) -> Result<Batch> {
+        if self.subscription.pending.all > 0 {
+            self.gather_due()?;
+        }
+        let batch = &mut self.batch;
+        batch.has_taken_pending = !(batch.deliveries.is_empty()
+            && batch.unwanted.is_empty()
+            && batch.to_park.is_empty()
+            && batch.undeliverable.is_empty());
+        self.gather_unread(commits)?;
+        self.batch.is_blocked = self.batch.met_suspect || self.left_for_others >= MAX_LEFT_FOR_OTHERS;
+        self.batch.is_out_of_steps = self.steps >= STEP_LIMIT;
+        Ok(self.batch)
+    }
+
+    fn gather_due(&mut self) -> Result<()> {
+        let tables = self.state.tables();
+        let mut from = Due::default();
+        while self.is_open()
+            && self.left_for_others < 2 * MAX_LEFT_FOR_OTHERS
+            && let Some(due) = tables.scheduled_from(ScheduleOwner::Deliveries(self.subscription.id), from)?
+        {
+            if due.time > self.request.now {
+                self.batch.next_due = Some(due.time);
+                break;
+            }
+            from = due.next();
+            self.steps += 1;
+            let pending = tables.pending(due.item())?.expect("what is scheduled is pending");
+            // After a commit that went back, an earlier message may have joined its FIFO queue.
+            if tables.is_first_in_fifo(due.item(), pending.fifo_key)? {
+                self.consider_due(due.item(), pending)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn consider_due(&mut self, item: Item, pending: Pending) -> Result<()> {
+        let failures = pending.failures;
+        match self.judge_pending(item)? {
+            Verdict::ThisMember(found) if pending.vanishes >= SUSPECT_VANISHES => {
+                self.batch.met_suspect = true;
+                if self.batch.deliveries.is_empty() && self.state.in_flight(self.request.member) == 0 {
+                    self.batch.took_suspect = true;
+                    self.take(item, found, Some(pending));
+                }
+            }
+            Verdict::ThisMember(found) => {
+                if self.has_room_for(&found.message) {
+                    if failures > 0 {
+                        self.batch.lateness_of_retries.push(self.request.now.since(pending.due));
+                    }
+                    self.take(item, found, Some(pending));
+                    self.gather_followers(item, pending.fifo_key)?;
+                }
+            }
+            Verdict::AnotherMember(found) => self.left_for_others += steps_to_read(&found),
+            Verdict::AnAbsentMember(_) => self.batch.to_park.push(item),
+            Verdict::Nobody if pending.is_retry() => {
+                let reason = "it waited for a retry, but no member's filter matches it any more".into();
+                self.batch.undeliverable.push(Undeliverable { item, failures, reason });
+            }
+            Verdict::Nobody => self.batch.unwanted.push(item),
+            Verdict::Damaged(reason) => {
+                self.batch.undeliverable.push(Undeliverable { item, failures, reason })
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what stands behind `item` in its FIFO queue, for as long as nothing speaks against it.
+    fn gather_followers(&mut self, mut item: Item, fifo_key: u64) -> Result<()> {
+        if !self.request.in_order || fifo_key == 0 {
+            return Ok(());
+        }
+        let tables = self.state.tables();
+        while self.is_open()
+            && let Some(follower) = tables.fifo_after(item, fifo_key)?
+            && self.subscription.leases.get(follower).is_none()
+            && let Some(pending) = tables.pending(follower)?
+            && pending.due <= self.request.now
+            && pending.vanishes < SUSPECT_VANISHES
+            && let Verdict::ThisMember(found) = self.judge_pending(follower)?
+            && self.has_room_for(&found.message)
+        {
+            self.take(follower, found, Some(pending));
+            item = follower;
+        }
+        Ok(())
+    }
+
+    fn gather_unread(&mut self, commits: &Commits) -> Result<()> {
+        let mut arrivals = Arrivals::from_cursors(self.state, commits, self.subscription.id)?;
+        // For each FIFO queue that is met here: whether this batch may take its next message too.
+        let mut may_go_on = BTreeMap::new();
+        while self.is_open()
+            && let Some((address, slot)) = arrivals.peek()
+        {
+            self.steps += 1;
+            let item = address.owed_to(self.subscription.id);
+            let keep = |fifo_key, is_parked| Some(Kept { offset: item.offset, fifo_key, is_parked });
+            let mut is_taken = false;
+            // What the cursor passes stays owed only if it is leased or kept.
+            let kept = match self.judge_unread(address, slot)? {
+                Verdict::ThisMember(found) if !self.has_room_for(&found.message) => break,
+                Verdict::ThisMember(found) => {
+                    let fifo_key = self.fifo_key_of(&found.message);
+                    is_taken = match may_go_on.get(&(item.queue, fifo_key)) {
+                        _ if fifo_key == 0 => true,
+                        Some(&may_go_on) => may_go_on,
+                        None => self.state.tables().fifo_head(item, fifo_key)?.is_none(),
+                    };
+                    if is_taken {
+                        self.take(item, found, None);
+                    }
+                    if fifo_key == 0 { None } else { keep(fifo_key, false) }
+                }
+                Verdict::AnotherMember(_) if self.left_for_others >= MAX_LEFT_FOR_OTHERS => break,
+                Verdict::AnotherMember(found) => {
+                    self.left_for_others += steps_to_read(&found);
+                    keep(self.fifo_key_of(&found.message), false)
+                }
+                Verdict::AnAbsentMember(found) => keep(self.fifo_key_of(&found.message), true),
+                Verdict::Damaged(reason) => {
+                    self.batch.undeliverable.push(Undeliverable { item, failures: 0, reason });
+                    keep(0, false)
+                }
+                Verdict::Nobody => None,
+            };
+            if let Some(kept) = kept {
+                may_go_on.insert((item.queue, kept.fifo_key), is_taken && self.request.in_order);
+            }
+            let leased = self.record_for(item.queue);
+            leased.cursor = item.offset + 1;
+            leased.kept.extend(kept);
+            arrivals.advance()?;
+        }
+        Ok(())
+    }
+
+    /// Names the FIFO queue that a message must keep its order in. Zero is for none.
+    fn fifo_key_of(&self, message: &Message) -> u64 {
+        if self.topic.role == Role::Lite {
+            1
+        } else if message.message_group.is_empty() {
+            self.keeps_queue_order.into()
+        } else {
+            stable_hash(message.message_group.as_bytes()) | 1
+        }
+    }
+
+    fn judge_pending(&mut self, item: Item) -> Result<Verdict> {
+        self.judge(self.state.load_at(item.in_topic(self.topic.id)))
+    }
+
+    fn judge_unread(&mut self, address: Address, slot: Slot) -> Result<Verdict> {
+        let item = address.owed_to(self.subscription.id);
+        let mut all_filters = self.filters.live().iter().chain(self.filters.absent());
+        let is_passed_over = !all_filters.any(|filter| filter.may_match(slot.hint))
+            // A message that was sent back in offset mode may lie ahead of the cursor. It comes when it is due.
+            || self.subscription.pending.all > 0 && self.state.tables().pending(item)?.is_some()
+            || self.subscription.skipped() > 0 && !self.state.is_unread(item)?;
+        if is_passed_over {
+            return Ok(Verdict::Nobody);
+        }
+        self.judge(self.state.load(address, slot, ATTEMPTS_SHOWN))
+    }
+
+    fn judge(&mut self, loaded: Result<Found>) -> Result<Verdict> {
+        let found = match unless_fatal(loaded)? {
+            Ok(found) => found,
+            Err(damage) => return Ok(Verdict::Damaged(damage.to_string())),
+        };
+        self.steps += steps_to_read(&found) - 1;
+        let mut other_filters = self.filters.live().iter().filter(|filter| *filter != self.own_filter);
+        Ok(if self.own_filter.matches(&found.message) {
+            Verdict::ThisMember(found)
+        } else if other_filters.any(|filter| filter.matches(&found.message)) {
+            Verdict::AnotherMember(found)
+        } else if self.filters.absent().any(|filter| filter.matches(&found.message)) {
+            Verdict::AnAbsentMember(found)
+        } else {
+            Verdict::Nobody
+        })
+    }
+
+    fn is_open(&self) -> bool {
+        !self.request.budget.is_spent() && !self.batch.met_suspect && self.steps < STEP_LIMIT
+    }
+
+    fn has_room_for(&mut self, message: &Message) -> bool {
+        self.batch.deliveries.is_empty() || self.request.budget.fits(message)
+    }
+
+    fn record_for(&mut self, queue: u32) -> &mut Leased {
+        self.batch.by_queue.entry(queue).or_insert_with(|| Leased {
+            items: Offsets::in_queue(self.subscription.id, queue),
+            cursor: self.subscription.cursor(queue),
+            ..Leased::default()
+        })
+    }
+
+    fn take(&mut self, item: Item, found: Found, pending: Option<Pending>) {
+        let is_from_before_a_crash = self
+            .request
+            .crashed_before
+            .is_some_and(|crash| self.topic.by_present_clock(found.address, found.stored_at) < crash);
+        self.request.budget.spend(&found);
+        self.record_for(item.queue).items.push(item.offset);
+        self.batch.deliveries.push(Delivery {
+            found,
+            handle: self.state.seal().handle(item, self.request.token),
+            reconsume_times: pending.map_or(0, |pending| pending.failures),
+            is_redelivery: is_from_before_a_crash || pending.is_some_and(|pending| pending.was_delivered),
+        });
+    }
+}

@@ -1,0 +1,18 @@
+//! What producers, consumers and operators can ask of the leader.
+
+mod delete;
+pub(super) mod failures;
+mod filters;
+pub(super) mod gather;
+pub(super) mod groups;
+mod jobs;
+pub(super) mod members;
+mod offsets;
+pub(super) mod read;
+pub(super) mod receive;
+pub(super) mod reports;
+pub(super) mod send;
+mod settle;
+pub(super) mod subscribe;
+mod topics;
+mod withheld;

@@ -1,0 +1,202 @@
+//! Hands messages out under leases. `gather.rs` chooses them, and this logs the choice.
+
+use std::time::Duration;
+
+use super::failures::{FailedDelivery, Failure, Retry, THE_BROKER};
+use super::gather::{Batch, Delivery, Gatherer, Request, Undeliverable};
+use crate::leader::parts::members::Attempted;
+use crate::leader::parts::wakeups::{Alarm, Interest};
+use crate::leader::whole::Leader;
+use crate::model::limits::MAX_IN_FLIGHT;
+use crate::model::record::{self, Event, Leased};
+use crate::model::{
+    Budget, Hold, MemberId, Mode, Result, SubscriptionId, Time, require, shown_name, stable_hash,
+    unless_fatal,
+};
+use crate::state::LeaseTerms;
+
+/// What a consumer asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Want<'a> {
+    /// How much.
+    pub budget: Budget,
+    /// What keeps the leases alive.
+    pub hold: Hold,
+    /// How long they last at most.
+    pub lease: Option<Duration>,
+    /// Whether the consumer works through a batch in order. Only then does a batch hold more than
+    /// one message of a message group.
+    pub in_order: bool,
+    /// The same in a request that is repeated because its reply was lost. It gets the same batch.
+    pub attempt_id: Option<&'a str>,
+}
+
+impl Default for Want<'_> {
+    fn default() -> Self {
+        Self {
+            budget: Budget::default(),
+            hold: Hold::Connection,
+            lease: None,
+            in_order: false,
+            attempt_id: None,
+        }
+    }
+}
+
+/// What [`Leader::receive`] handed out.
+#[derive(Debug, Default)]
+pub struct Received {
+    /// The messages.
+    pub deliveries: Vec<Delivery>,
+    /// Whether the call stopped looking early. If it did not, and gave nothing, wait to be woken.
+    pub more: bool,
+}
+
+impl Received {
+    /// The call has used up its steps on other work, and should be made again at once.
+    const TRY_AGAIN: Self = Self { deliveries: Vec::new(), more: true };
+}
+
+impl Leader {
+    /// Leases messages to `member`. They may be sent to it at once, without waiting for a commit.
+    pub fn receive(
+        &mut self,
+        member: MemberId,
+        id: SubscriptionId,
+        want: &Want,
+        now: Time,
+    ) -> Result<Received> {
+        require!(
+            self.members.require(member)?.subscriptions.contains(&id),
+            NotAMember,
+            "the consumer is not subscribed to the topic"
+        );
+        if self.enforce_limits(id, now)? {
+            return Ok(Received::TRY_AGAIN);
+        }
+        let attempt = want.attempt_id.map(|attempt| stable_hash(attempt.as_bytes()));
+        if let Some(attempt) = attempt {
+            let deliveries = self.repeat_batch(member, id, attempt)?;
+            if !deliveries.is_empty() {
+                return Ok(Received { deliveries, more: false });
+            }
+        }
+        let group = self.state.group_of(id);
+        let is_busy_with_suspect =
+            self.members.require(member)?.has_suspect && self.state.in_flight(member) > 0;
+        if is_busy_with_suspect || group.settings.paused {
+            return Ok(Received::default());
+        }
+        require!(group.mode == Mode::Lease, ModeInUse, "the group pulls by offset");
+        if self.bring_filters_up_to_date(id, now)? {
+            return Ok(Received::TRY_AGAIN);
+        }
+        let allowed = self.allowed_by_throttle(id, now);
+        if allowed == 0 {
+            return Ok(Received::default());
+        }
+
+        let terms = LeaseTerms {
+            token: self.unique_number(),
+            hold: want.hold,
+            until: want.lease.map(|lease| now + lease),
+            member,
+            consumer: shown_name(self.members.require(member)?.name()).into(),
+        };
+        let most = want.budget.messages.min(allowed).min(self.leases_left(id));
+        let request = Request {
+            subscription: id,
+            member,
+            token: terms.token,
+            budget: Budget { messages: most, ..want.budget },
+            in_order: want.in_order,
+            crashed_before: self.crashed_before,
+            now,
+        };
+        let batch =
+            Gatherer::new(&self.state, &self.dispatches[id].filters, request).gather(&self.commits)?;
+        self.note_batch(member, id, &batch);
+        if let Some(attempt) = attempt
+            && !batch.deliveries.is_empty()
+            && let Some(member) = self.members.get_mut(member)
+        {
+            member.remember(Attempted { attempt, subscription: id, token: terms.token });
+        }
+        self.record_batch(id, batch, &terms, now)
+    }
+
+    /// How many more leases a subscription may have.
+    pub(in crate::leader) fn leases_left(&self, id: SubscriptionId) -> usize {
+        MAX_IN_FLIGHT.saturating_sub(self.state.subscription(id).leases.len())
+    }
+
+    /// Takes from a batch what matters for this term only.
+    fn note_batch(&mut self, member: MemberId, id: SubscriptionId, batch: &Batch) {
+        if let Some(next_due) = batch.next_due {
+            self.wakeups.arm(Alarm::Deliveries(id), next_due);
+        }
+        let is_congested = &mut self.dispatches[id].is_congested;
+        if batch.has_taken_pending && *is_congested {
+            *is_congested = false;
+            self.wakeups.wake(Interest::Subscription(id));
+        } else if batch.is_blocked {
+            *is_congested = true;
+        }
+        if let Some(member) = self.members.get_mut(member) {
+            member.must_drain = batch.met_suspect;
+            member.has_suspect = batch.took_suspect;
+        }
+        for &lateness in &batch.lateness_of_retries {
+            self.traffic.note_retry(lateness);
+        }
+        self.traffic.delivered += batch.deliveries.len() as u64;
+    }
+
+    fn record_batch(
+        &mut self,
+        id: SubscriptionId,
+        batch: Batch,
+        terms: &LeaseTerms,
+        now: Time,
+    ) -> Result<Received> {
+        for leased in batch.by_queue.into_values() {
+            self.record(now, Event::Leased(Leased { terms: record::Terms::from(terms), ..leased }))?;
+        }
+        self.record_parking(batch.to_park, true, now)?;
+        self.record_acks(batch.unwanted, now)?;
+        for Undeliverable { item, failures, reason } in batch.undeliverable {
+            let delivery = FailedDelivery {
+                item,
+                earlier_failures: failures,
+                consumer: THE_BROKER.into(),
+                vanished: false,
+            };
+            self.fail_item(delivery, &Failure::new(reason, Retry::DeadLetter), now)?;
+        }
+        if !batch.deliveries.is_empty() {
+            // The consumer has less room now, so what it left may be over a limit.
+            self.enforce_limits(id, now)?;
+        }
+        Ok(Received { deliveries: batch.deliveries, more: batch.is_out_of_steps })
+    }
+
+    /// Gives again what is still leased of the batch that `member` asked for with `attempt`.
+    fn repeat_batch(&self, member: MemberId, id: SubscriptionId, attempt: u64) -> Result<Vec<Delivery>> {
+        let Some(token) = self.members.require(member)?.token_of(attempt, id) else { return Ok(Vec::new()) };
+        let mut deliveries = Vec::new();
+        for (item, lease) in self.state.subscription(id).leases.iter() {
+            if lease.terms.token == token
+                && !lease.acked
+                && let Ok(found) = unless_fatal(self.state.load_at(self.state.address_of(item)))?
+            {
+                deliveries.push(Delivery {
+                    found,
+                    handle: self.state.seal().handle(item, token),
+                    reconsume_times: lease.failures.unwrap_or(0),
+                    is_redelivery: true,
+                });
+            }
+        }
+        Ok(deliveries)
+    }
+}

@@ -1,0 +1,128 @@
+//! Making and changing topics.
+
+use std::time::Duration;
+
+use crate::leader::whole::Leader;
+use crate::model::limits::{check_lite_topic_name, check_new_topic_name, check_queue_count, is_light_queue};
+use crate::model::record::{self, Event, TopicSet};
+use crate::model::{MessageType, Refusal, Result, Role, Time, TopicId, micros, names, require};
+
+impl Leader {
+    /// The topic called `name`. If it is missing, it is made if topics are made on first use.
+    pub fn use_topic(&mut self, name: &str, now: Time) -> Result<TopicId> {
+        let may_make = || self.config.auto_create_topics || is_light_queue(name);
+        match self.state.find_topic(name) {
+            Err(error) if error.refusal() == Some(Refusal::TopicNotFound) && may_make() => {
+                self.set_topic(name, None, None, now)
+            }
+            found => found,
+        }
+    }
+
+    /// The lite topic `name` under `parent`, which is always made on first use.
+    pub fn use_lite_topic(&mut self, parent: TopicId, name: &str, now: Time) -> Result<TopicId> {
+        let full_name = self.full_lite_topic_name(parent, name)?;
+        if self.state.catalog().topic_id(&full_name).is_none() {
+            self.check_room_for_topic()?;
+        }
+        self.use_own_topic(&full_name, now)
+    }
+
+    /// Refuses if `parent` cannot have a lite topic of this name.
+    pub(super) fn full_lite_topic_name(&self, parent: TopicId, name: &str) -> Result<String> {
+        check_lite_topic_name(name)?;
+        self.state.check_accepts(parent, MessageType::Lite)?;
+        Ok(names::lite_topic(&self.state.topic(parent).name, name))
+    }
+
+    /// A topic of one queue that the engine itself needs. It is made whatever the settings say.
+    pub(in crate::leader) fn use_own_topic(&mut self, name: &str, now: Time) -> Result<TopicId> {
+        if let Some(id) = self.state.catalog().topic_id(name) {
+            return Ok(id);
+        }
+        let id = self.state.next_id();
+        let set = TopicSet { id, name: name.into(), queues: 1, first_queues: 1, ..TopicSet::default() };
+        self.record(now, Event::TopicSet(set))?;
+        Ok(TopicId(id))
+    }
+
+    /// Makes a topic, or changes what is given of one that exists. Queues can only be added.
+    pub fn set_topic(
+        &mut self,
+        name: &str,
+        queues: Option<u32>,
+        accepts: Option<MessageType>,
+        now: Time,
+    ) -> Result<TopicId> {
+        if self.state.find_topic(name).is_err() {
+            check_new_topic_name(name)?;
+            self.check_room_for_topic()?;
+        }
+        let existing = self.state.catalog().topic_id(name).map(|id| self.state.topic(id).settings());
+        let unchanged = existing.clone().unwrap_or_else(|| self.default_topic(name));
+        let mut set = unchanged.clone();
+        if let Some(queues) = queues {
+            set.queues = queues;
+        }
+        if let Some(accepts) = accepts {
+            set.set_accepts(record::MessageType::from(accepts));
+        }
+        check_queue_count(set.queues)?;
+        require!(
+            Role::of(name) == Role::Plain || set == unchanged,
+            IllegalTopic,
+            "the broker alone shapes the topic {name}"
+        );
+        match &existing {
+            Some(TopicSet { queues: had, .. }) => {
+                require!(
+                    set.queues >= *had,
+                    IllegalSetting,
+                    "the topic {name} has {had} queues, and cannot lose any"
+                );
+            }
+            None => set.first_queues = set.queues,
+        }
+        let id = TopicId(set.id);
+        if existing.as_ref() != Some(&set) {
+            self.record(now, Event::TopicSet(set))?;
+        }
+        Ok(id)
+    }
+
+    fn default_topic(&self, name: &str) -> TopicSet {
+        let is_ordinary = Role::of(name) == Role::Plain && !is_light_queue(name);
+        let queues = if is_ordinary { self.config.default_queues } else { 1 };
+        TopicSet { id: self.state.next_id(), name: name.into(), queues, ..TopicSet::default() }
+    }
+
+    /// Lets a topic drop messages beyond an age or a size, even unread ones. Zero is no limit, and
+    /// what is `None` stays as it is.
+    pub fn limit_topic(
+        &mut self,
+        name: &str,
+        max_age: Option<Duration>,
+        max_bytes: Option<u64>,
+        now: Time,
+    ) -> Result<()> {
+        let topic = self.state.topic(self.state.find_topic(name)?);
+        let set = TopicSet {
+            max_age: max_age.map_or(topic.max_age, micros),
+            max_bytes: max_bytes.unwrap_or(topic.max_bytes),
+            ..topic.settings()
+        };
+        if set == topic.settings() {
+            return Ok(());
+        }
+        let may_drop = matches!(topic.role, Role::Plain | Role::DeadLetters | Role::Undecided);
+        require!(may_drop, IllegalTopic, "the broker alone shapes the topic {name}");
+        self.record(now, Event::TopicSet(set))
+    }
+
+    pub(in crate::leader) fn check_room_for_topic(&self) -> Result<()> {
+        let most = self.config.max_topics;
+        let topics = self.state.catalog().topic_names().len();
+        require!(topics < most, TooMany, "there are {most} topics, which is the limit (max_topics)");
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! What the leader keeps for each subscription.
+
+use std::ops::{Index, IndexMut};
+
+use foldhash::HashMap;
+
+use super::consumers::Consumers;
+use super::filters::MemberFilters;
+use super::offers::Offers;
+use super::scale::Scale;
+use super::throttle::Throttle;
+use crate::model::{ClockStep, Item, SubscriptionId, Time};
+
+pub(crate) struct Dispatch {
+    pub filters: MemberFilters,
+    /// After a change of filters, where to go on with returning parked messages to the schedule.
+    pub unpark_from: Option<Item>,
+    /// A member has stopped at due messages that are for another to take, and waits for that.
+    pub is_congested: bool,
+    pub throttle: Throttle,
+    /// Present if the subscription is an AMQP queue.
+    pub queue: Option<Box<QueueDispatch>>,
+}
+
+#[derive(Default)]
+pub(crate) struct QueueDispatch {
+    pub consumers: Consumers,
+    pub scale: Scale,
+    pub offers: Offers,
+}
+
+impl Dispatch {
+    pub fn new(now: Time) -> Self {
+        Self {
+            filters: MemberFilters::new(now),
+            unpark_from: None,
+            is_congested: false,
+            throttle: Throttle::default(),
+            queue: None,
+        }
+    }
+}
+
+/// It has an element for each subscription that the state has, so indexing with such an id does not fail.
+#[derive(Default)]
+pub(crate) struct Dispatches(HashMap<SubscriptionId, Dispatch>);
+
+impl Dispatches {
+    pub fn get_mut(&mut self, id: SubscriptionId) -> Option<&mut Dispatch> {
+        self.0.get_mut(&id)
+    }
+
+    pub fn insert(&mut self, id: SubscriptionId, dispatch: Dispatch) {
+        self.0.insert(id, dispatch);
+    }
+
+    pub fn remove(&mut self, id: SubscriptionId) {
+        self.0.remove(&id);
+    }
+
+    pub fn queue(&self, id: SubscriptionId) -> &QueueDispatch {
+        self[id].queue.as_deref().expect("the subscription is an AMQP queue")
+    }
+
+    pub fn queue_mut(&mut self, id: SubscriptionId) -> &mut QueueDispatch {
+        self[id].queue.as_deref_mut().expect("the subscription is an AMQP queue")
+    }
+
+    /// Lets each wait keep what was left of it.
+    pub fn shift_clock(&mut self, step: ClockStep) {
+        for dispatch in self.0.values_mut() {
+            dispatch.filters.shift_clock(step);
+            if let Some(queue) = &mut dispatch.queue {
+                queue.consumers.shift_clock(step);
+                queue.offers.shift_clock(step);
+            }
+        }
+    }
+}
+
+impl Index<SubscriptionId> for Dispatches {
+    type Output = Dispatch;
+
+    fn index(&self, id: SubscriptionId) -> &Dispatch {
+        &self.0[&id]
+    }
+}
+
+impl IndexMut<SubscriptionId> for Dispatches {
+    fn index_mut(&mut self, id: SubscriptionId) -> &mut Dispatch {
+        self.get_mut(id).expect("the id names a subscription")
+    }
+}

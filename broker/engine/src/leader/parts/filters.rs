@@ -1,0 +1,127 @@
+//! What the members of one subscription want, and what members wanted until lately.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::{ClockStep, Filter, FilterSource, MemberId, Time};
+
+/// How long a filter keeps its messages after its last member has left, or the broker has started.
+/// Time in which the subscription has no member at all does not count.
+const REJOIN_TIME: Duration = Duration::from_mins(10);
+/// Each costs time for every message that no live member wants. Beyond this many, the oldest ends early.
+const MOST_ABSENT_FILTERS: usize = 64;
+
+struct AbsentFilter {
+    filter: Filter,
+    until: Time,
+}
+
+pub(crate) struct MemberFilters {
+    by_member: BTreeMap<MemberId, Filter>,
+    /// The distinct filters of the members, sorted.
+    live: Vec<Filter>,
+    /// The filters that no member has now, but one had lately, sorted.
+    absent: Vec<AbsentFilter>,
+    /// When a member last came or went. If there is none now, there has been none since.
+    changed_at: Time,
+}
+
+impl MemberFilters {
+    pub fn new(now: Time) -> Self {
+        Self { by_member: BTreeMap::new(), live: Vec::new(), absent: Vec::new(), changed_at: now }
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = MemberId> {
+        self.by_member.keys().copied()
+    }
+
+    pub fn has_members(&self) -> bool {
+        !self.by_member.is_empty()
+    }
+
+    pub fn of(&self, member: MemberId) -> Option<&Filter> {
+        self.by_member.get(&member)
+    }
+
+    pub fn live(&self) -> &[Filter] {
+        &self.live
+    }
+
+    pub fn absent(&self) -> impl Iterator<Item = &Filter> + Clone {
+        self.absent.iter().map(|absent| &absent.filter)
+    }
+
+    /// The filters of the members. If there are no members, it gives those that were last `logged`.
+    pub fn current(&self, logged: &[FilterSource]) -> Vec<FilterSource> {
+        if self.live.is_empty() {
+            return logged.to_vec();
+        }
+        self.live.iter().map(|filter| filter.source().clone()).collect()
+    }
+
+    /// Whether a member has this filter, or one is still expected back with it.
+    pub fn keeps(&self, source: &FilterSource, now: Time) -> bool {
+        self.live.iter().any(|live| live.source() == source)
+            || self.absent.iter().any(|absent| absent.until > now && absent.filter.source() == source)
+    }
+
+    /// When the first of the absent filters is no longer expected back.
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.absent.iter().map(|absent| absent.until).min()
+    }
+
+    pub fn forget_expired(&mut self, now: Time) {
+        self.absent.retain(|absent| absent.until > now);
+    }
+
+    /// Gives a member a filter, or with `None` takes it out. Gives whether the live filters changed.
+    pub fn set(&mut self, member: MemberId, filter: Option<Filter>) -> bool {
+        match filter {
+            Some(filter) => {
+                self.absent.retain(|absent| absent.filter != filter);
+                self.by_member.insert(member, filter);
+            }
+            None => {
+                self.by_member.remove(&member);
+            }
+        }
+        let mut live = Vec::from_iter(self.by_member.values().cloned());
+        live.sort_by(|a, b| a.source().cmp(b.source()));
+        live.dedup();
+        let has_changed = live != self.live;
+        self.live = live;
+        has_changed
+    }
+
+    /// Comes before a member joins, leaves or changes its filter. It gives the absent filters back
+    /// the time in which there was no member.
+    pub fn note_change(&mut self, now: Time) {
+        if self.by_member.is_empty() {
+            for absent in &mut self.absent {
+                absent.until = absent.until + now.since(self.changed_at);
+            }
+        }
+        self.changed_at = now;
+    }
+
+    /// Lets a filter keep its messages for a while, unless a member has it.
+    pub fn expect_back(&mut self, filter: Filter, now: Time) {
+        if self.live.contains(&filter) {
+            return;
+        }
+        self.absent.retain(|absent| absent.filter != filter);
+        self.absent.push(AbsentFilter { filter, until: now + REJOIN_TIME });
+        if self.absent.len() > MOST_ABSENT_FILTERS {
+            self.absent.sort_by_key(|absent| absent.until);
+            self.absent.remove(0);
+        }
+        self.absent.sort_by(|a, b| a.filter.source().cmp(b.filter.source()));
+    }
+
+    pub fn shift_clock(&mut self, step: ClockStep) {
+        self.changed_at = step.apply(self.changed_at);
+        for absent in &mut self.absent {
+            absent.until = step.apply(absent.until);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The consumers that are in groups now.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use crate::model::{ClockStep, GroupId, MemberId, Refusal, Result, SubscriptionId, Time};
+
+/// How many of its latest batches a member can ask for again.
+const REMEMBERED_ATTEMPTS: usize = 256;
+
+pub(crate) struct Member {
+    group: GroupId,
+    name: Arc<str>,
+    pub subscriptions: BTreeSet<SubscriptionId>,
+    /// It has met a message that must be handled alone, and is to be woken when it has no others.
+    pub must_drain: bool,
+    /// What it has, if anything, is such a message.
+    pub has_suspect: bool,
+    /// It is at its prefetch limit, and is to be woken when it has fewer messages.
+    pub awaits_room: bool,
+    /// When it counts as vanished, if it is known by its heartbeats.
+    pub silent_at: Option<Time>,
+    /// Oldest first.
+    attempts: VecDeque<Attempted>,
+}
+
+/// A batch that was asked for with an attempt id.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempted {
+    /// The hash of the attempt id.
+    pub attempt: u64,
+    pub subscription: SubscriptionId,
+    /// The token of the batch's leases.
+    pub token: u64,
+}
+
+impl Member {
+    pub fn group(&self) -> GroupId {
+        self.group
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn remember(&mut self, batch: Attempted) {
+        if self.attempts.len() == REMEMBERED_ATTEMPTS {
+            self.attempts.pop_front();
+        }
+        self.attempts.push_back(batch);
+    }
+
+    /// The token of the batch that it got for this attempt.
+    pub fn token_of(&self, attempt: u64, subscription: SubscriptionId) -> Option<u64> {
+        let batch =
+            self.attempts.iter().rfind(|it| it.attempt == attempt && it.subscription == subscription)?;
+        Some(batch.token)
+    }
+
+    /// Whether it can get the batch with this token again, by its attempt id.
+    pub fn can_ask_again_for(&self, token: u64) -> bool {
+        self.attempts.iter().any(|batch| batch.token == token)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Members {
+    by_id: BTreeMap<MemberId, Member>,
+    by_group: BTreeSet<(GroupId, MemberId)>,
+    /// The members that are known by their heartbeats: by name, and then by group.
+    by_name: BTreeMap<Arc<str>, BTreeMap<GroupId, MemberId>>,
+}
+
+impl Members {
+    pub fn get(&self, id: MemberId) -> Option<&Member> {
+        self.by_id.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: MemberId) -> Option<&mut Member> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn require(&self, id: MemberId) -> Result<&Member> {
+        self.get(id).ok_or_else(|| Refusal::NotAMember.because("the consumer has left its group"))
+    }
+
+    /// Oldest first.
+    pub fn of_group(&self, group: GroupId) -> impl Iterator<Item = MemberId> {
+        self.by_group.range((group, MemberId(0))..=(group, MemberId(u64::MAX))).map(|&(_, id)| id)
+    }
+
+    /// The members that are known by this name, in any group.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = MemberId> + use<'_> {
+        self.by_name.get(name).into_iter().flat_map(|groups| groups.values().copied())
+    }
+
+    pub fn named_in(&self, group: GroupId, name: &str) -> Option<MemberId> {
+        self.by_name.get(name)?.get(&group).copied()
+    }
+
+    pub fn add(&mut self, id: MemberId, group: GroupId, name: &str, is_known_by_name: bool) {
+        let member = Member {
+            group,
+            name: name.into(),
+            subscriptions: BTreeSet::new(),
+            must_drain: false,
+            has_suspect: false,
+            awaits_room: false,
+            silent_at: None,
+            attempts: VecDeque::new(),
+        };
+        if is_known_by_name {
+            self.by_name.entry(member.name.clone()).or_default().insert(group, id);
+        }
+        self.by_group.insert((group, id));
+        self.by_id.insert(id, member);
+    }
+
+    pub fn remove(&mut self, id: MemberId) -> Option<Member> {
+        let member = self.by_id.remove(&id)?;
+        self.by_group.remove(&(member.group, id));
+        if let Some(groups) = self.by_name.get_mut(&member.name) {
+            groups.retain(|_, named| *named != id);
+            if groups.is_empty() {
+                self.by_name.remove(&member.name);
+            }
+        }
+        Some(member)
+    }
+
+    /// Moves the times by which members are to be heard from.
+    pub fn shift_clock(&mut self, step: ClockStep) {
+        for member in self.by_id.values_mut() {
+            member.silent_at = member.silent_at.map(|time| step.apply(time));
+        }
+    }
+}

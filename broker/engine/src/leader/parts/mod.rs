@@ -1,0 +1,15 @@
+//! What a leader keeps for its term. None of these parts knows of the whole, or can write a record.
+
+pub(super) mod arrivals;
+pub(super) mod commits;
+pub(super) mod consumers;
+pub(super) mod dispatch;
+pub(super) mod filters;
+pub(super) mod members;
+pub(super) mod offers;
+pub(super) mod scale;
+pub(super) mod sweeper;
+pub(super) mod throttle;
+pub(super) mod traffic;
+pub(super) mod turns;
+pub(super) mod wakeups;

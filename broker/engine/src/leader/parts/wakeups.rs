@@ -1,0 +1,115 @@
+//! What is to be looked at again: at a certain time, or by a poll that waits for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
+
+use crate::model::{MemberId, Result, SubscriptionId, Time, TopicId};
+use crate::state::{Due, ScheduleOwner, State, WaitsFor};
+
+/// What a long poll waits for. A receive that found nothing waits for its topic and its subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Interest {
+    /// New messages can be read.
+    Topic(TopicId),
+    /// A message that was owed already can be delivered.
+    Subscription(SubscriptionId),
+    /// The member's subscriptions have changed, it has room again, or it has left.
+    Member(MemberId),
+    /// A transaction is due for a check.
+    Checks(TopicId),
+}
+
+/// Something to look at again at a certain time. An alarm may ring for nothing, but never late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Alarm {
+    /// A timed message is due.
+    Timers,
+    /// A transaction is due for a check by the producers that wait on this topic.
+    Checks(TopicId),
+    /// The subscription may have something to deliver.
+    Deliveries(SubscriptionId),
+    /// A lease of the subscription runs out.
+    Leases(SubscriptionId),
+    /// The member has been silent for too long.
+    Silence(MemberId),
+    /// The AMQP queue may have messages that are past a limit, or be past its own.
+    AmqpQueue(SubscriptionId),
+    /// A job may take a step.
+    Jobs,
+}
+
+#[derive(Default)]
+pub(crate) struct Wakeups {
+    alarms_by_time: BTreeSet<(Time, Alarm)>,
+    alarm_times: BTreeMap<Alarm, Time>,
+    woken: HashSet<Interest>,
+}
+
+impl Wakeups {
+    pub fn wake(&mut self, interest: Interest) {
+        self.woken.insert(interest);
+    }
+
+    pub fn take_woken(&mut self) -> HashSet<Interest> {
+        std::mem::take(&mut self.woken)
+    }
+
+    /// Sets `alarm` for `time`, unless it is set for earlier.
+    pub fn arm(&mut self, alarm: Alarm, time: Time) {
+        if self.alarm_times.get(&alarm).is_none_or(|&armed| time < armed) {
+            if let Some(later) = self.alarm_times.insert(alarm, time) {
+                self.alarms_by_time.remove(&(later, alarm));
+            }
+            self.alarms_by_time.insert((time, alarm));
+        }
+    }
+
+    pub fn arm_at_once(&mut self, alarm: Alarm) {
+        self.arm(alarm, Time(0));
+    }
+
+    /// Sets the alarm that looks at the rows of `owner` in the schedule.
+    pub fn arm_for(&mut self, owner: ScheduleOwner, time: Time) {
+        let alarm = match owner {
+            ScheduleOwner::Deliveries(id) => Alarm::Deliveries(id),
+            ScheduleOwner::Withheld(WaitsFor::Date | WaitsFor::Delay) => Alarm::Timers,
+            ScheduleOwner::Withheld(WaitsFor::Producer(topic)) => Alarm::Checks(topic),
+            ScheduleOwner::Deadlines(id) => Alarm::AmqpQueue(id),
+            // The sweep looks at these, once a second.
+            ScheduleOwner::Outcomes => return,
+        };
+        self.arm(alarm, time);
+    }
+
+    /// The first row of `owner` in the schedule, if it is due. If it is not, the alarm is set for it.
+    pub fn first_due(&mut self, state: &State, owner: ScheduleOwner, now: Time) -> Result<Option<Due>> {
+        let Some(first) = state.tables().first_scheduled(owner)? else { return Ok(None) };
+        if first.time > now {
+            self.arm_for(owner, first.time);
+            return Ok(None);
+        }
+        Ok(Some(first))
+    }
+
+    /// Sets every alarm for at once. Each is then set anew by what it is for.
+    pub fn ring_all_alarms(&mut self) {
+        for time in self.alarm_times.values_mut() {
+            *time = Time(0);
+        }
+        self.alarms_by_time = self.alarm_times.keys().map(|&alarm| (Time(0), alarm)).collect();
+    }
+
+    pub fn next_alarm(&self) -> Option<Time> {
+        self.alarms_by_time.first().map(|&(time, _)| time)
+    }
+
+    pub fn take_due_alarm(&mut self, now: Time) -> Option<Alarm> {
+        if self.next_alarm()? > now {
+            return None;
+        }
+        let (_, alarm) = self.alarms_by_time.pop_first()?;
+        self.alarm_times.remove(&alarm);
+        Some(alarm)
+    }
+}

@@ -1,0 +1,104 @@
+//! The passing of time.
+//!
+//! Neither a pause of the broker nor a step of its clock may count a failure, hide a message, or
+//! bring a retry early.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::parts::wakeups::{Alarm, Interest};
+use super::whole::Leader;
+use crate::model::record::{ClockMoved, Event};
+use crate::model::{ClockStep, Mode, Result, STEP_LIMIT, SubscriptionId, Time, micros};
+
+impl Leader {
+    /// When [`Leader::tick`] should next be called. Any other call may bring that forward.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.wakeups.next_alarm()
+    }
+
+    /// Takes what has become worth another look since the last call.
+    pub fn take_woken(&mut self) -> HashSet<Interest> {
+        self.wakeups.take_woken()
+    }
+
+    /// Does a bounded share of what is due: fires timers, ends leases that ran out, drops silent
+    /// members and wakes polls. While more is due, the next deadline stays in the past.
+    pub fn tick(&mut self, now: Time) -> Result<()> {
+        let mut steps = 0;
+        while steps < STEP_LIMIT
+            && let Some(alarm) = self.wakeups.take_due_alarm(now)
+        {
+            steps += 1 + self.answer_alarm(alarm, now)?;
+        }
+        Ok(())
+    }
+
+    /// Gives how many steps it took.
+    fn answer_alarm(&mut self, alarm: Alarm, now: Time) -> Result<usize> {
+        match alarm {
+            Alarm::Timers => self.fire_due_timers(now),
+            Alarm::Checks(topic) => {
+                self.wakeups.wake(Interest::Checks(topic));
+                Ok(1)
+            }
+            Alarm::Deliveries(id) => self.offer_due_deliveries(id, now),
+            Alarm::Leases(id) => self.expire_leases(id, now),
+            Alarm::Silence(member) => {
+                self.drop_if_silent(member, now)?;
+                Ok(0)
+            }
+            Alarm::AmqpQueue(id) => self.tend_queue(id, now),
+            Alarm::Jobs => self.work_on_jobs(now),
+        }
+    }
+
+    fn offer_due_deliveries(&mut self, id: SubscriptionId, now: Time) -> Result<usize> {
+        if self.state.catalog().subscription(id).is_none() {
+            return Ok(0);
+        }
+        match self.state.group_of(id).mode {
+            // A due retry is not moved at all. The next receive finds it in the schedule.
+            Mode::Lease => {
+                self.wakeups.wake(Interest::Subscription(id));
+                Ok(1)
+            }
+            Mode::Offset => {
+                self.end_handovers(id, now)?;
+                self.requeue_retries(id, now)
+            }
+        }
+    }
+
+    /// Learns that the wall clock has been set, and now shows `now`. Every wait keeps what is left
+    /// of it, except that of a message which is timed for a date.
+    pub fn note_clock_step(&mut self, step: ClockStep, now: Time) -> Result<()> {
+        self.record(now, Event::ClockMoved(ClockMoved { step: step.0, pause: 0 }))?;
+        self.members.shift_clock(step);
+        self.dispatches.shift_clock(step);
+        self.crashed_before = self.crashed_before.map(|time| step.apply(time));
+        for due in self.job_steps_due.values_mut() {
+            *due = step.apply(*due);
+        }
+        self.wakeups.ring_all_alarms();
+        Ok(())
+    }
+
+    /// Learns that the broker has not run for the last `pause`. Consumers could not be heard, so
+    /// their leases and heartbeats get that time back.
+    pub fn note_pause(&mut self, pause: Duration, now: Time) -> Result<()> {
+        if self
+            .state
+            .catalog()
+            .subscriptions()
+            .any(|subscription| subscription.leases.first_deadline().is_some())
+        {
+            self.record(now, Event::ClockMoved(ClockMoved { step: 0, pause: micros(pause) }))?;
+        }
+        let step = ClockStep::between(now, now + pause);
+        self.members.shift_clock(step);
+        self.dispatches.shift_clock(step);
+        Ok(())
+    }
+}

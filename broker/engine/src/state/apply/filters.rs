@@ -1,0 +1,53 @@
+//! Applies a change of a subscription's filters, and the parking of what an absent member wants.
+
+use reentry_store::Result;
+
+use super::change::Change;
+use crate::model::SubscriptionId;
+use crate::model::record::{Filtered, Parked};
+use crate::model::snapshot::PastFilters;
+use crate::state::parts::subscription::{filters_for_record, filters_from_record};
+
+/// A message from before so many changes of filter is traced by the oldest filters that are known.
+const CHANGES_REMEMBERED: usize = 64;
+
+impl Change<'_> {
+    pub(super) fn apply_filtered(&mut self, filtered: &Filtered) -> Result<()> {
+        let id = SubscriptionId(filtered.subscription);
+        let subscription = self.subscription_mut(id);
+        let old_filters = subscription.keeping_filters();
+        subscription.filters = filters_from_record(&filtered.filters);
+        subscription.absent_filters = filters_from_record(&filtered.absent);
+
+        let have_judged_any =
+            subscription.past_filters.last().is_none_or(|last| last.cursors != subscription.cursors);
+        if !have_judged_any || old_filters == subscription.keeping_filters() {
+            return Ok(());
+        }
+        let topic = subscription.topic;
+        let mut past = std::mem::take(&mut subscription.past_filters);
+        past.push(PastFilters {
+            cursors: subscription.cursors.clone(),
+            filters: filters_for_record(&old_filters),
+        });
+        while let Some(oldest) = past.first()
+            && (past.len() > CHANGES_REMEMBERED || !self.state.has_messages_below(topic, &oldest.cursors)?)
+        {
+            past.remove(0);
+        }
+        self.subscription_mut(id).past_filters = past;
+        Ok(())
+    }
+
+    pub(super) fn apply_parked(&mut self, parked: &Parked) -> Result<()> {
+        for item in parked.items.items() {
+            // After a salvage, the records that made it pending may be missing.
+            if let Some(pending) = self.tables().pending(item)?
+                && self.state.lease(item).is_none()
+            {
+                self.set_parked(item, pending, parked.is_parked)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Applies a group's switch between lease mode and offset mode.
+//!
+//! In lease mode acks come in any order, so what is owed may lie scattered behind the cursor. A
+//! switch to offset mode leaves the cursor where it is, and parks those messages. The position
+//! goes back to the first of them, and below the cursor a pull gives only these.
+
+use reentry_store::Result;
+
+use super::change::Change;
+use crate::model::record::Switched;
+use crate::model::{Address, GroupId, Item, Mode, SubscriptionId, names};
+use crate::state::parts::rows::Pending;
+
+impl Change<'_> {
+    pub(super) fn apply_switched(&mut self, switched: &Switched) -> Result<()> {
+        let group = GroupId(switched.group);
+        let mode = Mode::from(switched.mode());
+        self.state.catalog.group_mut(group).mode = mode;
+        for id in self.state.group(group).subscriptions.clone().into_values() {
+            if switched.keeps_acks {
+                self.switch_subscription(id, mode)?;
+            } else {
+                self.switch_as_in_format_1(id)?;
+            }
+        }
+        if mode == Mode::Lease {
+            self.withdraw_requeued(group)?;
+        }
+        Ok(())
+    }
+
+    fn switch_subscription(&mut self, id: SubscriptionId, mode: Mode) -> Result<()> {
+        for item in self.state.subscription(id).leases.items(|lease| lease.acked) {
+            self.end_lease(item);
+            self.finish_pending(item)?;
+        }
+        for item in self.state.subscription(id).leases.items(|_| true) {
+            self.release(item, None, false)?;
+        }
+        self.subscription_mut(id).positions.clear();
+        self.subscription_mut(id).caught_up.clear();
+        let mut from = Item::start_of(id, 0);
+        while let Some((item, pending)) = self.tables().pending_from(from)? {
+            let subscription = self.subscription_mut(id);
+            if mode == Mode::Offset && item.offset < subscription.position(item.queue) {
+                subscription.positions.insert(item.queue, item.offset);
+            }
+            if pending.is_retry() {
+                self.keep_retry(item, pending)?;
+            } else {
+                self.set_parked(item, pending, mode == Mode::Offset)?;
+            }
+            from = item.next();
+        }
+        Ok(())
+    }
+
+    /// A retry keeps its count, its due time and its order. It leaves the retry topic, if it was there.
+    fn keep_retry(&mut self, item: Item, before: Pending) -> Result<()> {
+        let after = Pending { shown_at: before.waiting_at(), is_parked: false, ..before };
+        self.write_and_schedule(item, Some(before), after)
+    }
+
+    /// Takes the unconsumed retries out of a group's retry topic, as they are back in the schedule.
+    /// What was sent straight to that topic stays, for the next client that pulls it.
+    fn withdraw_requeued(&mut self, group: GroupId) -> Result<()> {
+        let group = self.state.group(group);
+        let Some(topic) = self.state.catalog.topic_id(&names::retry_topic(&group.name)) else {
+            return Ok(());
+        };
+        let first_unconsumed =
+            group.subscriptions.get(&topic).map_or(0, |&id| self.state.subscription(id).cursor(0));
+        for offset in first_unconsumed..self.state.end_of(topic, 0).offset {
+            let address = Address { topic, queue: 0, offset };
+            if self.tables().cause(address)?.is_some() {
+                self.remove_message(address)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The records that follow such a switch rely on the cursor having gone back to all that was owed.
+    fn switch_as_in_format_1(&mut self, id: SubscriptionId) -> Result<()> {
+        for item in self.state.subscription(id).leases.items(|_| true) {
+            if self.end_lease(item).is_some_and(|lease| !lease.is_of_pending()) {
+                self.lower_cursor_to(item);
+            }
+        }
+        let mut from = Item::start_of(id, 0);
+        while let Some((item, pending)) = self.tables().pending_from(from)? {
+            if pending.is_retry() {
+                self.keep_retry(item, pending)?;
+            } else {
+                self.lower_cursor_to(item);
+                self.drop_pending(item, pending)?;
+            }
+            from = item.next();
+        }
+        Ok(())
+    }
+
+    fn lower_cursor_to(&mut self, item: Item) {
+        let cursor = &mut self.subscription_mut(item.subscription).cursors[item.queue as usize];
+        *cursor = item.offset.min(*cursor);
+    }
+}

@@ -1,0 +1,28 @@
+//! One number that stands for a whole state.
+
+use std::hash::Hasher;
+
+use reentry_store::{Result, Slot};
+use siphasher::sip::SipHasher13;
+
+use crate::state::whole::State;
+
+impl State {
+    /// A hash of the state, which is the same for all states that were given the same records. It
+    /// reads every row of every table.
+    ///
+    /// It leaves out the key index and the counters of segments, whose form depends on when
+    /// checkpoints were taken and files were removed.
+    pub fn digest(&self) -> Result<u64> {
+        let mut hasher = SipHasher13::new();
+        hasher.write(&self.encode_snapshot());
+        self.tables().hash_into(&mut hasher)?;
+        for row in self.index().slots() {
+            let (queue, Slot { time, record, offset, hint, size, weight }) = row?;
+            for word in [queue, offset, record.to_word(), time, hint.into(), size.into(), weight.into()] {
+                hasher.write(&word.to_le_bytes());
+            }
+        }
+        Ok(hasher.finish())
+    }
+}

@@ -1,0 +1,166 @@
+//! The leases of one subscription.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::model::{ClockStep, Hold, Item, MemberId, SubscriptionId, Time, record};
+
+/// The terms that the leases of one batch share.
+#[derive(Clone, PartialEq)]
+pub(crate) struct LeaseTerms {
+    /// Is in each handle, and tells this lease from an earlier or later one of the same message.
+    pub token: u64,
+    pub hold: Hold,
+    pub until: Option<Time>,
+    pub member: MemberId,
+    /// The member's name, as operators see it.
+    pub consumer: String,
+}
+
+impl From<&record::Terms> for LeaseTerms {
+    fn from(terms: &record::Terms) -> Self {
+        Self {
+            token: terms.token,
+            hold: terms.hold().into(),
+            until: terms.until.map(Time),
+            member: MemberId(terms.member),
+            consumer: terms.consumer.clone(),
+        }
+    }
+}
+
+impl From<&LeaseTerms> for record::Terms {
+    fn from(terms: &LeaseTerms) -> Self {
+        Self {
+            token: terms.token,
+            hold: record::Hold::from(terms.hold).into(),
+            until: terms.until.map(|until| until.0),
+            member: terms.member.0,
+            consumer: terms.consumer.clone(),
+        }
+    }
+}
+
+/// A message that a consumer has.
+pub(crate) struct Lease {
+    pub terms: Arc<LeaseTerms>,
+    /// The failures in its pending row, if it has one. A first delivery that keeps no order has
+    /// none, and touches no table.
+    pub failures: Option<u32>,
+    /// It is acked, but an earlier message of its message group is not. So it may yet be repeated.
+    pub acked: bool,
+    /// A restart or a lost connection may be why it is never settled. So running out counts no failure.
+    pub excused: bool,
+}
+
+impl Lease {
+    pub fn is_of_pending(&self) -> bool {
+        self.failures.is_some()
+    }
+
+    /// When it runs out. One that is acked does not.
+    pub fn deadline(&self) -> Option<Time> {
+        if self.acked { None } else { self.terms.until }
+    }
+}
+
+pub(crate) struct Leases {
+    subscription: SubscriptionId,
+    /// By queue and offset.
+    by_position: BTreeMap<(u32, u64), Lease>,
+    deadlines: BTreeSet<(Time, u32, u64)>,
+    of_pending: u64,
+}
+
+impl Leases {
+    pub(super) fn new(subscription: SubscriptionId) -> Self {
+        Self { subscription, by_position: BTreeMap::new(), deadlines: BTreeSet::new(), of_pending: 0 }
+    }
+
+    pub fn get(&self, item: Item) -> Option<&Lease> {
+        self.by_position.get(&(item.queue, item.offset))
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_position.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_position.is_empty()
+    }
+
+    /// How many of the leased messages have a pending row.
+    pub fn of_pending(&self) -> u64 {
+        self.of_pending
+    }
+
+    /// By queue and offset.
+    pub fn iter(&self) -> impl Iterator<Item = (Item, &Lease)> {
+        self.by_position.iter().map(|(&(queue, offset), lease)| (self.item(queue, offset), lease))
+    }
+
+    /// The items whose leases are `wanted`, by queue and offset.
+    pub fn items(&self, wanted: impl Fn(&Lease) -> bool) -> Vec<Item> {
+        self.iter().filter(|(_, lease)| wanted(lease)).map(|(item, _)| item).collect()
+    }
+
+    /// The lowest leased offset of a queue.
+    pub fn first_in(&self, queue: u32) -> Option<u64> {
+        let (&(_, offset), _) = self.by_position.range((queue, 0)..=(queue, u64::MAX)).next()?;
+        Some(offset)
+    }
+
+    /// The lease that runs out first, and when.
+    pub fn first_deadline(&self) -> Option<(Time, Item)> {
+        let &(until, queue, offset) = self.deadlines.first()?;
+        Some((until, self.item(queue, offset)))
+    }
+
+    fn item(&self, queue: u32, offset: u64) -> Item {
+        Item { subscription: self.subscription, queue, offset }
+    }
+
+    pub(in crate::state) fn insert(&mut self, item: Item, lease: Lease) {
+        self.of_pending += u64::from(lease.is_of_pending());
+        if let Some(until) = lease.deadline() {
+            self.deadlines.insert((until, item.queue, item.offset));
+        }
+        self.by_position.insert((item.queue, item.offset), lease);
+    }
+
+    pub(in crate::state) fn remove(&mut self, item: Item) -> Option<Lease> {
+        let lease = self.by_position.remove(&(item.queue, item.offset))?;
+        self.of_pending -= u64::from(lease.is_of_pending());
+        if let Some(until) = lease.deadline() {
+            self.deadlines.remove(&(until, item.queue, item.offset));
+        }
+        Some(lease)
+    }
+
+    pub(in crate::state) fn move_deadlines(&mut self, step: ClockStep) {
+        // The terms that were moved last, before and after. The leases of a batch go on sharing them.
+        let mut last: Option<(Arc<LeaseTerms>, Arc<LeaseTerms>)> = None;
+        for lease in self.by_position.values_mut() {
+            let Some(until) = lease.terms.until else { continue };
+            let moved = match last {
+                Some((before, moved)) if Arc::ptr_eq(&before, &lease.terms) => moved,
+                _ => {
+                    Arc::new(LeaseTerms { until: Some(step.apply(until)), ..LeaseTerms::clone(&lease.terms) })
+                }
+            };
+            let before = std::mem::replace(&mut lease.terms, moved.clone());
+            last = Some((before, moved));
+        }
+        self.deadlines = self.deadlines_of_leases();
+    }
+
+    fn deadlines_of_leases(&self) -> BTreeSet<(Time, u32, u64)> {
+        self.iter().filter_map(|(item, lease)| Some((lease.deadline()?, item.queue, item.offset))).collect()
+    }
+
+    /// Whether the counter and the list of deadlines agree with the leases.
+    pub(in crate::state) fn is_consistent(&self) -> bool {
+        let of_pending = self.by_position.values().filter(|lease| lease.is_of_pending()).count();
+        self.of_pending == of_pending as u64 && self.deadlines == self.deadlines_of_leases()
+    }
+}

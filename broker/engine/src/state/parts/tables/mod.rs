@@ -1,0 +1,11 @@
+//! The part of the state that is on disk, because it grows with the number of messages.
+//!
+//! The rows hold steady time. The methods take and give the time of the wall clock.
+
+mod layout;
+mod read;
+mod scan;
+mod write;
+
+pub(crate) use read::Tables;
+pub(in crate::state) use write::TablesMut;

@@ -1,0 +1,164 @@
+//! Looks up rows.
+
+use std::ops::Range;
+
+use reentry_store::{Index, Result};
+
+use super::layout::*;
+use crate::model::{Address, Item, SubscriptionId, Time};
+use crate::state::parts::clock::Skew;
+use crate::state::parts::rows::{Cause, Due, HistoryRow, Outcome, Pending, ScheduleOwner, Withheld};
+
+/// The tables, to read them.
+#[derive(Clone, Copy)]
+pub(crate) struct Tables<'a> {
+    pub(super) index: &'a Index,
+    pub(super) skew: Skew,
+}
+
+pub(super) fn schedule_key(owner: ScheduleOwner, due: Due, skew: Skew) -> [u64; 4] {
+    [owner.number().into(), owner.skew(skew).steady(due.time), due.key[0], due.key[1]]
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(index: &'a Index, skew: Skew) -> Self {
+        Self { index, skew }
+    }
+
+    /// The first row of `owner` in the schedule.
+    pub fn first_scheduled(self, owner: ScheduleOwner) -> Result<Option<Due>> {
+        self.scheduled_from(owner, Due::default())
+    }
+
+    /// The first row of `owner` that is `from` or later.
+    pub fn scheduled_from(self, owner: ScheduleOwner, from: Due) -> Result<Option<Due>> {
+        let from = schedule_key(owner, from, self.skew);
+        let row = self.index.first_from(SCHEDULE, from)?.filter(|(key, _)| key[0] == from[0]);
+        let skew = owner.skew(self.skew);
+        Ok(row.map(|([_, time, queue, offset], _)| Due { time: skew.wall(time), key: [queue, offset] }))
+    }
+
+    pub fn is_scheduled(self, owner: ScheduleOwner, due: Due) -> Result<bool> {
+        Ok(self.index.get(SCHEDULE, schedule_key(owner, due, self.skew))?.is_some())
+    }
+
+    pub fn pending(self, item: Item) -> Result<Option<Pending>> {
+        Ok(self.index.get(PENDING, item.key())?.map(|row| Pending::from_row(row, self.skew)))
+    }
+
+    /// The first pending message of the same subscription that is at `from` or later, in any queue.
+    pub fn pending_from(self, from: Item) -> Result<Option<(Item, Pending)>> {
+        let row = self.index.first_from(PENDING, from.key())?;
+        let found = row.map(|(key, value)| (Item::from_key(key), Pending::from_row(value, self.skew)));
+        Ok(found.filter(|(item, _)| item.subscription == from.subscription))
+    }
+
+    /// The same, within the queue of `from`.
+    pub fn pending_in_queue_from(self, from: Item) -> Result<Option<(Item, Pending)>> {
+        Ok(self.pending_from(from)?.filter(|(item, _)| item.queue == from.queue))
+    }
+
+    /// The first message of the FIFO queue `fifo_key`, within the subscription and queue of `item`.
+    pub fn fifo_head(self, item: Item, fifo_key: u64) -> Result<Option<Item>> {
+        self.fifo_from(item.at(0), fifo_key)
+    }
+
+    /// The message that follows `item` in its FIFO queue.
+    pub fn fifo_after(self, item: Item, fifo_key: u64) -> Result<Option<Item>> {
+        self.fifo_from(item.next(), fifo_key)
+    }
+
+    /// The first message of a FIFO queue that is at `from` or later.
+    pub fn fifo_from(self, from: Item, fifo_key: u64) -> Result<Option<Item>> {
+        let first = [from.queue_key(), fifo_key, from.offset];
+        let row = self.index.first_from(FIFOS, first)?.filter(|(key, _)| key[..2] == first[..2]);
+        Ok(row.map(|([_, _, offset], _)| from.at(offset)))
+    }
+
+    /// Whether no message must be delivered before `item`.
+    pub fn is_first_in_fifo(self, item: Item, fifo_key: u64) -> Result<bool> {
+        Ok(fifo_key == 0 || self.fifo_head(item, fifo_key)? == Some(item))
+    }
+
+    /// The first history row of the message at `address`, of the subscription `from` or a later one.
+    pub fn history_from(self, address: Address, from: Option<SubscriptionId>) -> Result<Option<HistoryRow>> {
+        self.first_history_row(HistoryRow { address, subscription: from, number: u64::MAX })
+    }
+
+    /// The numbers of the history entries that a subscription has of a message, newest first. They
+    /// begin with the number `latest`, or the next below it.
+    pub fn history(
+        self,
+        address: Address,
+        subscription: Option<SubscriptionId>,
+        latest: u64,
+    ) -> impl Iterator<Item = Result<u64>> {
+        let mut next = Some(latest);
+        std::iter::from_fn(move || {
+            match self.first_history_row(HistoryRow { address, subscription, number: next.take()? }) {
+                Ok(Some(row)) if row.subscription == subscription => {
+                    next = row.number.checked_sub(1);
+                    Some(Ok(row.number))
+                }
+                Ok(_) => None,
+                Err(error) => Some(Err(error)),
+            }
+        })
+    }
+
+    /// The first of those numbers.
+    pub fn last_history(self, address: Address, subscription: Option<SubscriptionId>) -> Result<Option<u64>> {
+        self.history(address, subscription, u64::MAX).next().transpose()
+    }
+
+    fn first_history_row(self, from: HistoryRow) -> Result<Option<HistoryRow>> {
+        let row = self.index.first_from(HISTORY, from.key())?.map(|(key, _)| HistoryRow::from_key(key));
+        Ok(row.filter(|row| row.address == from.address))
+    }
+
+    pub fn cause(self, address: Address) -> Result<Option<Cause>> {
+        Ok(self.index.get(CAUSES, address.key())?.map(Cause::from_row))
+    }
+
+    pub fn is_handled(self, address: Address) -> Result<bool> {
+        Ok(self.index.get(HANDLED, address.key())?.is_some())
+    }
+
+    pub fn is_skipped(self, item: Item) -> Result<bool> {
+        Ok(self.index.get(SKIPPED, item.key())?.is_some())
+    }
+
+    /// The first skipped item in the queue of `item`.
+    pub fn first_skipped(self, item: Item) -> Result<Option<Item>> {
+        let row = self.index.first_from(SKIPPED, item.at(0).key())?;
+        Ok(row.filter(|(key, _)| key[0] == item.queue_key()).map(|(key, _)| Item::from_key(key)))
+    }
+
+    /// When the own TTL of an AMQP message ends.
+    pub fn deadline(self, address: Address) -> Result<Option<Time>> {
+        Ok(self.index.get(DEADLINES, address.key())?.map(|[time]| self.skew.wall(time)))
+    }
+
+    pub fn withheld(self, address: Address) -> Result<Option<Withheld>> {
+        Ok(self.index.get(WITHHELD, address.key())?.map(|row| Withheld::from_row(row, self.skew)))
+    }
+
+    /// What became of the message that was withheld at `address`, if that is still known.
+    pub fn outcome(self, address: Address) -> Result<Option<Outcome>> {
+        Ok(self.index.get(OUTCOMES, address.key())?.map(Outcome::from_row))
+    }
+
+    /// The epoch of the message that is or was withheld at `address`.
+    pub fn epoch_of_withheld(self, address: Address) -> Result<Option<u32>> {
+        match self.withheld(address)? {
+            Some(withheld) => Ok(Some(withheld.epoch)),
+            None => Ok(self.outcome(address)?.map(|outcome| outcome.epoch)),
+        }
+    }
+
+    /// The first run of passed offsets, in the queue of `end`, that ends at its offset or later.
+    pub fn passed_run_ending_from(self, end: Item) -> Result<Option<Range<u64>>> {
+        let row = self.index.first_from(PASSED, end.key())?.filter(|(key, _)| key[0] == end.queue_key());
+        Ok(row.map(|([_, end], [start])| start..end))
+    }
+}

@@ -1,0 +1,184 @@
+//! Reads messages and their history from the log.
+
+use bytes::Bytes;
+use reentry_store::{Location, Slot};
+
+use crate::model::record::{Event, Failed};
+use crate::model::{
+    Address, Attempt, Found, Item, Message, Origin, Refusal, Result, Role, Sequence, Time, TopicId,
+    unless_fatal,
+};
+use crate::state::whole::State;
+
+/// How many of a message's failures are shown. All are kept.
+pub(crate) const ATTEMPTS_SHOWN: usize = 256;
+
+/// A record as it was first written, however often it has been relocated since.
+pub(crate) struct Original {
+    pub time: Time,
+    pub event: Event,
+    pub bytes: Bytes,
+}
+
+impl State {
+    /// The message at `address`.
+    pub fn load_at(&self, address: Address) -> Result<Found> {
+        match self.slot_at(address)? {
+            Some(slot) if address.topic != TopicId::HISTORY => self.load(address, slot, ATTEMPTS_SHOWN),
+            _ => Err(Refusal::MessageNotFound.because("there is no such message")),
+        }
+    }
+
+    /// The message that was stored at `address`. If it only waited there, it is read where it went.
+    pub fn load_where_it_went(&self, address: Address) -> Result<Found> {
+        let went_to = self.tables().outcome(address)?.and_then(|outcome| outcome.went_to);
+        self.load_at(went_to.unwrap_or(address))
+    }
+
+    /// The message of a slot, with up to `most_attempts` of its failures if it has an origin.
+    pub(crate) fn load(&self, address: Address, slot: Slot, most_attempts: usize) -> Result<Found> {
+        let Event::Stored(stored) = self.read_record(slot.record)?.event else {
+            unreachable!("a slot outside the history points at a message");
+        };
+        let mut found = self.found(stored.message.into(), address, slot, most_attempts)?;
+        if found.message.id.is_empty()
+            && let Some(sequence) = stored.sequence
+        {
+            found.message.id = hex::encode_upper(Sequence::from(sequence).id());
+        }
+        let sent_to = found.origin.as_ref().and_then(|origin| origin.address).unwrap_or(address);
+        if self.topic(sent_to.topic).has_forwarded
+            && let Some(number) = self.tables().last_history(sent_to, None)?
+            && let Event::Forwarded(forwarded) = self.read_history(number)?.event
+        {
+            found.message.envelope = Some(forwarded.envelope.into());
+        }
+        Ok(found)
+    }
+
+    #[inline]
+    pub(super) fn found(
+        &self,
+        message: Message,
+        address: Address,
+        slot: Slot,
+        most_attempts: usize,
+    ) -> Result<Found> {
+        let topic = self.topic(address.topic);
+        let origin = match topic.role {
+            Role::DeadLetters | Role::Retries | Role::Waiting => {
+                self.origin_at(address, most_attempts)?.map(Box::new)
+            }
+            _ => None,
+        };
+        Ok(Found { message, topic: topic.name.clone(), address, stored_at: Time(slot.time), origin })
+    }
+
+    fn origin_at(&self, address: Address, most_attempts: usize) -> Result<Option<Origin>> {
+        if let Some(cause) = self.tables().cause(address)? {
+            let mut origin = self.origin_of(cause.item(), cause.failures, cause.history, most_attempts)?;
+            if address.topic == TopicId::SCHEDULE {
+                origin.due = self.tables().pending(cause.item())?.map(|pending| pending.due);
+            }
+            return Ok(Some(origin));
+        }
+        Ok(self.tables().withheld(address)?.map(|withheld| Origin {
+            topic: self.topic(withheld.topic).name.clone(),
+            address: None,
+            group: None,
+            failures: 0,
+            due: Some(withheld.due),
+            attempts: Vec::new(),
+        }))
+    }
+
+    /// The failures of `item` up to the history entry `latest`, with no due time.
+    pub(super) fn origin_of(
+        &self,
+        item: Item,
+        failures: u32,
+        latest: u64,
+        most_attempts: usize,
+    ) -> Result<Origin> {
+        let mut attempts = Vec::new();
+        for failure in self.failures_of(item, latest).take(most_attempts) {
+            let (_, attempt) = failure?;
+            attempts.push(attempt);
+        }
+        attempts.reverse();
+        Ok(Origin {
+            topic: self.topic_of(item.subscription).name_for_senders(),
+            address: Some(self.address_of(item)),
+            group: Some(self.group_of(item.subscription).name.clone()),
+            failures,
+            due: None,
+            attempts,
+        })
+    }
+
+    /// The failures of `item` from the history entry `latest` backwards, each with its entry's
+    /// number. One whose record is damaged is left out.
+    pub(super) fn failures_of(
+        &self,
+        item: Item,
+        latest: u64,
+    ) -> impl Iterator<Item = Result<(u64, Attempt)>> {
+        let read_failure = |number| -> Result<Option<(u64, Attempt)>> {
+            Ok(match unless_fatal(self.read_history(number))? {
+                Ok(Original { time, event: Event::Failed(Failed { consumer, reason, .. }), .. }) => {
+                    Some((number, Attempt { time, consumer, reason }))
+                }
+                _ => None,
+            })
+        };
+        let numbers = self.tables().history(self.address_of(item), Some(item.subscription), latest);
+        numbers.filter_map(move |number| number.map_err(Into::into).and_then(read_failure).transpose())
+    }
+
+    /// The number of the latest history entry of `item`.
+    pub(crate) fn last_history_of(&self, item: Item) -> reentry_store::Result<Option<u64>> {
+        self.tables().last_history(self.address_of(item), Some(item.subscription))
+    }
+
+    /// The record of the death of `item`, if that is the last that is known of it.
+    pub(crate) fn death_of(&self, item: Item) -> Result<Option<Failed>> {
+        let Some(number) = self.last_history_of(item)? else { return Ok(None) };
+        Ok(self.failure_at(number)?.filter(|failed| failed.due.is_none()))
+    }
+
+    /// The record of a history entry, if it is a failure and can be read.
+    pub(crate) fn failure_at(&self, number: u64) -> Result<Option<Failed>> {
+        Ok(match unless_fatal(self.read_history(number))? {
+            Ok(Original { event: Event::Failed(failed), .. }) => Some(failed),
+            _ => None,
+        })
+    }
+
+    pub(super) fn read_history(&self, number: u64) -> Result<Original> {
+        let slot = self.slot_at(Address::in_history(number))?.expect("an entry of the history has a slot");
+        self.read_record(slot.record)
+    }
+
+    /// A damaged record concerns one message. So it is a refusal, and does not stop the engine.
+    fn read_record(&self, location: Location) -> Result<Original> {
+        self.read_original(location).map_err(|damage| {
+            tracing::error!("{damage}");
+            Refusal::Damaged.because(damage.to_string())
+        })
+    }
+
+    pub(crate) fn read_original(&self, location: Location) -> reentry_store::Result<Original> {
+        let mut bytes = self.store.read(location)?;
+        loop {
+            match self.decode(location, bytes.clone())? {
+                (_, Event::Relocated(relocated)) if relocated.record.is_empty() => {
+                    return Err(self
+                        .store
+                        .damage(location, "the record was lost before the log was salvaged"));
+                }
+                (_, Event::Relocated(relocated)) => bytes = relocated.record,
+                (logged_at, event) => return Ok(Original { time: logged_at.time, event, bytes }),
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Questions that the state alone can answer. Each takes `&self`, so asking changes nothing.
+
+mod amqp;
+pub(super) mod failed;
+mod groups;
+mod handles;
+pub(super) mod load;
+mod messages;
+mod progress;
+pub(super) mod search;
+pub(super) mod topics;
+pub(super) mod trace;
+pub(super) mod withheld;

@@ -1,0 +1,86 @@
+//! Finds messages by id or key.
+
+use reentry_store::{KeyCursor, Location};
+
+use crate::model::record::Event;
+use crate::model::{Address, Found, Result, Role, key_hash, unless_fatal};
+use crate::state::whole::State;
+
+/// A search for the messages that have an id or key, roughly newest first.
+#[derive(Debug)]
+pub struct Search {
+    key: String,
+    /// Where to go on in the key index, unless its end has been reached.
+    cursor: Option<KeyCursor>,
+    /// The records that are filed under the key's hash, and are yet to be looked at.
+    candidates: std::vec::IntoIter<Location>,
+    /// The addresses of the record that is being looked at.
+    addresses: Vec<Address>,
+}
+
+impl Search {
+    /// A search for `key`, in every topic.
+    pub fn new(key: &str) -> Self {
+        Self {
+            key: key.into(),
+            cursor: Some(KeyCursor::default()),
+            candidates: Vec::new().into_iter(),
+            addresses: Vec::new(),
+        }
+    }
+
+    /// Whether there is nothing more to look at.
+    pub fn is_over(&self) -> bool {
+        self.cursor.is_none() && self.candidates.len() == 0 && self.addresses.is_empty()
+    }
+}
+
+impl State {
+    /// Does a bounded step of a search. It finds a message in the topic that it was sent to, or
+    /// where it is withheld.
+    pub fn search(&self, search: &mut Search) -> Result<Option<Found>> {
+        let is_copy = |found: &Found| {
+            Role::of(&found.topic) == Role::Lite
+                || found.origin.as_ref().is_some_and(|origin| origin.address.is_some())
+        };
+        Ok(self.search_everywhere(search)?.filter(|found| !is_copy(found)))
+    }
+
+    /// The same within one topic, which may be one of dead letters.
+    pub fn search_in(&self, topic: &str, search: &mut Search) -> Result<Option<Found>> {
+        Ok(self.search_everywhere(search)?.filter(|found| *found.topic == *topic))
+    }
+
+    fn search_everywhere(&self, search: &mut Search) -> Result<Option<Found>> {
+        if search.addresses.is_empty() {
+            if search.candidates.len() == 0
+                && let Some(from) = search.cursor
+            {
+                let (candidates, next) = self.index().find_key(key_hash(&search.key), from)?;
+                search.candidates = candidates.into_iter();
+                search.cursor = next;
+            }
+            if let Some(record) = search.candidates.next() {
+                search.addresses = self.addresses_of_record(record)?;
+            }
+        }
+        let Some(address) = search.addresses.pop() else { return Ok(None) };
+        let Ok(found) = unless_fatal(self.load_at(address))? else { return Ok(None) };
+        let has_key = found.message.id == search.key || found.message.keys.contains(&search.key);
+        Ok((has_key && !self.topic(address.topic).is_deleted).then_some(found))
+    }
+
+    fn addresses_of_record(&self, record: Location) -> Result<Vec<Address>> {
+        let listed = self.index().listed_slots(record)?;
+        // A record that was never shared or relocated has only the address that it names itself.
+        if listed.is_empty()
+            && let Ok(original) = self.read_original(record)
+            && let Event::Stored(stored) = original.event
+        {
+            let address = Address::from(stored.address);
+            let is_there = self.slot_at(address)?.is_some_and(|slot| slot.record == record);
+            return Ok(Vec::from_iter(is_there.then_some(address)));
+        }
+        Ok(listed.into_iter().map(Address::from_key).collect())
+    }
+}
