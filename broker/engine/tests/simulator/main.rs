@@ -27,7 +27,7 @@ use machine::Tally;
 use run::Run;
 
 /// So many seeds are enough for every effect to happen.
-const DEFAULT_SEEDS: u64 = 60;
+const DEFAULT_SEEDS: u64 = 80;
 
 fn chosen_seeds() -> Range<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else { return 0..DEFAULT_SEEDS };

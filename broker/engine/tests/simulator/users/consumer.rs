@@ -15,7 +15,7 @@ pub const USER: User = User {
         Operation::new(150, receive),
         Operation::new(200, settle),
         Operation::new(15, release),
-        Operation::new(10, extend),
+        Operation::new(25, extend),
         Operation::new(10, ack_too_late),
     ],
     effects: &[
