@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Index;
 use super::slots::{IS_LISTED, LISTED, SLOTS, Slot};
+use super::tables::Index;
 use crate::Result;
 
 impl Index {

@@ -2,8 +2,8 @@
 
 use super::page::{Page, PageId};
 use super::pager::read_page;
+use super::tables::{Index, IndexState, TABLES};
 use super::tree::Shape;
-use super::{Index, IndexState, TABLES};
 use crate::Result;
 use crate::disk::{Disk, File};
 

@@ -4,7 +4,7 @@
 //! they are collected and written as sorted runs. Adding a hash is then cheap, and a search looks in each
 //! run, newest first. A run belongs to one segment, and is deleted with it.
 
-use super::{Index, Table};
+use super::tables::{Index, Table};
 use crate::{Location, Result};
 
 /// The key of a row is the segment (32 bits), the run (16), the hash (48) and the position (32). The first

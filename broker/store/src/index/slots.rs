@@ -5,7 +5,7 @@
 //! is created when the record is appended. One row for each queue and segment, a *span*, is enough to find
 //! those. A record that is shared or has been relocated is *listed*: it gets one row for each of its slots.
 
-use super::{Forest, Index, Table};
+use super::tables::{Forest, Index, Table, Usage};
 use crate::{Location, Result};
 
 pub(super) const SLOTS: Table<2, 3> = Table(0);
@@ -35,17 +35,6 @@ pub struct Slot {
     pub size: u32,
     /// The part of that size which the store's caller counts. This must be below 2^31.
     pub weight: u32,
-}
-
-/// The records of a segment that slots still point to.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    /// How many of its records have a slot.
-    pub records: u64,
-    /// Their size.
-    pub bytes: u64,
-    /// The earliest time of a slot that was made for one of its records.
-    pub oldest: u64,
 }
 
 /// The progress of a walk through the slots of a segment.
@@ -161,19 +150,6 @@ impl Index {
     /// Every slot with its queue, by queue and then by offset.
     pub fn slots(&self) -> impl Iterator<Item = Result<(u64, Slot)>> {
         self.rows(SLOTS).map(|row| row.map(|([queue, offset], value)| (queue, Slot::from_row(offset, value))))
-    }
-
-    /// The offset of the first slot that was added at `time` or later, but at most `end`.
-    pub fn offset_at(&self, queue: u64, time: u64, end: u64) -> Result<u64> {
-        let (mut low, mut high) = (0, end);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            match self.slot_from(queue, middle)? {
-                Some(slot) if slot.time < time => low = slot.offset + 1,
-                _ => high = middle,
-            }
-        }
-        Ok(low.min(end))
     }
 
     /// The addresses of all slots of a listed record. Any other record has at most its first slot, and

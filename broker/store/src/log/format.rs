@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::Location;
+use super::location::Location;
 
 /// The log format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 2;
@@ -132,7 +132,8 @@ impl EntryHeader {
         let mut frames = crc32fast::Hasher::new();
         let end = position + Self::SIZE + payload.len();
         while !payload.is_empty() {
-            let Some(record) = Frame::record_at(Location::new(segment, end - payload.len()), payload) else {
+            let Some(record) = Frame::record_at(Location::new(segment.number, end - payload.len()), payload)
+            else {
                 return false;
             };
             frames.update(&payload[..Frame::SIZE]);

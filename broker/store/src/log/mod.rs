@@ -3,7 +3,9 @@
 //! [`Log`] is the half that never blocks. It gives each record its place at once and keeps the
 //! bytes until the [`Writer`], on another thread, reports them written.
 
+mod batch;
 mod format;
+mod location;
 mod recovery;
 mod scan;
 mod segment;
@@ -14,8 +16,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use batch::Batch;
 pub use format::FORMAT_VERSION;
 pub(crate) use format::{Frame, LONE_TERM, SegmentHeader};
+pub use location::Location;
 pub use recovery::Replay;
 pub(crate) use recovery::{Segments, Start};
 pub(crate) use scan::{Piece, scan};
@@ -24,69 +28,13 @@ pub use writer::{Progress, Writer};
 
 use crate::disk::{Disk, File};
 use crate::{Error, Result};
+use batch::SealedEntry;
 use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, kind};
 
 /// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
 const FULL_ENTRY: usize = 1 << 20;
 /// Larger buffers are freed after a burst instead of being used again.
 const MAX_SPARE_BUFFER: usize = 8 << 20;
-
-/// Where a record is in this store's files. It may be kept in the store's own tables, but never in
-/// a record or outside the store: a replica or a later copy of the record has another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Location {
-    segment: u32,
-    position: u32,
-}
-
-impl Location {
-    /// The form that a table holds. It sorts in log order.
-    pub fn to_word(self) -> u64 {
-        u64::from(self.segment) << 32 | u64::from(self.position)
-    }
-
-    /// The inverse of [`Location::to_word`].
-    pub fn from_word(word: u64) -> Self {
-        Self { segment: (word >> 32) as u32, position: word as u32 }
-    }
-
-    /// The number of its segment.
-    pub fn segment(self) -> u32 {
-        self.segment
-    }
-
-    fn new(segment: &SegmentHeader, position: usize) -> Self {
-        Self { segment: segment.number, position: position as u32 }
-    }
-}
-
-/// Entries on their way to the [`Writer`].
-pub struct Batch(Vec<Arc<SealedEntry>>);
-
-impl Batch {
-    /// Its records, each with the index of its entry and its location, for a replica to apply.
-    pub fn records(&self) -> Vec<(u64, Location, Bytes)> {
-        let mut records = Vec::new();
-        for entry in &self.0 {
-            let mut start = EntryHeader::SIZE;
-            // An entry is padded with zeros, which are not a frame.
-            while let Some(frame) = Frame::decode(&entry.bytes[start..]) {
-                let location = Location::new(&entry.segment, entry.position + start);
-                let record = &entry.bytes[start + Frame::SIZE..][..frame.size];
-                records.push((entry.index, location, Bytes::copy_from_slice(record)));
-                start += Frame::SIZE + frame.size;
-            }
-        }
-        records
-    }
-}
-
-struct SealedEntry {
-    segment: SegmentHeader,
-    position: usize,
-    index: u64,
-    bytes: Vec<u8>,
-}
 
 pub(crate) struct Log {
     disk: Arc<dyn Disk>,
@@ -208,7 +156,7 @@ impl Log {
         encode(&mut self.open);
         let (frame, record) = self.open[start..].split_at_mut(Frame::SIZE);
         assert_eq!(record.len(), size, "a record has the size that was announced");
-        let location = Location::new(&self.head, self.open_position + start);
+        let location = Location::new(self.head.number, self.open_position + start);
         frame.copy_from_slice(&Frame::encode(location, record));
         self.open_frames.update(frame);
         self.filled_index = self.sealed_index + 1;
@@ -325,7 +273,7 @@ impl Log {
         let open = (&self.head, self.open_position, &self.open);
         let sealed = self.unwritten.iter().rev().map(|entry| (&entry.segment, entry.position, &entry.bytes));
         for (segment, position, bytes) in std::iter::once(open).chain(sealed) {
-            if Location::new(segment, position) <= location {
+            if Location::new(segment.number, position) <= location {
                 let framed = bytes.get(start - position..)?;
                 let frame = Frame::decode(framed)?;
                 let record = Bytes::copy_from_slice(framed[Frame::SIZE..].get(..frame.size)?);

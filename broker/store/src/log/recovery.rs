@@ -118,7 +118,7 @@ impl Segments {
         let head = self.head().header;
         let resumed = Some((end.position, end.next_index - 1));
         let (log, writer) = Log::resume(self.disk, self.all, self.last_file, segment_size, resumed);
-        let replay = Replay { spans, records: Bytes::new(), next: Location::new(&head, 0) };
+        let replay = Replay { spans, records: Bytes::new(), next: Location::new(head.number, 0) };
         Ok(RecoveredLog { log, writer, replay, torn_bytes })
     }
 
@@ -214,7 +214,7 @@ impl Iterator for Replay {
                 continue;
             }
             let (header, payload) = span.segment.entry_at(span.position).expect("recovery checked it");
-            self.next = Location::new(&span.segment.header, span.position + EntryHeader::SIZE);
+            self.next = Location::new(span.segment.header.number, span.position + EntryHeader::SIZE);
             self.records = payload;
             span.position += header.entry_size();
         }

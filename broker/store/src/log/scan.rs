@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::Location;
 use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame};
+use super::location::Location;
 use super::segment::Segment;
 
 /// A consecutive part of a segment.
@@ -53,12 +53,14 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
 
 /// Returns the position after the last piece. Only zeros follow it.
 fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &mut Vec<Piece>) -> usize {
-    let record_at =
-        |position: usize| Frame::record_at(Location::new(&segment.header, position), bytes.get(position..)?);
+    let record_at = |position: usize| {
+        Frame::record_at(Location::new(segment.header.number, position), bytes.get(position..)?)
+    };
     let data_end = super::recovery::without_trailing_zeros(bytes);
     while position < data_end {
         if let Some(record) = record_at(position) {
-            pieces.push(Piece::Record(Location::new(&segment.header, position), bytes.slice_ref(record)));
+            pieces
+                .push(Piece::Record(Location::new(segment.header.number, position), bytes.slice_ref(record)));
             position += Frame::SIZE + record.len();
             continue;
         }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use super::batch::{Batch, SealedEntry};
+use super::format::SegmentHeader;
 use super::segment::Segment;
-use super::{Batch, SealedEntry, SegmentHeader};
 use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
 

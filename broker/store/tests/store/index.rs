@@ -126,8 +126,6 @@ fn queues_that_grow_side_by_side_fill_their_pages() {
     assert_eq!(index.remove_slot(2, 100).unwrap(), Some(slot(100)));
     assert_eq!(index.slot_from(2, 100).unwrap().unwrap().offset, 101);
     assert_eq!(index.slot_from(2, 5000).unwrap(), None);
-    let at = [0, 15, 20, 99_999].map(|time| index.offset_at(2, time, 5000).unwrap());
-    assert_eq!(at, [0, 2, 2, 5000]);
 }
 
 #[test]

@@ -1,15 +1,11 @@
-//! The checkpoint file holds the index's roots and the caller's state, as of one log entry. It only saves
-//! time. If it is missing, damaged or of another version, the replay is just longer.
-
-use std::sync::Arc;
+//! What a checkpoint holds, and its bytes.
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::disk::{Context, Disk, File, create_atomically};
-use crate::index::{Allocation, INDEX_FILE, IndexState, PageId, Shape, discard_pages};
-use crate::{Result, snapshot};
+use super::file::CHECKPOINT_FILE;
+use crate::disk::Disk;
+use crate::index::{Allocation, IndexState, PageId, Shape};
 
-pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
 const MAGIC: [u8; 8] = *b"REENTRYC";
 /// The version of both this file and the pages of the index.
 const LAYOUT_VERSION: u32 = 2;
@@ -24,46 +20,8 @@ pub(crate) struct Contents {
     pub state: Bytes,
 }
 
-/// A checkpoint that has been taken, but not yet saved. Any thread may save it.
-pub struct Checkpoint {
-    pub(crate) disk: Arc<dyn Disk>,
-    pub(crate) index_file: Arc<dyn File>,
-    pub(crate) contents: Contents,
-    pub(crate) unneeded_pages: Vec<u32>,
-    pub(crate) with_snapshot: bool,
-}
-
-/// The proof of a saved checkpoint, for [`Store::checkpoint_saved`](crate::Store::checkpoint_saved).
-#[must_use]
-pub struct Saved {
-    pub(crate) snapshot_bytes: Option<u64>,
-}
-
-impl Checkpoint {
-    /// Saves the checkpoint, which replaces the last one. Also saves a snapshot if one was requested.
-    ///
-    /// # Panics
-    /// If the checkpoint includes an entry after `durable_index`.
-    pub fn save(self, durable_index: u64) -> Result<Saved> {
-        assert!(self.contents.applied_index <= durable_index, "a checkpoint never runs ahead of the log");
-        self.index_file.sync().context("sync", &*self.disk, INDEX_FILE)?;
-        let bytes = self.contents.encode();
-        let disk = &*self.disk;
-        let index_file = &*self.index_file;
-        create_atomically(disk, CHECKPOINT_FILE, |file| {
-            file.write_at(&bytes, 0).context("write", disk, CHECKPOINT_FILE)
-        })?;
-        discard_pages(index_file, self.unneeded_pages);
-        let snapshot = self.with_snapshot.then(|| snapshot::save(disk, index_file, &self.contents));
-        if let Some(Err(crate::Error::IndexDamaged { .. })) = snapshot {
-            discard(disk)?;
-        }
-        Ok(Saved { snapshot_bytes: snapshot.transpose()? })
-    }
-}
-
 impl Contents {
-    fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let IndexState { allocation, trees, file_size } = &self.index;
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(LAYOUT_VERSION);
@@ -108,8 +66,4 @@ pub(crate) fn load(disk: &dyn Disk) -> Option<Contents> {
     let mut bytes = vec![0; file.size().ok()? as usize];
     file.read_at(&mut bytes, 0).ok()?;
     Contents::decode(&bytes)
-}
-
-pub(crate) fn discard(disk: &dyn Disk) -> Result<()> {
-    disk.remove_if_there(CHECKPOINT_FILE).and_then(|()| disk.sync()).context("remove", disk, CHECKPOINT_FILE)
 }

@@ -1,0 +1,91 @@
+//! Making and opening the index, its checkpoints, and giving back its space.
+
+use std::sync::Arc;
+
+use super::pager::{Allocation, INDEX_FILE, Pager};
+use super::tables::{Forest, Index, IndexState};
+use super::tree::Tree;
+use super::{keys, slots};
+use crate::Result;
+use crate::disk::{Context, Disk, File};
+
+impl Index {
+    pub(crate) fn create(disk: &Arc<dyn Disk>, salt: u64, cache_bytes: usize) -> Result<Self> {
+        let file = disk.create(INDEX_FILE).context("create", &**disk, INDEX_FILE)?;
+        disk.sync().context("sync", &**disk, "")?;
+        let allocation = Allocation { salt, ..Allocation::default() };
+        Ok(Self::new(Pager::new(disk.clone(), file, allocation, cache_bytes), Default::default()))
+    }
+
+    /// Gives `None` if the file is plainly not the one that `state` describes.
+    pub(crate) fn open(disk: &Arc<dyn Disk>, state: IndexState, cache_bytes: usize) -> Option<Self> {
+        let file = disk.open(INDEX_FILE).ok()?;
+        if file.size().ok()? < state.file_size {
+            return None;
+        }
+        let mut pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
+        state
+            .trees
+            .iter()
+            .filter_map(|(root, _)| *root)
+            .try_for_each(|root| pager.get(root).map(drop))
+            .ok()?;
+        pager.discard_free();
+        let mut index = Self::new(pager, state.trees.map(|(root, shape)| Tree::with_root(root, shape)));
+        index.read_usage().ok().map(|()| index)
+    }
+
+    /// Drops up to `rows` of the rows of a segment that has gone.
+    pub(crate) fn forget_segment(&mut self, segment: u32, rows: usize) -> Result<()> {
+        if self.open_segment == segment {
+            self.enter_segment(0)?;
+        }
+        let keys = keys::first_word_of(segment);
+        for _ in 0..rows {
+            if let Some((key, _)) = self.first_from(keys::KEYS, [keys, 0])?
+                && key[0] >> 32 == keys >> 32
+            {
+                self.remove(keys::KEYS, key)?;
+            } else if let Some((key, _)) = self.first_from(slots::SPANS, [segment.into(), 0])?
+                && key[0] == u64::from(segment)
+            {
+                self.remove(slots::SPANS, key)?;
+            } else {
+                self.usage.remove(&segment);
+                return self.remove(slots::USAGE, [segment.into()]).map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    /// What it takes on the disk.
+    pub fn bytes(&self) -> u64 {
+        self.forest.borrow().pager.bytes()
+    }
+
+    /// Whether a checkpoint would give back most of that.
+    pub(crate) fn unneeded_bytes(&self) -> u64 {
+        self.forest.borrow().pager.unneeded_bytes()
+    }
+
+    /// Also gives the pages whose space can be given back once the checkpoint is saved.
+    pub(crate) fn freeze(
+        &mut self,
+        disk: &dyn Disk,
+        recycles: bool,
+    ) -> Result<(IndexState, Arc<dyn File>, Vec<u32>)> {
+        self.write_key_run()?;
+        self.write_spans()?;
+        self.write_usage()?;
+        let Forest { pager, trees, .. } = self.forest.get_mut();
+        let (allocation, unneeded) = pager.freeze(recycles)?;
+        let file = pager.file.clone();
+        let file_size = file.size().context("read", disk, INDEX_FILE)?;
+        let trees = trees.each_ref().map(|tree| (tree.root, tree.shape));
+        Ok((IndexState { allocation, trees, file_size }, file, unneeded))
+    }
+
+    pub(crate) fn checkpoint_saved(&mut self) {
+        self.forest.get_mut().pager.checkpoint_saved();
+    }
+}

@@ -1,0 +1,30 @@
+//! The location of a record.
+
+/// Where a record is in this store's files. It may be kept in the store's own tables, but never in
+/// a record or outside the store: a replica or a later copy of the record has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Location {
+    pub(super) segment: u32,
+    pub(super) position: u32,
+}
+
+impl Location {
+    /// The form that a table holds. It sorts in log order.
+    pub fn to_word(self) -> u64 {
+        u64::from(self.segment) << 32 | u64::from(self.position)
+    }
+
+    /// The inverse of [`Location::to_word`].
+    pub fn from_word(word: u64) -> Self {
+        Self { segment: (word >> 32) as u32, position: word as u32 }
+    }
+
+    /// The number of its segment.
+    pub fn segment(self) -> u32 {
+        self.segment
+    }
+
+    pub(super) fn new(segment: u32, position: usize) -> Self {
+        Self { segment, position: position as u32 }
+    }
+}
