@@ -58,6 +58,13 @@ def test_a_route_tells_nothing_of_another_users_topic(serve, auto_create):
     assert [queues(topic) for topic in ("open", "hidden", "deleted", "unknown")] == [3, 8, 8, 8]
     assert "the user bob may not" in bob.refused(code.SEND_V2, b"m", a="producers", b="hidden", e=7)
 
+    def assigned(topic):
+        asked = {"topic": topic, "consumerGroup": "g", "clientId": "bob", "messageModel": "BROADCASTING"}
+        answer = bob.ok(code.QUERY_ASSIGNMENT, json.dumps(asked).encode())[1]
+        return len(json.loads(answer)["messageQueueAssignments"])
+
+    assert [assigned(topic) for topic in ("open", "hidden", "deleted", "unknown")] == [3, 8, 8, 8]
+
 
 def test_asking_for_the_next_offset_never_gives_its_message_or_topic(connect):
     ann = connect("ann")

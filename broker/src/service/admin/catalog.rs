@@ -21,12 +21,12 @@ const TYPES: [(TopicType, MessageType); 6] = [
     (TopicType::Lite, MessageType::Lite),
 ];
 
-pub(crate) fn topic_type(accepts: MessageType) -> TopicType {
+fn topic_type(accepts: MessageType) -> TopicType {
     TYPES.into_iter().find(|(_, ours)| *ours == accepts).map(|(wire, _)| wire).unwrap_or_default()
 }
 
 /// Describes a topic, without the groups that `reader` may not see.
-fn describe_topic(engine: &mut Leader, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
+fn describe_topic(engine: &Leader, reader: &Principal, name: &str, _: Time) -> Result<v1::Topic> {
     let mut report = engine.topic_report(name)?;
     report.groups.retain(|group| reader.allows(engine, Need::Group(group)));
     let levels = if name == SCHEDULE_TOPIC { &engine.config().delay_levels[..] } else { &[] };
@@ -49,7 +49,7 @@ fn describe_topic(engine: &mut Leader, reader: &Principal, name: &str, _: Time) 
 
 /// Describes a group, without the topics and exchanges that `reader` may not see.
 pub(super) fn describe_group(
-    engine: &mut Leader,
+    engine: &Leader,
     reader: &Principal,
     name: &str,
     now: Time,
@@ -102,20 +102,13 @@ pub(super) fn describe_group(
     })
 }
 
-/// What a change does to a group that does not exist.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum IfMissing {
-    Create,
-    Refuse,
-}
-
 impl Caller {
     /// Describes what the caller may see, one at a time, so that a long list keeps nobody waiting.
     async fn list<T>(
         &self,
         names: fn(&State) -> Vec<Arc<str>>,
         need: fn(&str) -> Need,
-        describe: fn(&mut Leader, &Principal, &str, Time) -> Result<T>,
+        describe: fn(&Leader, &Principal, &str, Time) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut described = Vec::new();
         for name in self.node().run(|engine, _| Ok(names(engine)))? {
@@ -159,12 +152,6 @@ impl Caller {
         self.list(State::group_names, |name| Need::Group(name), describe_group).await
     }
 
-    /// For tools that take the list to be complete. It is refused unless the caller may see all.
-    pub async fn all_groups(&self) -> Result<Vec<v1::Group>> {
-        self.require(&[Need::AdminOfAll])?;
-        self.groups().await
-    }
-
     pub async fn group(&self, name: &str) -> Result<v1::Group> {
         self.commit(&[Need::Group(name)], |engine, now| describe_group(engine, &self.principal, name, now))
             .await
@@ -190,19 +177,10 @@ impl Caller {
             amqp_retry,
             ..GroupChange::default()
         };
-        // To pause a misspelt group would make it, and leave the right one running.
-        let if_missing = if paused.is_some() { IfMissing::Refuse } else { IfMissing::Create };
-        self.change_group(&name, change, if_missing).await
-    }
-
-    pub async fn change_group(
-        &self,
-        name: &str,
-        change: GroupChange,
-        if_missing: IfMissing,
-    ) -> Result<v1::Group> {
+        let name = &name;
         self.commit(&[Need::Admin(name)], |engine, now| {
-            if if_missing == IfMissing::Refuse {
+            // To pause a misspelt group would make it, and leave the right one running.
+            if paused.is_some() {
                 engine.group_report(name, now)?;
             }
             engine.set_group(name, change, now)?;

@@ -11,7 +11,6 @@ mod reset;
 mod stored;
 
 pub(crate) use broker::{Metrics, Overview};
-pub(crate) use catalog::{IfMissing, topic_type};
 pub(crate) use connections::ConnectedClient;
 pub(crate) use messages::start;
 pub(crate) use reset::Reset;

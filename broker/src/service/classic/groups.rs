@@ -7,7 +7,6 @@ use reentry_engine::limits::{check_group_name, is_system_group};
 use reentry_engine::{Error, Leader, Refusal, Result, Role};
 
 use super::caller::ClassicCaller;
-use super::topics::shape;
 use crate::service::access::Need;
 use crate::service::clients::classic::{Client, Consumer};
 use crate::service::clients::queue_locks::QueueName;
@@ -166,7 +165,7 @@ impl ClassicCaller {
         sharing: Sharing,
     ) -> Result<(Assignment, Members)> {
         self.caller.run(&[Need::Group(group)], |engine, _| {
-            let queues = shape(engine, topic)?.queues;
+            let queues = self.visible_shape(engine, topic)?.queues;
             let pops = engine.group_rules(group).pop;
             let members = self.find_members(engine, group);
             let count = members.ids.len() as u32;

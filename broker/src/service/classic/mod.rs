@@ -1,6 +1,7 @@
 //! The operations of RocketMQ's classic clients. Such clients divide a group's queues among
 //! themselves, and name a message by its physical offset.
 
+mod admin;
 mod caller;
 mod groups;
 pub(super) mod located;

@@ -81,16 +81,18 @@ pub(in crate::service) fn topic_to_look_at(engine: &Leader, name: &str) -> Resul
 }
 
 impl ClassicCaller {
-    /// A user learns nothing of a topic that it may not use, not even whether it exists. It still
-    /// gets a route, since a client hides why a route was refused, but reports why a send was.
     pub fn route(&self, topic: &str) -> Result<Shape> {
-        self.caller.run(&[], |engine, _| {
-            if topic == TEMPLATE_TOPIC || self.caller.principal.allows(engine, Need::Use(topic)) {
-                shape(engine, topic)
-            } else {
-                Ok(first_shape(engine.config(), topic))
-            }
-        })
+        self.caller.run(&[], |engine, _| self.visible_shape(engine, topic))
+    }
+
+    /// A user learns nothing of a topic that it may not use, not even whether it exists. It still
+    /// gets a shape, since a client hides why a route was refused, but reports why a send was.
+    pub(super) fn visible_shape(&self, engine: &Leader, topic: &str) -> Result<Shape> {
+        if topic == TEMPLATE_TOPIC || self.caller.principal.allows(engine, Need::Use(topic)) {
+            shape(engine, topic)
+        } else {
+            Ok(first_shape(engine.config(), topic))
+        }
     }
 
     /// The offset at which a reader would begin with `start`, and when the message there was stored.

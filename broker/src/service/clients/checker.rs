@@ -46,7 +46,12 @@ impl Checker {
     }
 
     pub(in crate::service) fn change_topics(&self, change: impl FnOnce(&mut BTreeSet<TopicId>)) {
-        self.0.send_modify(|interests| change(&mut interests.topics));
+        // A notice cancels the wait for checks, and with it any that have been counted but not sent yet.
+        self.0.send_if_modified(|interests| {
+            let before = interests.topics.clone();
+            change(&mut interests.topics);
+            interests.topics != before
+        });
     }
 
     /// Waits until some of its transactions are due for a check, and takes those.

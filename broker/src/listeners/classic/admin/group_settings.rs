@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use reentry_engine::{GroupChange, quoted};
-use reentry_proto::v1;
+use reentry_engine::{GroupChange, GroupRules, quoted};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -14,7 +13,6 @@ use crate::listeners::classic::lenient;
 use crate::listeners::classic::request::{Fault, Outcome, json, success};
 use crate::listeners::classic::session::Session;
 use crate::listeners::classic::wire::Command;
-use crate::service::admin::IfMissing;
 
 /// The one attribute that is taken. A group reads lite topics here as soon as its clients do.
 const LITE_ATTRIBUTE: &str = "lite.bind.topic";
@@ -107,9 +105,9 @@ struct RequestMode {
     mode: Value,
 }
 
-fn config(group: &v1::Group) -> Value {
+fn config(name: &str, group: &GroupRules) -> Value {
     json!({
-        "groupName": group.name,
+        "groupName": name,
         "consumeEnable": !group.paused,
         "consumeBroadcastEnable": true,
         "consumeMessageOrderly": group.fifo,
@@ -119,7 +117,7 @@ fn config(group: &v1::Group) -> Value {
 }
 
 impl Session {
-    pub(super) async fn update_group(self, request: Command) -> Outcome {
+    pub(super) fn update_group(&self, request: &Command) -> Outcome {
         let config: GroupConfig = request.json()?;
         self.caller().check_administering(&config.group_name)?;
         config.check()?;
@@ -130,7 +128,7 @@ impl Session {
             paused: config.consume_enable.map(|is_enabled| !is_enabled),
             ..GroupChange::default()
         };
-        self.caller().change_group(&config.group_name, change, IfMissing::Create).await?;
+        self.classic.update_group(&config.group_name, change)?;
         Ok(success())
     }
 
@@ -143,13 +141,15 @@ impl Session {
         Ok(success())
     }
 
-    pub(super) async fn group_config(self, request: Command) -> Outcome {
-        json(&config(&self.caller().group(request.text("group")?).await?))
+    pub(super) fn group_config(&self, request: &Command) -> Outcome {
+        let name = request.text("group")?;
+        json(&config(name, &self.classic.group_rules(name)?))
     }
 
-    pub(super) async fn all_group_configs(self, _: Command) -> Outcome {
-        let groups = self.caller().all_groups().await?;
-        let table = Map::from_iter(groups.iter().map(|group| (group.name.clone(), config(group))));
+    pub(super) fn all_group_configs(&self) -> Outcome {
+        let groups = self.classic.all_group_rules()?;
+        let table =
+            Map::from_iter(groups.iter().map(|(name, rules)| (name.to_string(), config(name, rules))));
         json(&json!({ "subscriptionGroupTable": table, "dataVersion": data_version() }))
     }
 }

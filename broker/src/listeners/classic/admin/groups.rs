@@ -1,6 +1,6 @@
 //! A group's progress and its connections.
 
-use reentry_engine::{Refusal, Start, Time};
+use reentry_engine::{Start, Time};
 use reentry_proto::v1;
 use serde_json::{Map, Value, json};
 
@@ -63,11 +63,9 @@ fn other_consumers(group: &v1::Group) -> Outcome {
 }
 
 impl Session {
-    pub(super) async fn delete_group(self, request: Command) -> Outcome {
-        match self.caller().delete_group(request.text("groupName")?).await {
-            Err(error) if error.refusal() != Some(Refusal::GroupNotFound) => Err(error.into()),
-            _ => Ok(success()),
-        }
+    pub(super) fn delete_group(&self, request: &Command) -> Outcome {
+        self.classic.delete_group_if_there(request.text("groupName")?)?;
+        Ok(success())
     }
 
     pub(super) fn consume_stats(&self, request: &Command) -> Outcome {
@@ -93,6 +91,7 @@ impl Session {
         }
         match self.caller().group(name).await {
             Ok(group) if !group.members.is_empty() => other_consumers(&group),
+            Err(failure) if failure.refusal().is_none() => Err(failure.into()),
             _ => Ok(answer(CONSUMER_OFFLINE, format!("the group {name} has no consumer"))),
         }
     }

@@ -15,14 +15,12 @@ use super::wire::Command;
 impl Session {
     pub(super) fn administer(&self, request: &Command) -> Outcome<Response> {
         let response = match request.code {
-            UPDATE_TOPIC => return self.later(request, Self::update_topic),
-            DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_NAME_SERVER => {
-                return self.later(request, Self::delete_topic);
-            }
-            UPDATE_GROUP => return self.later(request, Self::update_group),
-            DELETE_GROUP => return self.later(request, Self::delete_group),
-            GROUP_CONFIG => return self.later(request, Self::group_config),
-            ALL_GROUP_CONFIGS => return self.later(request, Self::all_group_configs),
+            UPDATE_TOPIC => self.update_topic(request),
+            DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_NAME_SERVER => self.delete_topic(request),
+            UPDATE_GROUP => self.update_group(request),
+            DELETE_GROUP => self.delete_group(request),
+            GROUP_CONFIG => self.group_config(request),
+            ALL_GROUP_CONFIGS => self.all_group_configs(),
             CONSUMER_CONNECTIONS => return self.later(request, Self::consumer_connections),
             QUERY_MESSAGE => return self.later(request, Self::query_messages),
             CONSUMER_RUNNING_INFO | CONSUME_DIRECTLY => return self.later(request, Self::ask_consumer),

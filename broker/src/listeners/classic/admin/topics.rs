@@ -1,7 +1,6 @@
 //! Topics, as RocketMQ's tools make and list them.
 
-use reentry_engine::{Refusal, Role, Time};
-use reentry_proto::v1::{self, TopicType};
+use reentry_engine::{MessageType, Role, Time};
 use serde_json::{Map, Value, json};
 
 use super::tables::{data_version, queue_table};
@@ -11,21 +10,20 @@ use crate::listeners::classic::request::{Fault, Outcome, json, success};
 use crate::listeners::classic::routes::permission_bits;
 use crate::listeners::classic::session::Session;
 use crate::listeners::classic::wire::Command;
-use crate::service::admin::topic_type;
 use crate::service::classic::{Permission, REPLY_TOPIC, Shape};
 
-const TYPES: [(&str, TopicType); 7] = [
-    ("MIXED", TopicType::Any),
-    ("UNSPECIFIED", TopicType::Any),
-    ("NORMAL", TopicType::Normal),
-    ("FIFO", TopicType::Fifo),
-    ("DELAY", TopicType::Delay),
-    ("TRANSACTION", TopicType::Transaction),
-    ("LITE", TopicType::Lite),
+const TYPES: [(&str, MessageType); 7] = [
+    ("MIXED", MessageType::Any),
+    ("UNSPECIFIED", MessageType::Any),
+    ("NORMAL", MessageType::Normal),
+    ("FIFO", MessageType::Fifo),
+    ("DELAY", MessageType::Delay),
+    ("TRANSACTION", MessageType::Transaction),
+    ("LITE", MessageType::Lite),
 ];
 
 /// Reads `+message.type=FIFO`, the one attribute that there is.
-fn parse_attributes(attributes: &str) -> Outcome<TopicType> {
+fn parse_attributes(attributes: &str) -> Outcome<MessageType> {
     let named = attributes
         .strip_prefix("+message.type=")
         .and_then(|name| TYPES.into_iter().find(|(known, _)| *known == name));
@@ -35,8 +33,7 @@ fn parse_attributes(attributes: &str) -> Outcome<TopicType> {
 }
 
 fn config(name: &str, shape: Shape) -> Value {
-    let type_name =
-        TYPES.into_iter().find(|(_, ours)| *ours == topic_type(shape.accepts)).map(|(name, _)| name);
+    let type_name = TYPES.into_iter().find(|(_, ours)| *ours == shape.accepts).map(|(name, _)| name);
     json!({
         "topicName": name,
         "readQueueNums": shape.queues,
@@ -50,7 +47,7 @@ fn config(name: &str, shape: Shape) -> Value {
 }
 
 impl Session {
-    pub(super) async fn update_topic(self, request: Command) -> Outcome {
+    pub(super) fn update_topic(&self, request: &Command) -> Outcome {
         let name = request.text("topic")?;
         self.caller().check_administering(name)?;
         let queues: u32 = request.parsed("readQueueNums")?;
@@ -70,20 +67,13 @@ impl Session {
             ));
         }
         let accepts = request.optional_text("attributes").map(parse_attributes).transpose()?;
-        // A group's retry and dead-letter topics always have one queue, whatever a tool's default is.
-        let queues = (Role::of(name) == Role::Plain).then_some(queues);
-        let topic_type = accepts.map(i32::from);
-        let change = v1::SetTopicRequest { name: name.into(), queues, topic_type, ..Default::default() };
-        self.caller().set_topic(change).await?;
+        self.classic.update_topic(name, queues, accepts)?;
         Ok(success())
     }
 
-    /// Tools ask twice, as there are two servers to them.
-    pub(super) async fn delete_topic(self, request: Command) -> Outcome {
-        match self.caller().delete_topic(request.text("topic")?).await {
-            Err(error) if error.refusal() != Some(Refusal::TopicNotFound) => Err(error.into()),
-            _ => Ok(success()),
-        }
+    pub(super) fn delete_topic(&self, request: &Command) -> Outcome {
+        self.classic.delete_topic_if_there(request.text("topic")?)?;
+        Ok(success())
     }
 
     pub(super) fn list_topics(&self, only_system: bool) -> Outcome {
