@@ -29,7 +29,9 @@ pub(super) fn time(wire: prost_types::Timestamp) -> Time {
 }
 
 pub(super) fn wire_time(time: Time) -> Option<prost_types::Timestamp> {
-    let prost_types::Duration { seconds, nanos } = wire_duration(time.since(Time(0)));
+    // A producer may give any time, but Protocol Buffers has none after the year 9999.
+    const LATEST: Time = Time(253_402_300_799_000_000);
+    let prost_types::Duration { seconds, nanos } = wire_duration(time.min(LATEST).since(Time(0)));
     Some(prost_types::Timestamp { seconds, nanos })
 }
 
@@ -113,5 +115,16 @@ impl Listener {
             system_properties: Some(system),
             body: message.body,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_after_the_year_9999_is_still_a_valid_timestamp() {
+        let latest = wire_time(Time::from_millis(i64::MAX)).unwrap();
+        assert_eq!(latest.to_string(), "9999-12-31T23:59:59Z");
     }
 }
