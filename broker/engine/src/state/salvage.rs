@@ -11,10 +11,10 @@ use reentry_store::disk::Disk;
 use reentry_store::{Finding, Options, Result, Salvage, Survey, Walk, Writer};
 
 use super::apply::{Change, LoggedAt};
-use super::parts::ids::FIRST_FREE_ID;
+use super::parts::ids::{END_OF_IDS, FIRST_FREE_ID};
 use super::whole::State;
 use crate::model::names::{HALF_TOPIC, HISTORY_TOPIC, SCHEDULE_TOPIC};
-use crate::model::record::{Checked, Event, Kept, Leased, Offsets, Relocated, Subscribed, TopicSet};
+use crate::model::record::{Checked, Deleted, Event, Kept, Leased, Offsets, Relocated, Subscribed, TopicSet};
 use crate::model::{Action, Address, Failing, GroupId, Item, SubscriptionId, TopicId};
 
 /// What is wrong with a data directory, in words for the operator.
@@ -103,12 +103,32 @@ impl Salvager {
                 return Ok(());
             }
         };
+        if let Some(id) = self.replaced_by(&event) {
+            let lost = Event::Deleted(Deleted { id, keeps_offsets: false });
+            Change::new(&mut self.state, logged_at, &mut Vec::new()).apply(&lost)?;
+        }
         if self.make_fit(&mut event)? {
             Change::new(&mut self.state, logged_at, &mut Vec::new()).apply(&event)
         } else {
             self.losses.orphans += 1;
             Ok(())
         }
+    }
+
+    /// The id of the topic, group or subscription whose place the event gives to a new one. The record
+    /// that deleted it must be lost.
+    fn replaced_by(&self, event: &Event) -> Option<u32> {
+        let catalog = &self.state.catalog;
+        let (holder, new) = match event {
+            Event::TopicSet(set) => (catalog.topic_id(&set.name)?.0, set.id),
+            Event::GroupSet(set) => (catalog.group_named(&set.name)?.id.0, set.id),
+            Event::Subscribed(subscribed) => {
+                let group = catalog.group(GroupId(subscribed.group))?;
+                (group.subscriptions.get(&TopicId(subscribed.topic))?.0, subscribed.id)
+            }
+            _ => return None,
+        };
+        (holder != new).then_some(holder)
     }
 
     /// Counts the messages in users' topics, and names those whose records cannot be read.
@@ -303,7 +323,7 @@ impl Salvager {
         };
         let sent_to = stored.withheld.map_or(stored.address.topic, |withheld| withheld.topic);
         // Its own offset may lie behind the end of its queue by now, so it goes to a topic apart.
-        let apart = TopicId(u32::MAX / 4 - sent_to);
+        let apart = TopicId(((u32::MAX / 4).wrapping_sub(sent_to) % END_OF_IDS).max(FIRST_FREE_ID));
         let next_id = self.state.next_id;
         self.reach(Address::start_of(apart, 0));
         self.state.next_id = next_id;

@@ -84,6 +84,27 @@ fn the_messages_of_a_topic_whose_name_is_lost_are_kept_under_another() {
 }
 
 #[test]
+fn a_name_that_is_used_again_shows_that_its_earlier_holder_was_deleted() {
+    let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+    broker.consumer("g", "t");
+    broker.send_all("t", &["deleted"]);
+    let before = contents(&broker.disk, FIRST);
+    broker.engine.delete_topic("t", broker.now).unwrap();
+    broker.engine.flush(&mut broker.writer).unwrap();
+    let after = contents(&broker.disk, FIRST);
+    let deletion = (0..after.len()).rfind(|&at| before.get(at).unwrap_or(&0) != &after[at]).unwrap();
+    broker.consumer("g", "t");
+    broker.send_all("t", &["kept"]);
+    flip_bit(&broker.disk, FIRST, deletion);
+
+    let (losses, mut salvaged) = salvage(&broker);
+    assert_eq!((losses.damage.len(), losses.messages), (1, 1));
+    assert_eq!(salvaged.engine.check().unwrap(), [""; 0]);
+    let consumer = salvaged.consumer("g", "t");
+    assert_eq!(salvaged.drain(consumer), ["id-kept"]);
+}
+
+#[test]
 fn a_lost_snapshot_is_written_again_from_the_checkpoint_and_refused_without_one() {
     let mut broker = formats::story();
     broker.restart();
