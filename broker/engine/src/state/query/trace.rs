@@ -148,6 +148,7 @@ impl State {
         Ok(match last_step {
             Some(Happening::Worked(Action::CancelRetry)) => Standing::Cancelled,
             _ if !is_wanted && (last_step.is_none() || is_passed_over) => Standing::Unwanted,
+            Some(Happening::Worked(Action::Redrive)) if !is_wanted => Standing::Unwanted,
             _ if is_passed_over => Standing::Skipped,
             Some(Happening::Acked) => Standing::Done,
             _ if subscription.is_deleted => Standing::Skipped,

@@ -145,10 +145,8 @@ fn reset(run: &mut Run) -> Result<()> {
 
 /// Whether the letters are purged or redriven, each message must then come exactly once.
 fn take_letters_that_are_unread_again(run: &mut Run, group: usize, letters: &[Key]) -> Result<()> {
-    // If a filter ends before the redriven message comes, its trace wrongly says that it was consumed.
-    let filters_may_end = run.model.groups[group].kind == GroupKind::Mixed;
     // By offset, it would come both from its queue and from the retry topic.
-    let redrives = !filters_may_end && !run.model.groups[group].pulls() && run.random.bool();
+    let redrives = !run.model.groups[group].pulls() && run.random.bool();
     let action = if redrives { Action::Redrive } else { Action::Purge };
     let ids = letters.iter().map(|key| run.model.places[&key.1].message.to_string()).collect();
     let selection = Selection { ids, ..Selection::default() };
