@@ -18,6 +18,12 @@ use crate::state::{Effect, Losses, OpenedState, State};
 /// A clock that is behind the log by less than this has merely been corrected for drift.
 const LEAST_STEP_AT_START: Duration = Duration::from_secs(1);
 
+/// What may have happened in earlier terms that the log does not show.
+struct Past {
+    may_have_crashed: bool,
+    unseen_epochs: u32,
+}
+
 impl Leader {
     /// Recovers the state from `disk`, or makes an empty one there, and begins a term on it.
     pub fn open(disk: Arc<dyn Disk>, config: Config, now: Time) -> Result<(Self, Writer)> {
@@ -43,8 +49,7 @@ impl Leader {
     /// logs are durable, because its handles must not be issued again after a crash.
     pub fn begin(opened: OpenedState, config: Config, now: Time) -> Result<(Self, Writer)> {
         let mut leader = Self::new(opened.state, config);
-        leader.crashed_before = opened.may_have_crashed.then_some(now);
-        leader.begin_term(0, now)?;
+        leader.begin_term(Past { may_have_crashed: opened.may_have_crashed, unseen_epochs: 0 }, now)?;
         Ok((leader, opened.writer))
     }
 
@@ -60,7 +65,7 @@ impl Leader {
         let (state, mut writer, losses) = State::replay_what_is_left(&mut survey, start)?;
         let mut leader = Self::new(state, config);
         // Each damaged place may have held a start, whose handles must not pass for those of this term.
-        leader.begin_term(losses.damage.len() as u32, now)?;
+        leader.begin_term(Past { may_have_crashed: true, unseen_epochs: losses.damage.len() as u32 }, now)?;
         for segment in leader.state.closed_segments() {
             let mut walk = Walk::through(segment);
             while leader.relocate_some(&mut walk, IfDamaged::MarkAsLost, now)? {
@@ -75,10 +80,10 @@ impl Leader {
         Ok(losses)
     }
 
-    fn begin_term(&mut self, epochs_to_skip: u32, now: Time) -> Result<()> {
+    fn begin_term(&mut self, past: Past, now: Time) -> Result<()> {
         self.catch_up_with_state(now);
         self.follow_clock_at_start(now)?;
-        self.record_start(epochs_to_skip, now)?;
+        self.record_start(past, now)?;
         self.make_own_topics(now)?;
         self.delete_system_groups(now)?;
         self.delete_transient_queues_and_exchanges(now)?;
@@ -119,9 +124,12 @@ impl Leader {
         self.record(now, Event::ClockMoved(ClockMoved { step: step.0, pause: 0 }))
     }
 
-    fn record_start(&mut self, epochs_to_skip: u32, now: Time) -> Result<()> {
+    fn record_start(&mut self, past: Past, now: Time) -> Result<()> {
         let last = self.state.started();
-        let mut started = Started { epoch: last.epoch + 1 + epochs_to_skip, ..last.clone() };
+        let mut started = Started { epoch: last.epoch + 1 + past.unseen_epochs, ..last.clone() };
+        if past.may_have_crashed {
+            started.crashed_before = now.0;
+        }
         if last.seal_key.is_empty() {
             started.seal_key = self.config.seal_key.0.to_vec().into();
             started.first_sealed_epoch = last.epoch + 1;

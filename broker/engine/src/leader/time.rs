@@ -77,7 +77,6 @@ impl Leader {
         self.record(now, Event::ClockMoved(ClockMoved { step: step.0, pause: 0 }))?;
         self.members.shift_clock(step);
         self.dispatches.shift_clock(step);
-        self.crashed_before = self.crashed_before.map(|time| step.apply(time));
         for due in self.job_steps_due.values_mut() {
             *due = step.apply(*due);
         }

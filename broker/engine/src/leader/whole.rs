@@ -34,8 +34,6 @@ pub struct Leader {
     pub(super) exclusive_queues: BTreeSet<(u64, SubscriptionId)>,
     /// When each job may take its next step.
     pub(super) job_steps_due: BTreeMap<JobId, Time>,
-    /// After a crash, a message from before this time may have been delivered with no lease to show it.
-    pub(super) crashed_before: Option<Time>,
 
     pub(super) traffic: Traffic,
     /// How many dead letters each group has made in this term.
@@ -66,7 +64,8 @@ impl Deref for Leader {
 impl Leader {
     /// A leader that has not begun its term.
     pub(super) fn new(state: State, config: Config) -> Self {
-        let random = fastrand::Rng::with_seed(config.store.seed);
+        // Clients see these numbers in ids and names. They must not be those that salt the log's checksums.
+        let random = fastrand::Rng::with_seed(!config.store.seed);
         Self {
             state,
             config,
@@ -78,7 +77,6 @@ impl Leader {
             topic_use: HashMap::default(),
             exclusive_queues: BTreeSet::new(),
             job_steps_due: BTreeMap::new(),
-            crashed_before: None,
             traffic: Traffic::default(),
             deaths: HashMap::default(),
             random,

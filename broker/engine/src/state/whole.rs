@@ -69,6 +69,11 @@ impl State {
         self.store.last_index()
     }
 
+    /// A message from before this time may have been delivered with no lease to show it.
+    pub(crate) fn crashed_before(&self) -> Option<Time> {
+        (self.started.crashed_before != 0).then_some(Time(self.started.crashed_before))
+    }
+
     pub(crate) fn started(&self) -> &Started {
         &self.started
     }

@@ -166,3 +166,22 @@ fn a_limit_of_bytes_follows_a_model_through_requeues_and_restarts() {
     }
     assert!((100..500).contains(&refusals), "{refusals}");
 }
+
+#[test]
+fn only_a_clean_stop_shows_that_a_message_was_never_delivered() {
+    let (mut broker, host) = with_host();
+    broker.declare(&host, "q", &[], false);
+    broker.publish(&host, "", "q", 1);
+    broker.publish(&host, "", "q", 2);
+    broker.restart();
+    broker.checkpoint();
+    assert!(!broker.get(&host, "q").unwrap().is_redelivery);
+
+    // The crash takes that lease, so the checkpoint is the last that the log has.
+    let disk = broker.disk.after_power_cut(0);
+    let mut broker = Broker::open(disk, config(), broker.now + SECOND);
+    // A clean stop after the crash must not clear the doubt.
+    broker.restart();
+    let again = broker.get(&host, "q").unwrap();
+    assert_eq!((again.found.message.body.len(), again.is_redelivery), (1, true));
+}

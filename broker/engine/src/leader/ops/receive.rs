@@ -110,7 +110,7 @@ impl Leader {
             token: terms.token,
             budget: Budget { messages: most, ..want.budget },
             in_order: want.in_order,
-            crashed_before: self.crashed_before,
+            crashed_before: self.state.crashed_before(),
             now,
         };
         let batch =

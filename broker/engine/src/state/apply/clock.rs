@@ -30,6 +30,9 @@ impl Change<'_> {
         if moved.step != 0 {
             self.state.skew = self.state.skew.after(step);
             self.state.producers.follow_clock(step);
+            if let Some(crash) = self.state.crashed_before() {
+                self.state.started.crashed_before = step.apply(crash).0;
+            }
             for id in Vec::from_iter(self.state.catalog.topics().map(|topic| topic.id)) {
                 self.remember_step(id, step)?;
             }
