@@ -323,3 +323,26 @@ fn a_start_that_does_not_apply_is_pointed_out() {
     assert_eq!(consume().stderr, "");
     assert!(consume().stderr.contains("--from does not apply"));
 }
+
+#[test]
+fn check_reports_a_state_that_breaks_its_invariants() {
+    use reentry_store::{Opened, Options, Store, Table, disk::OsDisk};
+
+    let directory = tempfile::tempdir().unwrap();
+    let check = || run(reentry().args(["check", "--data-dir"]).arg(directory.path()), b"");
+    let disk = std::sync::Arc::new(OsDisk::lock(directory.path()).unwrap());
+    let Opened { mut store, writer, .. } = Store::open(disk, Options::default()).unwrap();
+    assert_eq!(check().text(), "no damage in 0 messages\n");
+
+    // A snapshot whose files are intact, but which has a pending message of no subscription.
+    let pending: Table<2, 5> = Table::new(1);
+    store.index().insert(pending, [77 << 32, 0], [0; 5]).unwrap();
+    store.want_snapshot();
+    let checkpoint = store.checkpoint(Vec::new()).unwrap();
+    store.checkpoint_saved(checkpoint.save(writer.durable_index()).unwrap());
+    let checked = check();
+    assert!(
+        String::from_utf8_lossy(&checked.stdout).contains("SubscriptionId(77) has rows, but does not exist")
+    );
+    assert!(!checked.status.success() && checked.stderr.contains("the state that they give is inconsistent"));
+}

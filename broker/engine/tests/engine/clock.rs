@@ -167,3 +167,20 @@ fn a_start_at_a_time_and_the_age_of_the_lag_go_by_the_present_clock() {
         assert_eq!(broker.drain(consumer), ["id-after"; 5]);
     }
 }
+
+#[test]
+fn the_queues_of_a_topic_are_read_in_the_order_of_arrival_after_the_clock_was_set_back() {
+    let mut broker = Broker::with(Config { default_queues: 2, ..config() });
+    broker.send("t", text("older"));
+    broker.step_clock(HOUR_BACK);
+    broker.send("t", text("newer"));
+    assert_eq!(broker.read("t").iter().map(body).collect::<Vec<_>>(), ["older", "newer"]);
+}
+
+#[test]
+fn a_producer_that_names_the_schedule_topic_is_not_asked_about_timers() {
+    let mut broker = Broker::new();
+    broker.send_timed("timed", Timing::At(broker.now + SECOND));
+    let schedule = broker.engine.find_topic(SCHEDULE_TOPIC).unwrap();
+    assert!(broker.engine.take_checks(schedule, Budget::default(), broker.now + HOUR).unwrap().is_empty());
+}

@@ -74,7 +74,7 @@ fn a_forged_or_foreign_handle_settles_nothing() {
     broker.send_all("t", &["m"; 16]);
     let handle = broker.receive(consumer)[0].handle;
     assert_eq!(handle.to_string().parse::<Handle>().unwrap(), handle);
-    for bit in 0..28 * 8 {
+    for bit in 0..32 * 8 {
         let mut bytes = handle.to_bytes();
         bytes[bit / 8] ^= 1 << (bit % 8);
         let answer =

@@ -6,6 +6,7 @@ mod fifo;
 mod filters;
 mod formats;
 mod held;
+mod invariants;
 mod jobs;
 mod leases;
 mod modes;

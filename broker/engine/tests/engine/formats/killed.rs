@@ -352,3 +352,14 @@ fn its_index_and_snapshot_take_further_tables() {
     }
     assert!(records_replayed[0] < records_replayed[1], "the old checkpoint was not used");
 }
+
+#[test]
+fn a_handle_or_ticket_of_format_1_is_refused_if_it_is_altered() {
+    let mut broker = open(load(FOLDER));
+    let [part, ..] = &PARTS;
+    let with_another_last_digit = |text: &str| format!("{}0", &text[..text.len() - 1]);
+    let handle = with_another_last_digit(part.lease).parse().unwrap();
+    assert_eq!(refusal(broker.engine.check_handle(part.name("billing"), handle)), Refusal::InvalidHandle);
+    let ticket = with_another_last_digit(part.timer).parse().unwrap();
+    assert_eq!(refusal(broker.engine.recall(part.name("held"), ticket, broker.now)), Refusal::InvalidTicket);
+}
