@@ -10,7 +10,8 @@ use reentry_engine::amqp::{Answer, BindTo};
 use crate::amqp::name;
 use crate::*;
 
-/// Leaves a record of every kind both behind a snapshot and after it.
+/// Leaves a record of every kind of format 1, both behind a snapshot and after it. The result is
+/// compared with the directory `formats/1`, so nothing may be added that format 1 could not store.
 pub fn story() -> Broker {
     let store = reentry_store::Options { segment_size: 32 << 10, ..config().store };
     let mut broker = Broker::with(Config { default_queues: 1, store, ..config() });
