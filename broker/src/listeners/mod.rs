@@ -1,5 +1,5 @@
 //! The protocols that clients speak. A listener only translates between its protocol and the
-//! [service](crate::service). It holds no rule, and it uses no other listener.
+//! service. It holds no rule of delivery, and it uses no other listener.
 
 pub mod amqp;
 pub mod classic;

@@ -9,7 +9,7 @@ pub struct Receipt {
     pub queue: u32,
     /// Its offset in that queue.
     pub offset: u64,
-    /// What [`Producer::recall`] needs, if the message is timed for later.
+    /// What [`Producer::recall`](crate::Producer::recall) needs, if the message is timed for later.
     pub ticket: Option<String>,
 }
 
