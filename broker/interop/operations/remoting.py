@@ -24,7 +24,9 @@ def messages(data):
         pairs = rest[1 + rest[0] + 2 :].decode().split("\x02")[:-1]
         properties = dict(pair.split("\x01") for pair in pairs)
         body = data[88 : 88 + length]
-        found.append(SimpleNamespace(offset=offset, physical_offset=physical_offset, body=body, properties=properties))
+        found.append(
+            SimpleNamespace(offset=offset, physical_offset=physical_offset, body=body, properties=properties)
+        )
         data = data[size:]
     return found
 

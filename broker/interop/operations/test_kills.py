@@ -142,7 +142,10 @@ class Remoting(Traffic):
                 header, data = wire.call(11, **queue, **terms, queueOffset=offset, commitOffset=offset)
                 for physical_offset, failures, text in records(data):
                     if not self.handle(text, failures):
-                        assert wire.call(36, group=self.name, offset=physical_offset, delayLevel=0)[0]["code"] == 0
+                        assert (
+                            wire.call(36, group=self.name, offset=physical_offset, delayLevel=0)[0]["code"]
+                            == 0
+                        )
                 offsets[queue["topic"]] = header["extFields"]["nextBeginOffset"]
 
 

@@ -104,7 +104,9 @@ def test_localhost_works_over_ipv6_with_routes_and_ids_that_every_classic_client
     offset_id = client.call(310, b"sent", b="t", e=0)[0]["extFields"]["msgId"]
     assert offset_id[:16] == f"7F000001{broker.ports['classic']:08X}"
     physical_offset = int(offset_id[16:], 16)
-    assert list(records(client.call(33, topic="t", offset=physical_offset)[1])) == [(physical_offset, 0, b"sent")]
+    assert list(records(client.call(33, topic="t", offset=physical_offset)[1])) == [
+        (physical_offset, 0, b"sent")
+    ]
 
 
 def test_a_broker_on_ipv6_alone_gives_routes_and_ids_of_ipv6(start):
