@@ -90,6 +90,7 @@ enum Verdict {
 
 pub(super) struct Gatherer<'a> {
     state: &'a State,
+    commits: &'a Commits,
     subscription: &'a Subscription,
     topic: &'a Topic,
     filters: &'a MemberFilters,
@@ -103,11 +104,12 @@ pub(super) struct Gatherer<'a> {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(state: &'a State, filters: &'a MemberFilters, request: Request) -> Self {
+    pub fn new(state: &'a State, commits: &'a Commits, filters: &'a MemberFilters, request: Request) -> Self {
         let subscription = state.subscription(request.subscription);
         let topic = state.topic(subscription.topic);
         Self {
             state,
+            commits,
             subscription,
             topic,
             filters,
@@ -121,7 +123,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    pub fn gather(mut self, commits: &Commits) -> Result<Batch> {
+    pub fn gather(mut self) -> Result<Batch> {
         if self.subscription.pending.all > 0 {
             self.gather_due()?;
         }
@@ -130,7 +132,7 @@ impl<'a> Gatherer<'a> {
             && batch.unwanted.is_empty()
             && batch.to_park.is_empty()
             && batch.undeliverable.is_empty());
-        self.gather_unread(commits)?;
+        self.gather_unread()?;
         self.batch.is_blocked = self.batch.met_suspect || self.left_for_others >= MAX_LEFT_FOR_OTHERS;
         self.batch.is_out_of_steps = self.steps >= STEP_LIMIT;
         Ok(self.batch)
@@ -151,11 +153,16 @@ impl<'a> Gatherer<'a> {
             self.steps += 1;
             let pending = tables.pending(due.item())?.expect("what is scheduled is pending");
             // After a commit that went back, an earlier message may have joined its FIFO queue.
-            if tables.is_first_in_fifo(due.item(), pending.fifo_key)? {
+            if tables.is_first_in_fifo(due.item(), pending.fifo_key)? && self.is_committed(due.item()) {
                 self.consider_due(due.item(), pending)?;
             }
         }
         Ok(())
+    }
+
+    /// A message can be pending before it is committed: it may have expired at once, and been redriven.
+    fn is_committed(&self, item: Item) -> bool {
+        item.offset < self.commits.visible_end(self.topic, item.queue)
     }
 
     fn consider_due(&mut self, item: Item, pending: Pending) -> Result<()> {
@@ -201,6 +208,7 @@ impl<'a> Gatherer<'a> {
             && let Some(follower) = tables.fifo_after(item, fifo_key)?
             && self.subscription.leases.get(follower).is_none()
             && let Some(pending) = tables.pending(follower)?
+            && self.is_committed(follower)
             && pending.due <= self.request.now
             && pending.vanishes < SUSPECT_VANISHES
             && let Verdict::ThisMember(found) = self.judge_pending(follower)?
@@ -212,8 +220,8 @@ impl<'a> Gatherer<'a> {
         Ok(())
     }
 
-    fn gather_unread(&mut self, commits: &Commits) -> Result<()> {
-        let mut arrivals = Arrivals::from_cursors(self.state, commits, self.subscription.id)?;
+    fn gather_unread(&mut self) -> Result<()> {
+        let mut arrivals = Arrivals::from_cursors(self.state, self.commits, self.subscription.id)?;
         // For each FIFO queue that is met here: whether this batch may take its next message too.
         let mut may_go_on = BTreeMap::new();
         while self.is_open()

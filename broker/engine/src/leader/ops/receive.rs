@@ -114,7 +114,7 @@ impl Leader {
             now,
         };
         let batch =
-            Gatherer::new(&self.state, &self.dispatches[id].filters, request).gather(&self.commits)?;
+            Gatherer::new(&self.state, &self.commits, &self.dispatches[id].filters, request).gather()?;
         self.note_batch(member, id, &batch);
         if let Some(attempt) = attempt
             && !batch.deliveries.is_empty()

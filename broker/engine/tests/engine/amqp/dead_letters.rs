@@ -84,3 +84,24 @@ fn a_queue_that_backs_off_keeps_to_its_delivery_limit() {
     }
     assert_eq!(broker.dead_letters("q").len(), 1);
 }
+
+#[test]
+fn a_message_that_expires_and_is_redriven_before_its_commit_waits_for_that() {
+    let (mut broker, host) = with_host();
+    let to_nowhere = [("x-dead-letter-exchange", name("")), ("x-dead-letter-routing-key", name("missing"))];
+    broker.declare(&host, "q", &to_nowhere, false);
+    broker.flush();
+    let mut properties = Properties::default();
+    properties.set(reentry_engine::amqp::Field::Expiration, Some(b"0"));
+    let publication = Publication::new(String::new(), "q".into(), properties, "m".into()).unwrap();
+    broker.engine.publish(&host, publication, broker.now).unwrap();
+    broker.now = broker.now + SECOND;
+    broker.engine.tick(broker.now).unwrap();
+    let job = broker.engine.start_job("q", Action::Redrive, Selection::default(), 0, broker.now).unwrap();
+    broker.engine.tick(broker.now).unwrap();
+    assert_eq!(broker.engine.job(job.id).unwrap().progress.done, 1);
+
+    assert!(broker.get(&host, "q").is_none());
+    broker.flush();
+    assert!(broker.get(&host, "q").is_some());
+}
