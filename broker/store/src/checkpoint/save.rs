@@ -34,6 +34,9 @@ impl Checkpoint {
         for (id, page) in self.pages.unwritten {
             write_page(&*self.disk, &*self.index_file, id, index.allocation.salt, &page)?;
         }
+        for slice in self.pages.slices {
+            self.index_file.write_back(slice).context("sync", &*self.disk, INDEX_FILE)?;
+        }
         index.file_size = self.index_file.size().context("read", &*self.disk, INDEX_FILE)?;
         self.index_file.sync().context("sync", &*self.disk, INDEX_FILE)?;
         let bytes = self.contents.encode();

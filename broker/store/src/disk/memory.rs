@@ -344,6 +344,11 @@ impl File for MemoryFile {
         Ok(())
     }
 
+    fn write_back(&self, _range: Range<u64>) -> io::Result<()> {
+        // The worst that it may do is nothing.
+        Ok(())
+    }
+
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         Ok(Arc::new(self.clone()))
     }

@@ -79,6 +79,8 @@ pub trait File: Send + Sync {
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     /// Makes its writes durable.
     fn sync(&self) -> io::Result<()>;
+    /// Sends the writes in `range` to the disk, so that [`File::sync`] has less to do. It promises nothing.
+    fn write_back(&self, range: Range<u64>) -> io::Result<()>;
     /// A view of the whole file. It shows later writes, and stays valid after this handle is dropped.
     fn map(&self) -> io::Result<Arc<dyn Mapping>>;
 }

@@ -191,6 +191,12 @@ impl File for OsFile {
         self.0.sync_data()
     }
 
+    fn write_back(&self, range: Range<u64>) -> io::Result<()> {
+        // Only a mapping can be synced in part on every system.
+        let length = (range.end - range.start) as usize;
+        MmapOptions::new().offset(range.start).len(length).map_raw_read_only(&self.0)?.flush()
+    }
+
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         Ok(Arc::new(OsMapping(MmapOptions::new().map_raw_read_only(&self.0)?)))
     }

@@ -253,6 +253,10 @@ impl File for ReservedFile {
         self.file.sync()
     }
 
+    fn write_back(&self, range: Range<u64>) -> io::Result<()> {
+        self.file.write_back(range)
+    }
+
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         self.file.map()
     }

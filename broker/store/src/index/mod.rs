@@ -6,6 +6,7 @@ mod copy;
 mod keys;
 mod page;
 mod pager;
+mod slices;
 mod slots;
 mod tables;
 mod tree;

@@ -5,11 +5,13 @@
 //! crash, the pages of the last checkpoint are intact.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::page::{PAGE_BYTES, Page, PageId};
+use super::slices::NewPages;
 use crate::checkpoint;
 use crate::disk::{Context, Disk, File, is_full};
 use crate::{Error, Result, work};
@@ -36,6 +38,8 @@ pub(crate) struct Allocation {
 pub(crate) struct FrozenPages {
     /// Copies of the pages that the file does not have yet.
     pub unwritten: Vec<(PageId, Box<Page>)>,
+    /// The ranges of the file to write back, one at a time, before it is synced.
+    pub slices: Vec<Range<u64>>,
     /// The pages whose space can be given back when the checkpoint has been saved.
     pub unneeded: Vec<u32>,
 }
@@ -68,6 +72,7 @@ pub(crate) struct Pager {
     recycling: Vec<u32>,
     /// Free pages whose space has been given back to the file system.
     holes: Vec<u32>,
+    new_pages: NewPages,
     frames: Vec<Frame>,
     frame_of: HashMap<u32, usize>,
     vacant: Vec<usize>,
@@ -85,6 +90,7 @@ impl Pager {
             releasing: Vec::new(),
             recycling: Vec::new(),
             holes: Vec::new(),
+            new_pages: NewPages::default(),
             frames: Vec::new(),
             frame_of: HashMap::default(),
             vacant: Vec::new(),
@@ -162,6 +168,7 @@ impl Pager {
         let number = allocation.free.pop().or_else(|| self.holes.pop()).unwrap_or(allocation.page_count);
         allocation.page_count = allocation.page_count.max(number + 1);
         let id = PageId { number, generation: allocation.generation };
+        self.new_pages.add(number);
         self.admit(id, page, true)?;
         Ok(id)
     }
@@ -224,7 +231,8 @@ impl Pager {
             ..self.allocation
         };
         self.allocation.generation += 1;
-        (frozen, FrozenPages { unwritten, unneeded: self.releasing.clone() })
+        let slices = std::mem::take(&mut self.new_pages).into_slices();
+        (frozen, FrozenPages { unwritten, slices, unneeded: self.releasing.clone() })
     }
 
     pub fn checkpoint_saved(&mut self) {
