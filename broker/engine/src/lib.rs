@@ -46,7 +46,7 @@ pub use model::{
     Action, Address, Attempt, Budget, ClockStep, Codec, Config, EntryName, EntryNames, Error, Failing,
     Filter, FilterSource, Flush, Found, Handle, Hold, Job, JobId, JobProgress, ListPosition, MemberId,
     Message, MessageType, Mode, Origin, ProducerId, Reasons, Refusal, Result, Role, SealKey, Selection,
-    Sequence, SubscriptionId, Ticket, Time, TopicId, limits, member_name, quoted, unless_fatal,
+    Sequence, SubscriptionId, Ticket, Time, TopicId, limits, member_name, quoted, unless_fatal, unless_full,
 };
 pub use reentry_store::{Writer, work};
 pub use state::{

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from brokers import Reentry
 from disks import MIB, space_of, space_of_file
+from meters import memory
 from flows import FLOWS, Backlog
 
 SAMPLE_EVERY = 0.25
@@ -31,12 +31,9 @@ class Sample(NamedTuple):
 
 
 def take_sample(broker, flows):
-    status = Path(f"/proc/{broker.process.pid}/status").read_text()
-    # Without the mapped log, which is the kernel's to reclaim.
-    memory = re.search(r"RssAnon:\s*(\d+)", status)
     directory = space_of(broker.data)
     index = space_of_file(broker.data / "index")
-    return Sample(int(memory[1]) << 10 if memory else 0, directory, index, [flow.arrived for flow in flows])
+    return Sample(memory(broker), directory, index, [flow.arrived for flow in flows])
 
 
 def keep_going(flow, stop):

@@ -168,7 +168,7 @@ impl LogWriter {
             _ = node.with_state(|state| {
                 state.engine.checkpoint_saved(saved?);
                 // The reserve takes the space of the old files, before another program does.
-                state.engine.removed()
+                state.engine.files_changed()
             });
         }));
     }
@@ -181,7 +181,7 @@ impl LogWriter {
         self.removing = Some(thread::spawn(move || {
             earlier.map(JoinHandle::join);
             let removed = removal.run(durable);
-            _ = node.with_state(|state| removed.map(|()| state.engine.removed())?);
+            _ = node.with_state(|state| removed.map(|()| state.engine.files_changed())?);
         }));
     }
 

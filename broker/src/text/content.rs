@@ -72,7 +72,7 @@ pub(super) fn message_of(content: v1::Content, is_lenient: bool) -> Result<Messa
     let v1::Content { body, tag, keys, properties, message_group, amqp_properties, extras } = content;
     let mut message = Message { body, tag, keys, properties, message_group, ..Message::default() };
     if !amqp_properties.is_empty() {
-        message.envelope = Some(Envelope::restored(amqp_properties, &message.tag)?);
+        message.envelope = Some(Box::new(Envelope::restored(amqp_properties, &message.tag)?));
     }
     if let Some(extras) = extras {
         let v1::Extras {

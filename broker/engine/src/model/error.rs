@@ -101,6 +101,14 @@ pub fn unless_fatal<T>(result: Result<T>) -> Result<Result<T>> {
     }
 }
 
+/// Gives `None` in place of a refusal for a full disk.
+pub fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.refusal() == Some(Refusal::DiskFull) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Returns a refusal unless the condition holds.
 macro_rules! require {
     ($condition:expr, $reason:ident, $($message:tt)+) => {

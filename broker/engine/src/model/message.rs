@@ -45,8 +45,8 @@ pub struct Message {
     pub flag: i32,
     /// Properties of RocketMQ's own that classic clients pass to each other.
     pub reserved: BTreeMap<String, String>,
-    /// What it came with, if it came over AMQP.
-    pub envelope: Option<Envelope>,
+    /// What it came with, if it came over AMQP. The box keeps other messages cheap to move.
+    pub envelope: Option<Box<Envelope>>,
 }
 
 /// The ways in which producers compress a body. The engine stores it as it came.
@@ -103,7 +103,8 @@ impl Message {
         for (name, value) in self.properties.iter().chain(&self.reserved) {
             size += LIST_ENTRY + field_size(name) + field_size(value);
         }
-        if let Some(Envelope { exchange, routing_key, properties, hidden_keys, died_in }) = &self.envelope {
+        if let Some(envelope) = &self.envelope {
+            let Envelope { exchange, routing_key, properties, hidden_keys, died_in } = &**envelope;
             size += field_size(exchange) + field_size(routing_key) + field_size(properties);
             size += hidden_keys.iter().chain(died_in).map(|name| LIST_ENTRY + name.len()).sum::<usize>();
         }

@@ -30,7 +30,7 @@ pub use config::{Config, Flush, SealKey};
 pub(crate) use consuming::shown_name;
 pub use consuming::{Hold, Mode, member_name};
 pub(crate) use error::require;
-pub use error::{Error, Refusal, Result, quoted, unless_fatal};
+pub use error::{Error, Refusal, Result, quoted, unless_fatal, unless_full};
 pub use filter::{Filter, FilterSource};
 pub(crate) use handle::Seal;
 pub use handle::{Handle, Ticket};

@@ -196,7 +196,7 @@ impl Broker {
             }
             if let Some(removal) = self.engine.take_removal() {
                 removal.run(self.engine.committed()).unwrap();
-                self.engine.removed().unwrap();
+                self.engine.files_changed().unwrap();
                 idle_turns = 0;
             }
         }

@@ -161,7 +161,7 @@ impl Machine {
         }
         if let Some(removal) = self.removal.take() {
             removal.run(self.writer.durable_index())?;
-            self.engine.removed()?;
+            self.engine.files_changed()?;
             self.count("segments removed");
         }
         self.removal = self.engine.take_removal();

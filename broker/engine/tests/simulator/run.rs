@@ -241,14 +241,12 @@ impl Run {
 
     /// Gives nothing if the disk had no room for a send, which it may only say if it can be full.
     pub fn unless_disk_is_full<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(error) if error.refusal() == Some(Refusal::DiskFull) => {
-                assert!(self.can_disk_be_full());
-                self.machine.count("send refused for space");
-                Ok(None)
-            }
-            other => other.map(Some),
+        let value = unless_full(result)?;
+        if value.is_none() {
+            assert!(self.can_disk_be_full());
+            self.machine.count("send refused for space");
         }
+        Ok(value)
     }
 
     /// Notes that the engine has just put a message into a topic.

@@ -64,13 +64,6 @@ pub struct Work {
     open_transactions: Vec<Ticket>,
 }
 
-fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.refusal() == Some(Refusal::DiskFull) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 fn send_to(machine: &mut Machine, topic: &str, outgoing: Outgoing) -> Result<Option<Receipt>> {
     let route = machine.engine.route(topic, None, machine.now);
     unless_full(route.and_then(|route| machine.engine.send(route, outgoing, machine.now)))

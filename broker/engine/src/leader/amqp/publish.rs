@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use bytesize::ByteSize;
 
 use super::limits::Load;
-use crate::leader::room::{Footprint, Tier, unless_full};
+use crate::leader::room::{Footprint, Tier};
 use crate::leader::whole::Leader;
 use crate::model::amqp::content::Publication;
 use crate::model::amqp::host::Host;
 use crate::model::record::{DeathReason, Event, Overflow, Stored};
-use crate::model::{Result, SubscriptionId, Time, TopicId, require};
+use crate::model::{unless_full, Result, SubscriptionId, Time, TopicId, require};
 
 /// What became of a published message.
 pub enum Routed {

@@ -9,10 +9,9 @@ use prost::Message as _;
 use reentry_store::work::Quota;
 
 use crate::leader::parts::wakeups::Alarm;
-use crate::leader::room::unless_full;
 use crate::leader::whole::Leader;
 use crate::model::record::{self, Event, Offsets, Worked};
-use crate::model::{
+use crate::model::{unless_full, 
     Action, Failing, Job, JobId, JobProgress, ListPosition, Result, Role, Selection, Time, require,
 };
 use crate::state::{Entry, State};

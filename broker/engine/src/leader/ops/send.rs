@@ -129,20 +129,20 @@ impl Leader {
             return self.receipt(address, topic);
         }
         let withheld_until = self.check_send(route, &mut outgoing, now)?;
-        let Outgoing { message, sequence, timing } = outgoing;
+        let Outgoing { ref message, sequence, timing } = outgoing;
         require!(
             self.takes(topic, Load::one(message.body.len()), now)?,
             QueueFull,
             "the AMQP queue {} is at its length limit",
             self.state.topic(topic).name
         );
-        let queue = self.queue_for(route, &message);
+        let queue = self.queue_for(route, message);
         let address = match withheld_until {
             None => self.state.end_of(topic, queue),
             Some(_) if message.transactional => self.state.end_of(TopicId::HALF, 0),
             Some(due) => self.state.end_of(TopicId::SCHEDULE, self.config.schedule_queue(due.since(now))),
         };
-        let copies = self.addresses_of_copies(route, &message, now)?;
+        let copies = self.addresses_of_copies(route, message, now)?;
         let withheld = withheld_until.map(|due| {
             let waits_for = match timing {
                 Timing::Transaction { checker, .. } => WaitsFor::Producer(checker.unwrap_or(topic)),
@@ -151,16 +151,16 @@ impl Leader {
             };
             record::Withheld { topic: topic.0, queue, due: due.0, waits_for: waits_for.number() }
         });
-        let stored = Stored {
+        let stored = Event::Stored(Stored {
             address: address.into(),
-            message: message.into(),
+            message: outgoing.message.into(),
             sequence: sequence.map(Into::into),
             withheld,
             copies,
             lifetime: None,
-        };
+        });
         self.traffic.stored += 1;
-        self.record(now, Event::Stored(stored))?;
+        self.record(now, stored)?;
         self.receipt(address, topic)
     }
 

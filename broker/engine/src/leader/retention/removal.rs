@@ -26,13 +26,13 @@ pub(in crate::leader) enum IfDamaged {
 }
 
 impl Leader {
-    /// Takes the files that are to be removed. [`Leader::removed`] must follow.
+    /// Takes the files that are to be removed. [`Leader::files_changed`] must follow.
     pub fn take_removal(&mut self) -> Option<Removal> {
         self.state.files().take_removal()
     }
 
     /// Learns that files have been removed or replaced.
-    pub fn removed(&mut self) -> Result<()> {
+    pub fn files_changed(&mut self) -> Result<()> {
         Ok(self.state.files().measure()?)
     }
 

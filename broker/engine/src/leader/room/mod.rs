@@ -15,4 +15,3 @@ mod waiting;
 
 pub(super) use footprint::Footprint;
 pub(super) use tiers::{Tier, kept_for_small_topics};
-pub(super) use waiting::unless_full;

@@ -5,18 +5,10 @@ use reentry_store::work::{self, Quota};
 use super::tiers::Tier;
 use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
-use crate::model::{Refusal, Result, Time};
+use crate::model::{Result, Time, unless_full};
 
 /// The work of moving an alarm from one set to another.
 const WORK_OF_ALARM: usize = 4;
-
-/// Gives `None` in place of a refusal for a full disk.
-pub(in crate::leader) fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.refusal() == Some(Refusal::DiskFull) => Ok(None),
-        other => other.map(Some),
-    }
-}
 
 impl Leader {
     /// Whether some of the broker's own work is overdue, because the disk has had no room for it.

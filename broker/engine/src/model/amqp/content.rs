@@ -203,13 +203,13 @@ impl Publication {
         let keys = properties.text(Field::CorrelationId).filter(|key| is_legal_id(key) && !key.contains(' '));
         let tag = if is_legal_tag(&routing_key) { routing_key.clone() } else { String::new() };
         let hidden_keys = hidden_keys.unwrap_or_default();
-        let envelope = Some(Envelope {
+        let envelope = Some(Box::new(Envelope {
             exchange,
             routing_key,
             properties: properties.encode(),
             hidden_keys,
             died_in: Vec::new(),
-        });
+        }));
         let keys = Vec::from_iter(keys.map(String::from));
         let properties = as_properties(&headers);
         let message = Message { id, body, tag, keys, properties, envelope, ..Message::default() };
@@ -262,7 +262,7 @@ impl Envelope {
     /// That of a message in `queue`. One that came over another protocol is as if published to the
     /// default exchange, with its properties, tag and keys as headers.
     pub fn of(found: &mut Found, queue: &str) -> Self {
-        found.message.envelope.take().unwrap_or_else(|| {
+        found.message.envelope.take().map(|envelope| *envelope).unwrap_or_else(|| {
             let message = &found.message;
             let mut properties = Properties::default();
             let keys = message.keys.join(" ");

@@ -96,7 +96,7 @@ impl From<Message> for record::Message {
             transactional: message.transactional,
             flag: message.flag,
             reserved: message.reserved,
-            envelope: message.envelope.map(Into::into),
+            envelope: message.envelope.map(|envelope| (*envelope).into()),
         }
     }
 }
@@ -120,7 +120,7 @@ impl From<record::Message> for Message {
             transactional: message.transactional,
             flag: message.flag,
             reserved: message.reserved,
-            envelope: message.envelope.map(Into::into),
+            envelope: message.envelope.map(|envelope| Box::new(envelope.into())),
         }
     }
 }

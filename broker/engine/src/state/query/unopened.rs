@@ -100,7 +100,7 @@ impl Unopened {
         };
         let mut found = Found { message, topic, address, stored_at, origin };
         if let Some(envelope) = envelope {
-            found.message.envelope = Some(*envelope);
+            found.message.envelope = Some(envelope);
         }
         Ok(found)
     }
