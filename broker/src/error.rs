@@ -25,6 +25,9 @@ pub enum Error {
     /// The certificate or its key is of no use.
     #[error("cannot set up TLS: {0}")]
     Tls(String),
+    /// It cannot take part in its cluster.
+    #[error("{0}")]
+    Cluster(String),
     /// A setting is out of range, or the store failed.
     #[error(transparent)]
     Leader(#[from] reentry_engine::Error),
@@ -39,7 +42,21 @@ impl From<reentry_store::Error> for Error {
     }
 }
 
+impl From<reentry_cluster::Error> for Error {
+    fn from(error: reentry_cluster::Error) -> Self {
+        match error {
+            reentry_cluster::Error::Store(failure) => failure.into(),
+            other => Self::Cluster(other.to_string()),
+        }
+    }
+}
+
 impl Error {
+    /// Whether it says no more than that the engine has been stopped.
+    pub(crate) fn is_end_of_term(&self) -> bool {
+        matches!(self, Self::Leader(reentry_engine::Error::Store(reentry_store::Error::Stopped)))
+    }
+
     /// Whether starting again mends it, because only an index was damaged.
     pub fn is_mended_by_restart(&self) -> bool {
         matches!(self, Self::Leader(reentry_engine::Error::Store(reentry_store::Error::IndexDamaged { .. })))

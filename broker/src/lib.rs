@@ -14,6 +14,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod clustered;
 mod error;
 #[doc(hidden)]
 pub mod listeners;
@@ -21,15 +22,17 @@ mod net;
 mod node;
 mod server;
 mod service;
+mod serving;
 mod settings;
 #[doc(hidden)]
 pub mod text;
 
+pub use clustered::make_cluster_key;
 pub use error::Error;
 pub use listeners::grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
 pub use server::{Addresses, Broker};
-pub use settings::{Advertise, Settings, TlsFiles, User};
+pub use settings::{Advertise, ClusterSettings, Settings, TlsFiles, User};
 
 /// What RocketMQ's clients are told that this broker is called.
 const BROKER_NAME: &str = "reentry";

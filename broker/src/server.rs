@@ -1,17 +1,17 @@
-//! Starts and stops a broker: its store, its node and its listeners.
+//! Starts and stops a broker, alone or in a cluster.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reentry_store::disk::OsDisk;
-use tokio::task::JoinSet;
 
+use crate::clustered::Supervised;
 use crate::error::Error;
-use crate::listeners::{amqp, classic, grpc, http};
-use crate::net::{Gate, Port};
-use crate::node::{Node, Running};
-use crate::service::Service;
+use crate::net::{PortName, Ports};
+use crate::node::Origin;
+use crate::service::ClusterDesk;
+use crate::serving::Serving;
 use crate::settings::Settings;
 
 /// How long connections get to finish their calls when the broker stops.
@@ -36,9 +36,12 @@ pub struct Addresses {
 /// A running broker. Dropping it stops it without waiting, which loses nothing acknowledged.
 pub struct Broker {
     addresses: Addresses,
-    node: Node,
-    running: Running,
-    listeners: JoinSet<()>,
+    kind: Kind,
+}
+
+enum Kind {
+    Alone(Serving),
+    InCluster(Supervised),
 }
 
 impl Broker {
@@ -46,54 +49,25 @@ impl Broker {
     pub async fn start(mut settings: Settings) -> Result<Self, Error> {
         settings.check()?;
         settings.load_secrets()?;
-        let bind = |protocol, purpose, port: Option<u16>| {
-            port.map(|port| Port::bind(protocol, purpose, (settings.bind, port).into())).transpose()
-        };
-        let grpc = bind("grpc", "gRPC", settings.grpc_port)?;
-        let classic = bind("classic", "classic clients", settings.classic_port)?;
-        let namesrv = bind("classic", "the name server", settings.classic_port.and(settings.namesrv_port))?;
-        let vip =
-            bind("classic", "the VIP channel", settings.classic_port.and_then(|port| port.checked_sub(2)))?;
-        let amqp = bind("amqp", "AMQP", settings.amqp_port)?;
-        let http = bind("http", "HTTP", settings.http_port)?;
-        let address = |port: &Option<Port>| port.as_ref().map(Port::address);
+        let ports = Ports::bind(&settings)?;
         let addresses = Addresses {
-            grpc: address(&grpc),
-            namesrv: address(&namesrv),
-            classic: address(&classic),
-            amqp: address(&amqp),
-            http: address(&http),
+            grpc: ports.address(PortName::Grpc),
+            namesrv: ports.address(PortName::Namesrv),
+            classic: ports.address(PortName::Classic),
+            amqp: ports.address(PortName::Amqp),
+            http: ports.address(PortName::Http),
         };
-
-        let open = move || {
-            let disk = Arc::new(OsDisk::lock(&settings.data_dir)?);
-            let (node, running) = Node::start(disk, &settings)?;
-            // If the engine has failed already, `shutdown` says why.
-            let repairs = node.run(|engine, _| Ok(engine.store().repairs().to_vec()));
-            for repair in repairs.unwrap_or_default() {
-                tracing::warn!("{repair}");
+        let path = settings.data_dir.clone();
+        let locked = tokio::task::spawn_blocking(move || OsDisk::lock(&path)).await;
+        let disk = Arc::new(locked.map_err(|_| Error::Panicked)??);
+        let kind = match settings.cluster.clone() {
+            Some(own) => Kind::InCluster(Supervised::start(disk, ports, &own, settings).await?),
+            None => {
+                let desk = ClusterDesk::new(None, &settings);
+                Kind::Alone(Serving::start(Origin::Directory(disk), ports, desk, settings).await?)
             }
-            let service = Service::new(node.clone(), &settings);
-            Ok::<_, Error>((Gate::new(&settings, service.clone())?, service, node, running, settings))
         };
-        let (gate, service, node, running, settings) =
-            tokio::task::spawn_blocking(open).await.map_err(|_| Error::Panicked)??;
-        let mut listeners = JoinSet::new();
-        listeners.spawn(gate.clone().keep_watch(service.clone()));
-        if let Some(port) = grpc {
-            listeners.spawn(grpc::serve(port, gate.clone(), service.clone()));
-        }
-        if let Some(port) = amqp {
-            listeners.spawn(amqp::serve(port, gate.clone(), service.clone()));
-        }
-        if let Some(port) = http {
-            listeners.spawn(http::serve(port, gate.clone(), settings.clone(), service.clone()));
-        }
-        if let Some(port) = classic {
-            let others = namesrv.into_iter().chain(vip).collect();
-            listeners.spawn(classic::serve(port, others, gate, settings, service));
-        }
-        Ok(Self { addresses, node, running, listeners })
+        Ok(Self { addresses, kind })
     }
 
     /// Where it listens.
@@ -111,13 +85,17 @@ impl Broker {
 
     /// Waits until it stops by itself, as when the disk fails. [`Broker::shutdown`] then says why.
     pub async fn failed(&self) {
-        self.node.stopping().await;
+        match &self.kind {
+            Kind::Alone(serving) => serving.node.stopping().await,
+            Kind::InCluster(node) => node.failed().await,
+        }
     }
 
     /// Lets calls finish, syncs the log, saves a checkpoint and frees the data directory.
     pub async fn shutdown(self) -> Result<(), Error> {
-        self.node.begin_stopping();
-        _ = tokio::time::timeout(DRAIN_TIME, self.listeners.join_all()).await;
-        self.running.finish().await
+        match self.kind {
+            Kind::Alone(serving) => serving.shutdown(DRAIN_TIME).await,
+            Kind::InCluster(node) => node.shutdown().await,
+        }
     }
 }

@@ -1,3 +1,4 @@
+mod cluster;
 mod secrets;
 mod user;
 
@@ -7,9 +8,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use reentry_engine::Config;
+use reentry_engine::{Config, Flush};
 use tonic::codegen::http::uri::Authority;
 
+pub use cluster::ClusterSettings;
+pub(crate) use cluster::host_and_port;
 pub use user::User;
 
 use crate::error::Error;
@@ -55,6 +58,8 @@ pub struct Settings {
     pub advertise: Option<Advertise>,
     /// The operator's certificate. Without one, it makes a self-signed one in the data directory.
     pub tls: Option<TlsFiles>,
+    /// Its place in a cluster. Without one, it is alone.
+    pub cluster: Option<ClusterSettings>,
     /// The delivery rules and the store's sizes.
     pub engine: Config,
 }
@@ -113,6 +118,7 @@ impl Default for Settings {
             handshake_time: Duration::from_secs(10),
             advertise: None,
             tls: None,
+            cluster: None,
             engine: Config::default(),
         }
     }
@@ -156,6 +162,10 @@ impl Settings {
             format!("the user name {name:?} may have only visible ASCII characters, and none of / , :")
         } else if let Some(host) = hosts.find(|host| host.is_empty() || host.contains(char::is_control)) {
             format!("{host:?} is no name for a virtual host")
+        } else if self.cluster.is_some() && self.engine.flush == Flush::Async {
+            "flush = async is for a lone broker: a cluster syncs every write".into()
+        } else if let Some(problem) = self.cluster.as_ref().and_then(ClusterSettings::problem) {
+            problem
         } else {
             return Ok(self.engine.check()?);
         };

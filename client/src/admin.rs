@@ -6,16 +6,16 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, TryStreamExt, stream};
 use reentry_proto::v1::{self, micros};
 pub use reentry_proto::v1::{
-    Action, AmqpQueue, Binding, Entries, Group, Job, Life, ListGroupsRequest, ListTopicsRequest, Lives,
-    MAX_ENTRIES, Member, Progress, Queue, Reason, RememberedProducer, Selection, Step, Topic, TopicKind,
-    TopicType, Trace, step, trace,
+    Action, AmqpQueue, Binding, ClusterNode, Entries, Group, Job, Life, ListGroupsRequest, ListTopicsRequest,
+    Lives, MAX_ENTRIES, Member, NodeRole, Progress, Queue, Reason, RememberedProducer, Selection, Step,
+    Topic, TopicKind, TopicType, Trace, step, trace,
 };
 use tonic::Streaming;
 
 use crate::error::{Error, Result};
 use crate::message::Delivery;
 use crate::subscription::Start;
-use crate::transport::Transport;
+use crate::transport::{CALL_TIMEOUT, Transport};
 
 /// How long the broker may take to go through all of a group's failures.
 const LONG_CALL_TIME: Duration = Duration::from_mins(10);
@@ -308,5 +308,34 @@ impl Admin {
     /// The newest messages that have an id or key, each with its life in every group.
     pub async fn find(&self, id_or_key: &str, topic: Option<&str>) -> Result<Lives> {
         call!(self, find, v1::FindRequest { key: id_or_key.into(), topic: topic.unwrap_or_default().into() })
+    }
+
+    /// The nodes of the cluster. A node answers this even while it has no leader.
+    pub async fn cluster_nodes(&self) -> Result<Vec<ClusterNode>> {
+        let call = || async { self.transport.cluster().get_nodes(v1::Empty {}).await };
+        Ok(self.transport.call(Duration::ZERO, call).await?.nodes)
+    }
+
+    /// Has the broker become a cluster of one. [`Admin::cluster_nodes`] shows when it leads.
+    pub async fn init_cluster(&self) -> Result<()> {
+        self.transport.within(CALL_TIMEOUT, self.transport.cluster().init(v1::Empty {})).await.map(drop)
+    }
+
+    /// Has the leader hand over to `node`, or else to any follower. It gives the address of the next leader
+    /// at once, and [`Admin::cluster_nodes`] shows when that one leads.
+    pub async fn transfer_leadership(&self, node: Option<&str>) -> Result<String> {
+        let name = v1::Name { name: node.unwrap_or_default().into() };
+        Ok(self
+            .transport
+            .within(CALL_TIMEOUT, self.transport.cluster().transfer(name))
+            .await?
+            .into_inner()
+            .name)
+    }
+
+    /// Takes the node with this `cluster_address` out of the cluster.
+    pub async fn remove_node(&self, node: &str) -> Result<()> {
+        let name = v1::Name { name: node.into() };
+        self.transport.within(CALL_TIMEOUT, self.transport.cluster().remove_node(name)).await.map(drop)
     }
 }

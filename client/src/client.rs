@@ -30,12 +30,14 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to the broker at `host:port`, in cleartext.
+    /// Connects to the broker at `host:port`, in cleartext. For a cluster, give the addresses of its nodes
+    /// with commas between.
     pub async fn connect(address: &str) -> Result<Self> {
         Ok(Self { transport: Transport::connect(address, None).await? })
     }
 
-    /// Connects to the broker at `host:port`, over TLS.
+    /// Connects to the broker at `host:port`, over TLS. With several addresses, the certificate of each node
+    /// must be valid for the first.
     pub async fn connect_tls(address: &str, tls: Tls) -> Result<Self> {
         let config = match tls {
             Tls::SystemRoots => ClientTlsConfig::new().with_native_roots(),

@@ -38,6 +38,7 @@ mod consumer;
 mod credentials;
 mod error;
 mod message;
+mod nodes;
 mod producer;
 mod random;
 mod reader;

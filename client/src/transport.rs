@@ -5,24 +5,30 @@ use std::time::Duration;
 
 use reentry_proto::v1::admin_client::AdminClient;
 use reentry_proto::v1::broker_client::BrokerClient;
+use reentry_proto::v1::cluster_client::ClusterClient;
 use tokio::time::{Instant, timeout};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Response, Status};
 
 use crate::credentials::{Credentials, Signed, Signer};
 use crate::error::{Error, Result};
+use crate::nodes::Nodes;
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a call may take, beyond the time that it was asked to wait.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest that one call waits for a message.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(60);
+/// How often a quiet connection is pinged, and how long the answer may take.
+const PINGS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(10));
+/// With other nodes to turn to, it pays to give one up sooner.
+const PINGS_TO_NODES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3));
 
-/// The way to one broker, as one user. Clones share a connection.
+/// The way to one broker or cluster, as one user. Clones share a connection.
 #[derive(Clone, Debug)]
 pub(crate) struct Transport {
     address: Arc<str>,
-    endpoint: Arc<Endpoint>,
+    dialler: Arc<Dialler>,
     channel: Channel,
     signer: Signer,
 }
@@ -30,20 +36,27 @@ pub(crate) struct Transport {
 impl Transport {
     pub async fn connect(address: &str, tls: Option<ClientTlsConfig>) -> Result<Self> {
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let mut endpoint = parse_address(scheme, address)?
+        let addresses = Vec::from_iter(address.split(',').map(|address| address.trim().to_owned()));
+        let endpoints: Vec<_> =
+            addresses.iter().map(|it| parse_address(scheme, it)).collect::<Result<_>>()?;
+        let nodes = (addresses.len() > 1).then(|| Arc::new(Nodes::new(addresses)));
+        let (ping_every, ping_time) = if nodes.is_some() { PINGS_TO_NODES } else { PINGS };
+        let mut endpoint = endpoints[0]
+            .clone()
             .user_agent(concat!("reentry-client/", env!("CARGO_PKG_VERSION")))
             .expect("the user agent is a valid header")
             .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(10))
+            .http2_keep_alive_interval(ping_every)
+            .keep_alive_timeout(ping_time)
             .initial_stream_window_size(8 << 20)
             .initial_connection_window_size(16 << 20)
             .max_frame_size(1 << 20);
         if let Some(tls) = tls {
             endpoint = endpoint.tls_config(tls).map_err(|error| Error::unavailable(address, &error))?;
         }
-        let channel = dial(address, &endpoint).await?;
-        Ok(Self { address: address.into(), endpoint: endpoint.into(), channel, signer: Signer(None) })
+        let dialler = Arc::new(Dialler { endpoint, nodes });
+        let channel = dialler.dial(address).await?;
+        Ok(Self { address: address.into(), dialler, channel, signer: Signer(None) })
     }
 
     pub fn with_credentials(self, credentials: Credentials) -> Self {
@@ -58,13 +71,17 @@ impl Transport {
         AdminClient::new(self.signed()).max_decoding_message_size(usize::MAX)
     }
 
+    pub fn cluster(&self) -> ClusterClient<Signed> {
+        ClusterClient::new(self.signed())
+    }
+
     pub fn broker(&self) -> BrokerClient<Signed> {
         BrokerClient::new(self.signed()).max_decoding_message_size(usize::MAX)
     }
 
     /// A stream has a connection of its own, so that it can drop one that has stopped responding.
     pub async fn broker_on_new_connection(&self) -> Result<BrokerClient<Signed>> {
-        let channel = dial(&self.address, &self.endpoint).await?;
+        let channel = self.dialler.dial(&self.address).await?;
         Ok(Self { channel, ..self.clone() }.broker())
     }
 
@@ -109,7 +126,11 @@ impl Transport {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let give_up_at = Instant::now() + patience;
+        let mut give_up_at = Instant::now() + patience;
+        if self.dialler.nodes.is_some() {
+            // The time to find out that one node is frozen must not be taken from the next.
+            give_up_at += PINGS_TO_NODES.0 + PINGS_TO_NODES.1;
+        }
         let mut backoff = Backoff::default();
         loop {
             match self.within(wait + CALL_TIMEOUT, call()).await {
@@ -133,10 +154,23 @@ fn parse_address(scheme: &str, address: &str) -> Result<Endpoint> {
     }
 }
 
-async fn dial(address: &str, endpoint: &Endpoint) -> Result<Channel> {
-    match timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
-        Ok(result) => result.map_err(|error| Error::unavailable(address, &error)),
-        Err(elapsed) => Err(Error::unavailable(address, &elapsed)),
+#[derive(Debug)]
+struct Dialler {
+    endpoint: Endpoint,
+    /// If it was given several addresses.
+    nodes: Option<Arc<Nodes>>,
+}
+
+impl Dialler {
+    async fn dial(&self, address: &str) -> Result<Channel> {
+        let connecting = async {
+            let Some(nodes) = self.nodes.clone() else { return self.endpoint.connect().await };
+            self.endpoint.connect_with_connector(tower::service_fn(move |_| nodes.clone().connect())).await
+        };
+        match timeout(CONNECT_TIMEOUT, connecting).await {
+            Ok(result) => result.map_err(|error| Error::unavailable(address, &error)),
+            Err(elapsed) => Err(Error::unavailable(address, &elapsed)),
+        }
     }
 }
 

@@ -41,16 +41,21 @@ async fn consume(
     Ok(consumer.close().await?)
 }
 
+fn drop_from_page_cache(path: &Path) -> Result<()> {
+    let file = File::open(path)?;
+    // The kernel keeps pages that it has not written yet.
+    file.sync_all()?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(())
+}
+
 /// The index stays in the cache.
 fn drop_segments_from_page_cache(directory: &Path) -> Result<()> {
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "log") {
-            let file = File::open(path)?;
-            // The kernel keeps pages that it has not written yet.
-            file.sync_all()?;
-            #[cfg(target_os = "linux")]
-            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+            drop_from_page_cache(&path)?;
         }
     }
     Ok(())
@@ -97,6 +102,8 @@ impl Stage {
         let failure = Failure::new("down").retry_after(Duration::from_hours(24));
         consume(self.consumer(Filter::all()).await?, retries, |_| Ok(failure.clone().into())).await?;
         ensure!(self.owed().await?.1 == retries, "not every message waits for a retry");
+        // A small index would be in memory and a large one would not, so their costs could not be compared.
+        drop_from_page_cache(&self.file("index"))?;
         let admin = self.client().await?.admin();
         let job = async {
             match undoing {

@@ -28,10 +28,12 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod follower;
 mod leader;
 mod model;
 mod state;
 
+pub use follower::Follower;
 pub use leader::{
     Candidates, Damaged, Delivery, Departure, Failure, Fate, GroupChange, GroupReport, GroupRules, Interest,
     LATENESS_BOUNDS, Leader, MemberReport, Outgoing, Pulled, Reading, Receipt, Received, Retry, Route, Start,

@@ -47,7 +47,7 @@ def test_the_commented_configuration_has_every_setting_and_works(serve):
     manual = (ROOT / "docs/configuration.md").read_text()
     assert [name for name in settings if f"`{name}`" not in manual] == []
     usable = uncommented.replace("put a long random text here", "f3b1c07e55d94a26")
-    serve(config=re.sub(r"(?m)^tls_.*", "", usable))
+    serve(config=re.sub(r"(?m)^(tls|cluster)_.*", "", usable))
 
 
 def test_the_archive_works_wherever_it_is_unpacked(tmp_path):

@@ -13,7 +13,7 @@ import pika
 import pytest
 from brokers import ROOT, Reentry
 from drivers import Driver, Refused, bodies
-from wires import ADMIN, BROKER, STOCK, Classic, Grpc, Http, amqp, b64, protos, run
+from wires import ADMIN, BROKER, CLUSTER, STOCK, Classic, Grpc, Http, amqp, b64, protos, run
 
 RIGHTS = {
     "P": ("publish", "t"),
@@ -83,6 +83,10 @@ READING = {"group": G, "message_queue": {"topic": T}}
 SETTLING = {"group": G, "topic": {"name": "other"}, "receipt_handle": "<receipt>"}
 MEMBER = {"group": "g", "consumer": "c", "subscriptions": [{"topic": "t"}]}
 GRPC = {
+    (CLUSTER, "GetNodes"): ("X", {}),
+    (CLUSTER, "Init"): ("X", {}),
+    (CLUSTER, "Transfer"): ("X", {}),
+    (CLUSTER, "RemoveNode"): ("X", {"name": "gone:7000"}),
     (STOCK, "QueryRoute"): ("C", {"topic": T}),
     (STOCK, "Heartbeat"): ("", {}),
     (STOCK, "NotifyClientTermination"): ("", {}),
@@ -136,7 +140,7 @@ GRPC = {
 
 @pytest.mark.parametrize(
     ("service", "method"),
-    [(name, it.name) for name in (STOCK, BROKER, ADMIN) for it in protos().FindServiceByName(name).methods],
+    [(name, it.name) for name in (STOCK, BROKER, ADMIN, CLUSTER) for it in protos().FindServiceByName(name).methods],
 )
 def test_grpc(broker, service, method):
     needs, request = GRPC[service, method]

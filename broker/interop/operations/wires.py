@@ -18,6 +18,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 from grpc_tools import protoc
 
 STOCK, BROKER, ADMIN = "apache.rocketmq.v2.MessagingService", "reentry.v1.Broker", "reentry.v1.Admin"
+CLUSTER = "reentry.v1.Cluster"
 
 
 def b64(data):

@@ -15,7 +15,7 @@ pub struct Connection {
     /// Print one JSON object a line
     #[arg(long, global = true)]
     json: bool,
-    /// The broker's gRPC address
+    /// The broker's gRPC address, or those of a cluster's nodes with commas between
     #[arg(long, global = true, env = "REENTRY_SERVER", default_value = DEFAULT_ADDRESS, value_name = "HOST:PORT")]
     server: String,
     /// Use TLS, and trust this machine's certificate authorities

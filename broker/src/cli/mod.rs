@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod allocator;
+mod cluster;
 mod connection;
 mod consent;
 mod consume;
@@ -26,6 +27,8 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use reentry_client::{Admin, Client};
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use connection::Connection;
 use output::Format;
@@ -67,6 +70,8 @@ enum Command {
     Message(Remote<Subcommands<message::Command>>),
     /// Follow or cancel a redrive, purge or the like
     Job(Remote<Subcommands<job::Command>>),
+    /// Make a cluster of several brokers, and look after it
+    Cluster(Remote<Subcommands<cluster::Command>>),
     /// Look for damage in a data directory, and salvage what is intact
     Check(storage::Check),
     /// Copy the log of a broker, which may be running
@@ -125,6 +130,7 @@ pub async fn run() -> Result<()> {
         Command::Dlq(remote) => remote.run_as_admin(failed::DlqCommand::run).await,
         Command::Message(remote) => remote.run_as_admin(message::Command::run).await,
         Command::Job(remote) => remote.run_as_admin(job::Command::run).await,
+        Command::Cluster(remote) => remote.options.command.run(remote.connection).await,
         Command::Check(check) => check.run(),
         Command::Backup(backup) => backup.run(),
         Command::Completions { shell } => print_completions(shell),
@@ -136,12 +142,16 @@ fn start_logging(command: &Command) {
         Command::Serve(_) => Level::INFO,
         _ => Level::WARN,
     };
+    // Raft reports each try to reach a node that is down. The broker says what matters of that.
+    let targets = Targets::new().with_default(level).with_target("openraft", LevelFilter::OFF);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
         .with_max_level(level)
         // Otherwise it reports a failed write on standard error too, and panics when that fails.
         .log_internal_errors(false)
+        .finish()
+        .with(targets)
         .init();
 }
 

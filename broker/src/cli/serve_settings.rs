@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use reentry::text::units::{DurationList, TextDuration};
-use reentry::{Flush, Settings, TlsFiles, User};
+use reentry::{ClusterSettings, Flush, Settings, TlsFiles, User};
 use serde::Deserialize;
 
 use super::files::cannot_read;
@@ -166,6 +166,24 @@ struct Given {
     /// Its private key, in PEM
     #[arg(long, env = "REENTRY_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
+    /// Where other nodes reach this one. Without it the broker is alone
+    #[arg(long, env = "REENTRY_CLUSTER_ADDRESS", value_name = "HOST:PORT")]
+    cluster_address: Option<String>,
+    /// The nodes through which an empty directory joins, with commas between
+    #[arg(long, env = "REENTRY_CLUSTER_PEERS", value_name = "NODES", value_delimiter = ',')]
+    cluster_peers: Option<Vec<String>>,
+    /// The file from `reentry cluster key`, which all nodes share
+    #[arg(long, env = "REENTRY_CLUSTER_KEY", value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+    /// How long a leader may be silent. A failover takes up to twice this [default: 500ms]
+    #[arg(long, env = "REENTRY_ELECTION_TIMEOUT", value_name = "TIME")]
+    election_timeout: Option<TextDuration>,
+    /// How much a new node is sent each second, beside new writes [default: 100MiB]
+    #[arg(long, env = "REENTRY_CATCH_UP_RATE", value_name = "SIZE")]
+    catch_up_rate: Option<ByteSize>,
+    /// A new leader keeps the last one's time if its own clock is no further from that [default: 2s]
+    #[arg(long, env = "REENTRY_MAX_CLOCK_SKEW", value_name = "TIME")]
+    max_clock_skew: Option<TextDuration>,
 }
 
 /// Describes an error in the file. The parser's own text quotes the line and the value, which may be a secret.
@@ -255,6 +273,19 @@ impl Options {
             (None, None) => None,
             _ => bail!("tls_cert and tls_key go together"),
         };
+        let peers = given.cluster_peers.or(file.cluster_peers).unwrap_or_default();
+        match (given.cluster_address.or(file.cluster_address), given.cluster_key.or(file.cluster_key)) {
+            (Some(address), Some(key)) => {
+                let cluster = settings.cluster.insert(ClusterSettings::new(address, key));
+                cluster.peers = peers.iter().map(|peer| peer.trim().into()).collect();
+                set!(cluster.election_timeout, election_timeout, |time| time.0);
+                set!(cluster.catch_up_rate, catch_up_rate, |size| size.as_u64());
+                set!(cluster.max_clock_skew, max_clock_skew, |time| time.0);
+            }
+            (Some(_), None) => bail!("cluster_address needs cluster_key, a file from `reentry cluster key`"),
+            (None, None) if peers.is_empty() => {}
+            (None, _) => bail!("cluster_key and cluster_peers need cluster_address"),
+        }
         Ok(settings)
     }
 }

@@ -6,31 +6,28 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::yield_now;
-use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::memory::{Inflow, Outflow};
 use super::port::Arrival;
+use super::socket::{Cleartext, NotOpened};
+use crate::Advertise;
 
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 /// HTTP/2's preface, after which its own pings take over. Every protocol's client begins with as much.
 const GREETING_BYTES: usize = 24;
 const WORTH_A_WRITE: usize = 8 << 10;
-/// The kernel would take megabytes, and ask for more only when a third had gone. A client that reads
-/// slowly would then seem to have stalled.
-const MOST_UNSENT: u32 = 256 << 10;
 
 pub(crate) struct Connection {
-    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    stream: Cleartext,
     pub local: SocketAddr,
     pub remote: SocketAddr,
+    /// See [`Arrival::relay`].
+    pub relay: Option<Advertise>,
     /// Every byte that is read counts here, until the listener lets it go.
     pub inflow: Inflow,
     pub outflow: Outflow,
@@ -44,40 +41,22 @@ pub(crate) struct Connection {
     _place: OwnedSemaphorePermit,
 }
 
-/// Why an accepted socket did not become a connection.
-pub(super) enum NotOpened {
-    /// It hung up without a word, as a health check does.
-    Gone,
-    Silent,
-    Tls(io::Error),
-}
-
 impl Connection {
     pub(super) async fn open(
-        Arrival { socket, local, remote }: Arrival,
+        Arrival { socket, local, remote, relay }: Arrival,
         tls: TlsAcceptor,
         place: OwnedSemaphorePermit,
         (inflow, outflow): (Inflow, Outflow),
         patience: Duration,
     ) -> Result<Self, NotOpened> {
         let deadline = Instant::now() + patience;
-        socket.set_nodelay(true).map_err(|_| NotOpened::Gone)?;
-        SockRef::from(&socket).set_tcp_notsent_lowat(MOST_UNSENT).map_err(|_| NotOpened::Gone)?;
-        let mut first = [0];
-        let peeked = timeout_at(deadline, socket.peek(&mut first)).await.map_err(|_| NotOpened::Silent)?;
-        peeked.map_err(|_| NotOpened::Gone)?;
-        let stream = if first == [TLS_HANDSHAKE_RECORD] {
-            let overdue = |_| Err(io::Error::other("it did not finish within handshake_time"));
-            let secured = timeout_at(deadline, tls.accept(socket)).await.unwrap_or_else(overdue);
-            Either::Right(secured.map_err(NotOpened::Tls)?.into())
-        } else {
-            Either::Left(socket)
-        };
+        let stream = socket.secure(&tls, deadline).await?;
         let greeting = Some((GREETING_BYTES, Box::pin(sleep_until(deadline))));
         Ok(Self {
             stream,
             local,
             remote,
+            relay,
             inflow,
             outflow,
             handshake_time: patience,
@@ -107,7 +86,8 @@ impl Connection {
     fn poll_read_granted(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let room = ready!(self.inflow.poll_readable(context))?;
         let before = buffer.filled().len();
-        if Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer)?.is_pending() {
+        let read = Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer);
+        if read.map_err(|error| self.note_break(error))?.is_pending() {
             return self.inflow.poll_closed(context).map(|closed| Err(closed.into()));
         }
         self.inflow.note_read(buffer.filled().len() - before, room);
@@ -127,8 +107,16 @@ impl Connection {
         }
     }
 
+    /// A relay closes its stream in good order when the client leaves. So a break means that its node has gone.
+    fn note_break(&self, error: io::Error) -> io::Error {
+        if self.relay.is_some() {
+            self.inflow.note_cut_off();
+        }
+        error
+    }
+
     fn note_write(&self, context: &Context, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let written = written?;
+        let written = written.map_err(|error| self.note_break(error))?;
         self.outflow.note_write(context, written)?;
         written.map(Ok)
     }
@@ -205,7 +193,7 @@ mod tests {
     use std::sync::Arc;
 
     use tokio::io::AsyncWriteExt;
-    use tokio::net::TcpListener;
+    use tokio::net::{TcpListener, TcpStream};
     use tokio::sync::Semaphore;
 
     use super::*;
@@ -221,6 +209,7 @@ mod tests {
             stream: Either::Left(socket),
             local: address,
             remote: address,
+            relay: None,
             inflow,
             outflow,
             handshake_time: Duration::ZERO,

@@ -3,6 +3,8 @@
 mod connection;
 pub(crate) mod memory;
 mod port;
+mod ports;
+mod socket;
 pub(crate) mod tls;
 
 use std::sync::Arc;
@@ -10,13 +12,14 @@ use std::time::Duration;
 
 use rustls::ServerConfig;
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use connection::Connection;
-use connection::NotOpened;
 use memory::{Cause, Pool};
-pub(crate) use port::Port;
+pub(crate) use port::{Arrival, Port};
+pub(crate) use ports::{Doors, PortName, Ports};
+use socket::NotOpened;
+pub(crate) use socket::Socket;
 
 use crate::service::{Client, Service};
 use crate::{Error, Settings};
@@ -39,11 +42,16 @@ pub(crate) struct Gate {
     pub memory: Arc<Pool>,
 }
 
+/// How many connections the settings and the system allow, if each takes so many descriptors.
+pub(crate) fn most_connections(settings: &Settings, descriptors_for_each: usize) -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(OTHER_DESCRIPTORS));
+    settings.max_connections.min(possible as usize / descriptors_for_each).min(Semaphore::MAX_PERMITS)
+}
+
 impl Gate {
     pub fn new(settings: &Settings, service: Service) -> Result<Self, Error> {
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(OTHER_DESCRIPTORS));
-        let max_connections = settings.max_connections.min(possible as usize).min(Semaphore::MAX_PERMITS);
+        let max_connections = most_connections(settings, 1);
         let tls = tls::load(settings)?;
         let places = Semaphore::new(max_connections).into();
         let memory = Pool::new(settings.max_buffer_memory, move |protocol, address, cause: Cause| {
@@ -57,12 +65,6 @@ impl Gate {
     pub async fn keep_watch(self, service: Service) {
         memory::keep_watch(self.memory, service).await;
     }
-
-    /// For a protocol that TLS must agree on.
-    pub fn offering(mut self, protocol: &[u8]) -> Self {
-        self.tls.alpn_protocols = vec![protocol.into()];
-        self
-    }
 }
 
 impl Port {
@@ -75,7 +77,7 @@ impl Port {
     ) where
         F: Future<Output = ()> + Send,
     {
-        let tls = TlsAcceptor::from(Arc::new(gate.tls));
+        let tls = self.acceptor(gate.tls);
         let connections = TaskTracker::new();
         // A count that starts at zero lets Prometheus see the first refusal as an increase.
         for kind in
@@ -85,18 +87,9 @@ impl Port {
             drop(service.refusals().counts().get_or_create(&labels));
         }
         loop {
-            let arrived = tokio::select! {
-                arrived = self.next_arrival() => arrived,
+            let arrival = tokio::select! {
+                arrival = self.next_arrival() => arrival,
                 () = service.stopping() => break,
-            };
-            let arrival = match arrived {
-                Ok(arrival) => arrival,
-                Err(error) => {
-                    // Out of file descriptors, most likely: trying again at once would only spin.
-                    tracing::warn!("cannot accept a connection on {}: {error}", self.address());
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                    continue;
-                }
             };
             let client =
                 Client { protocol: self.protocol, address: arrival.remote, language: "", version: "" };

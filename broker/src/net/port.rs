@@ -2,29 +2,46 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Mutex, mpsc};
+use tokio_rustls::TlsAcceptor;
 
-use crate::Error;
+use super::socket::Socket;
+use crate::{Advertise, Error};
 
 const BACKLOG: u32 = 4096;
 /// How many free ports of IPv4 are tried, to find one that is free on `::1` too.
 const MOST_TRIES: usize = 16;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Port {
     /// Its name in the log of refusals.
     pub(super) protocol: &'static str,
-    listener: TcpListener,
-    /// For clients that resolve `localhost` to `::1`.
-    ipv6_loopback: Option<TcpListener>,
+    source: Source,
     address: SocketAddr,
 }
 
+enum Source {
+    Sockets {
+        listener: TcpListener,
+        /// For clients that resolve `localhost` to `::1`.
+        ipv6_loopback: Option<TcpListener>,
+    },
+    /// In a cluster, the sockets outlast the listeners.
+    Handed(Mutex<mpsc::UnboundedReceiver<Arrival>>),
+}
+
 /// A connection that has just arrived.
-pub(super) struct Arrival {
-    pub socket: TcpStream,
+pub(crate) struct Arrival {
+    pub socket: Socket,
     pub local: SocketAddr,
     pub remote: SocketAddr,
+    /// If another node passes it on: where that node tells classic clients that the broker is.
+    pub relay: Option<Advertise>,
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -51,13 +68,17 @@ impl Port {
             tries += 1;
             let listener = listen(wanted).map_err(|cause| failure(wanted, cause))?;
             let address = listener.local_addr().map_err(|cause| failure(wanted, cause))?;
-            let mut port = Self { protocol, listener, ipv6_loopback: None, address };
+            let port = |ipv6_loopback| Self {
+                protocol,
+                source: Source::Sockets { listener, ipv6_loopback },
+                address,
+            };
             if address.is_ipv6() || !reaches_ipv4_loopback(address.ip()) {
-                return Ok(port);
+                return Ok(port(None));
             }
             let twin = SocketAddr::from((Ipv6Addr::LOCALHOST, address.port()));
             match listen(twin) {
-                Ok(listener) => port.ipv6_loopback = Some(listener),
+                Ok(listener) => return Ok(port(Some(listener))),
                 // Clients of `localhost` would reach the program that has it.
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
                     if wanted.port() == 0 && tries < MOST_TRIES {
@@ -66,9 +87,8 @@ impl Port {
                     return Err(failure(twin, cause));
                 }
                 // The machine has no IPv6.
-                Err(_) => {}
+                Err(_) => return Ok(port(None)),
             }
-            return Ok(port);
         }
     }
 
@@ -76,16 +96,50 @@ impl Port {
         self.address
     }
 
-    pub(super) async fn next_arrival(&self) -> io::Result<Arrival> {
-        let (socket, remote) = match &self.ipv6_loopback {
-            None => self.listener.accept().await?,
-            Some(twin) => tokio::select! {
-                accepted = self.listener.accept() => accepted?,
-                accepted = twin.accept() => accepted?,
-            },
+    /// A port like this one, and the way to hand it its connections.
+    pub(super) fn stand_in(&self) -> (Self, mpsc::UnboundedSender<Arrival>) {
+        let (door, arrivals) = mpsc::unbounded_channel();
+        (
+            Self { protocol: self.protocol, source: Source::Handed(arrivals.into()), address: self.address },
+            door,
+        )
+    }
+
+    /// Some protocols must be agreed on in the handshake.
+    pub fn acceptor(&self, mut tls: ServerConfig) -> TlsAcceptor {
+        tls.alpn_protocols = match self.protocol {
+            "grpc" => vec![b"h2".into()],
+            "http" => vec![b"http/1.1".into()],
+            _ => Vec::new(),
         };
-        let local = self.as_ipv4_if_possible(socket.local_addr()?);
-        Ok(Arrival { socket, local, remote: self.as_ipv4_if_possible(remote) })
+        Arc::new(tls).into()
+    }
+
+    pub async fn next_arrival(&self) -> Arrival {
+        loop {
+            let arrived = match &self.source {
+                Source::Sockets { listener, ipv6_loopback: None } => listener.accept().await,
+                Source::Sockets { listener, ipv6_loopback: Some(twin) } => tokio::select! {
+                    accepted = listener.accept() => accepted,
+                    accepted = twin.accept() => accepted,
+                },
+                Source::Handed(arrivals) => match arrivals.lock().await.recv().await {
+                    Some(arrival) => return arrival,
+                    None => return std::future::pending().await,
+                },
+            };
+            match arrived.and_then(|(socket, remote)| Ok((socket.local_addr()?, remote, socket))) {
+                Ok((local, remote, socket)) => {
+                    let [local, remote] = [local, remote].map(|address| self.as_ipv4_if_possible(address));
+                    return Arrival { socket: Socket::Fresh(socket), local, remote, relay: None };
+                }
+                Err(error) => {
+                    // Out of file descriptors, most likely: trying again at once would only spin.
+                    tracing::warn!("cannot accept a connection on {}: {error}", self.address);
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        }
     }
 
     /// These addresses go into classic routes, ids and records, where many clients can read only IPv4.

@@ -17,7 +17,7 @@ use rustls::{RootCertStore, ServerConfig};
 
 use crate::{Error, Settings, TlsFiles};
 
-fn about<E: Display>(path: &Path) -> impl Fn(E) -> Error {
+pub(crate) fn about<E: Display>(path: &Path) -> impl Fn(E) -> Error {
     move |problem| Error::Tls(format!("{}: {problem}", path.display()))
 }
 
@@ -25,7 +25,7 @@ fn about<E: Display>(path: &Path) -> impl Fn(E) -> Error {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds quickly with a C compiler alone"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

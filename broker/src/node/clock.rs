@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use reentry_cluster::Office;
 use reentry_engine::{ClockStep, Leader, Result, Time};
 
 /// The engine is called at least this often, so a much longer gap between calls is a pause.
@@ -17,17 +18,23 @@ const PRECISION: Duration = Duration::from_millis(2);
 const EARLIEST_BELIEVED: Time = Time(1_577_836_800_000_000);
 
 pub(super) struct Clock {
+    /// In a cluster, its time stands in for the wall clock.
+    office: Option<Office>,
     /// What the wall clock showed at `set_at`.
     wall: Time,
     set_at: Instant,
     last_read: Instant,
 }
 
+fn wall_clock(office: Option<&Office>) -> Time {
+    office.map_or_else(|| SystemTime::now().into(), Office::now)
+}
+
 impl Clock {
-    pub fn new() -> Self {
+    pub fn new(office: Option<Office>) -> Self {
         let instant = Instant::now();
-        let wall = Time::from(SystemTime::now()).max(EARLIEST_BELIEVED);
-        Self { wall, set_at: instant, last_read: instant }
+        let wall = wall_clock(office.as_ref()).max(EARLIEST_BELIEVED);
+        Self { office, wall, set_at: instant, last_read: instant }
     }
 
     fn at(&self, instant: Instant) -> Time {
@@ -56,7 +63,7 @@ impl Clock {
     /// Sets it to the wall clock, and tells the engine if that has been stepped.
     pub fn follow_wall_clock(&mut self, engine: &mut Leader) -> Result<()> {
         let instant = Instant::now();
-        let wall = Time::from(SystemTime::now());
+        let wall = wall_clock(self.office.as_ref());
         let was_interrupted = instant.elapsed() > PRECISION / 2;
         let expected = self.at(instant);
         let difference = wall.since(expected).max(expected.since(wall));

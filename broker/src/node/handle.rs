@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::histogram::Histogram;
+use reentry_cluster::Office;
 use reentry_engine::{Error, Leader, Result, Time, unless_fatal, work};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
@@ -44,6 +45,8 @@ pub(super) struct Shared {
 pub(super) struct State {
     pub engine: Leader,
     pub clock: Clock,
+    /// None on a lone broker.
+    pub office: Option<Office>,
     /// Callers that wait for a log entry to be committed, in its order.
     pub commits: VecDeque<(u64, oneshot::Sender<()>)>,
     pub wake_writer: Wake,
@@ -71,6 +74,19 @@ pub(super) fn stopped() -> Error {
     Error::Store(reentry_store::Error::Stopped)
 }
 
+/// Without the lease, another node may lead already, and this one's state may be out of date. The broker
+/// then stands still, for at most an election timeout, and the engine takes that as a pause.
+#[inline(never)]
+fn wait_for_lease(office: &Office) -> Result<()> {
+    while !office.holds_lease() {
+        if office.has_ended() {
+            return Err(stopped());
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    Ok(())
+}
+
 impl Commit {
     pub async fn wait(self) -> Result<()> {
         match self.0 {
@@ -84,6 +100,9 @@ impl State {
     fn call<T>(&mut self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
         if self.closing {
             return Err(stopped());
+        }
+        if let Some(office) = &self.office {
+            wait_for_lease(office)?;
         }
         let now = self.clock.read(&mut self.engine)?;
         call(&mut self.engine, now)
@@ -178,6 +197,11 @@ impl Node {
 
     pub fn begin_stopping(&self) {
         self.0.stopping.cancel();
+    }
+
+    /// Throws the engine away, with all that it has not committed.
+    pub fn abandon(&self) {
+        self.fail(&mut self.0.state.lock(), stopped().into());
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -7,11 +7,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
-use reentry_engine::{Flush, Result, Writer};
+use reentry_engine::{Flush, Leader, Result};
 use reentry_store::disk::{Patience, with_patience};
-use reentry_store::{Batch, Checkpoint, Removal};
+use reentry_store::{Batch, Checkpoint, Removal, WriteBack};
+use tokio_util::sync::CancellationToken;
 
 use super::handle::{Node, State, Wake};
+use super::sink::Sink;
 
 /// How long a write stays unsynced when nobody waits for it: a lease, or anything under `flush = async`.
 const LAZY_SYNC: Duration = Duration::from_millis(100);
@@ -24,24 +26,32 @@ const WAIT_FOR_SPACE: Duration = Duration::from_millis(50);
 const LOG_WAITING_EVERY: Duration = Duration::from_mins(1);
 
 enum Work {
-    Write { batch: Batch, sync: bool, checkpoint: Option<Box<Checkpoint>>, removal: Option<Removal> },
+    Write { batch: Batch, sync: bool, chores: Chores },
     Wait(Option<Instant>),
     Finish,
 }
 
+/// What other threads are to do once a batch has been written.
+struct Chores {
+    checkpoint: Option<Box<Checkpoint>>,
+    removal: Option<Removal>,
+    write_back: Option<WriteBack>,
+}
+
 struct LogWriter {
     node: Node,
-    writer: Writer,
+    sink: Sink,
     patience: Patience,
     last_write: Instant,
     last_lazy_write: Instant,
     sync_by: Option<Instant>,
     saving: Option<JoinHandle<()>>,
     removing: Option<JoinHandle<()>>,
+    writing_back: Option<JoinHandle<()>>,
 }
 
 /// Another program has taken even the reserve. The broker waits, and goes on when there is space again.
-fn patience(node: Node) -> Patience {
+pub(crate) fn patience(stopping: CancellationToken) -> Patience {
     let logged_at = Cell::new(None::<Instant>);
     Rc::new(move || {
         if logged_at.get().is_none_or(|time| time.elapsed() > LOG_WAITING_EVERY) {
@@ -51,21 +61,22 @@ fn patience(node: Node) -> Patience {
             );
         }
         thread::sleep(WAIT_FOR_SPACE);
-        !node.is_stopping()
+        !stopping.is_cancelled()
     })
 }
 
-pub(super) fn spawn(node: Node, writer: Writer, rings: Receiver<()>) -> JoinHandle<()> {
+pub(super) fn spawn(node: Node, sink: Sink, rings: Receiver<()>) -> JoinHandle<()> {
     let run = move || {
         let mut log = LogWriter {
-            patience: patience(node.clone()),
+            patience: patience(node.0.stopping.clone()),
             node,
-            writer,
+            sink,
             last_write: Instant::now(),
             last_lazy_write: Instant::now(),
             sync_by: None,
             saving: None,
             removing: None,
+            writing_back: None,
         };
         let failure = match catch_unwind(AssertUnwindSafe(|| log.run(&rings).and_then(|()| log.finish()))) {
             Ok(result) => result.err().map(crate::Error::from),
@@ -79,6 +90,7 @@ pub(super) fn spawn(node: Node, writer: Writer, rings: Receiver<()>) -> JoinHand
         drop(state);
         log.await_checkpoint();
         log.removing.take().map(JoinHandle::join);
+        log.writing_back.take().map(JoinHandle::join);
     };
     thread::Builder::new().name("log-writer".into()).spawn(run).expect("the system can start a thread")
 }
@@ -88,7 +100,7 @@ impl LogWriter {
         loop {
             let node = self.node.clone();
             let (committed, work) = node.with_state(|state| {
-                state.engine.advance(self.writer.progress());
+                self.sink.report_to(&mut state.engine)?;
                 let done = state.commits.partition_point(|(entry, _)| *entry <= state.engine.committed());
                 let committed: Vec<_> = state.commits.drain(..done).collect();
                 Ok((committed, self.next_work(state)?))
@@ -97,13 +109,16 @@ impl LogWriter {
                 _ = done.send(());
             }
             match work {
-                Work::Write { batch, sync, checkpoint, removal } => {
+                Work::Write { batch, sync, chores: Chores { checkpoint, removal, write_back } } => {
                     self.write(batch, sync)?;
                     if let Some(checkpoint) = checkpoint {
                         self.save(*checkpoint);
                     }
                     if let Some(removal) = removal {
                         self.remove(removal);
+                    }
+                    if let Some(write_back) = write_back {
+                        self.write_back(write_back);
                     }
                 }
                 Work::Wait(Some(deadline)) => _ = rings.recv_deadline(deadline),
@@ -131,10 +146,8 @@ impl LogWriter {
                 if !is_urgent {
                     self.last_lazy_write = now;
                 }
-                let checkpoint = store.checkpoint_is_due().then(|| state.engine.checkpoint()).transpose()?;
-                let checkpoint = checkpoint.map(Box::new);
-                let removal = state.engine.take_removal();
-                (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, checkpoint, removal })
+                let chores = self.take_chores(&mut state.engine)?;
+                (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, chores })
             }
             None if state.closing => (Wake::Never, Work::Finish),
             None => (
@@ -146,25 +159,34 @@ impl LogWriter {
         Ok(work)
     }
 
+    fn take_chores(&self, engine: &mut Leader) -> Result<Chores> {
+        let checkpoint = engine.store().checkpoint_is_due().then(|| engine.checkpoint()).transpose()?;
+        let is_free = self.writing_back.as_ref().is_none_or(JoinHandle::is_finished);
+        let write_back = if is_free { engine.take_write_back() } else { None };
+        Ok(Chores { checkpoint: checkpoint.map(Box::new), removal: engine.take_removal(), write_back })
+    }
+
     fn write(&mut self, batch: Batch, sync: bool) -> Result<()> {
-        with_patience(&self.patience, || self.writer.write(batch))?;
-        if sync && !self.writer.is_synced() {
-            let began = Instant::now();
-            self.writer.sync()?;
+        let (mut began, durable) = (Instant::now(), self.sink.durable_index());
+        with_patience(&self.patience, || self.sink.write(batch))?;
+        if sync && !self.sink.is_synced() {
+            began = Instant::now();
+            self.sink.sync()?;
+        }
+        if self.sink.durable_index() > durable {
             self.node.0.sync_times.observe(began.elapsed().as_secs_f64());
         }
         self.last_write = Instant::now();
-        self.sync_by =
-            (!self.writer.is_synced()).then(|| self.sync_by.unwrap_or(self.last_write + LAZY_SYNC));
+        self.sync_by = (!self.sink.is_synced()).then(|| self.sync_by.unwrap_or(self.last_write + LAZY_SYNC));
         Ok(())
     }
 
     fn save(&mut self, checkpoint: Checkpoint) {
         self.await_checkpoint();
         let node = self.node.clone();
-        let durable = self.writer.durable_index();
+        let durable = self.sink.durable_index();
         self.saving = Some(thread::spawn(move || {
-            let saved = with_patience(&patience(node.clone()), || checkpoint.save(durable));
+            let saved = with_patience(&patience(node.0.stopping.clone()), || checkpoint.save(durable));
             _ = node.with_state(|state| {
                 state.engine.checkpoint_saved(saved?);
                 // The reserve takes the space of the old files, before another program does.
@@ -176,12 +198,21 @@ impl LogWriter {
     /// Removing a large file takes long enough to hold up commits.
     fn remove(&mut self, removal: Removal) {
         let node = self.node.clone();
-        let durable = self.writer.durable_index();
+        let remove = self.sink.removing(removal);
         let earlier = self.removing.take();
         self.removing = Some(thread::spawn(move || {
             earlier.map(JoinHandle::join);
-            let removed = removal.run(durable);
-            _ = node.with_state(|state| removed.map(|()| state.engine.files_changed())?);
+            let removed = remove();
+            _ = node.with_state(|state| removed.and_then(|()| state.engine.files_changed()));
+        }));
+    }
+
+    fn write_back(&mut self, write_back: WriteBack) {
+        let node = self.node.clone();
+        self.writing_back = Some(thread::spawn(move || {
+            if let Err(failure) = write_back.run() {
+                node.fail(&mut node.0.state.lock(), failure.into());
+            }
         }));
     }
 
@@ -195,8 +226,9 @@ impl LogWriter {
         self.node.with_state(|state| {
             state.engine.end_term()?;
             let checkpoint = state.engine.checkpoint()?;
-            state.engine.flush(&mut self.writer)?;
-            Ok(checkpoint.save(self.writer.durable_index()).map(drop)?)
+            self.sink.flush(&mut state.engine)?;
+            self.sink.resign();
+            Ok(checkpoint.save(self.sink.durable_index()).map(drop)?)
         })
     }
 }

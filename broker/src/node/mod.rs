@@ -11,6 +11,7 @@ mod handle;
 mod holds;
 mod log_writer;
 mod polls;
+mod sink;
 mod sweeps;
 mod watchers;
 
@@ -21,7 +22,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use reentry_engine::{Leader, Result, Time};
+use reentry_cluster::{Office, Term};
+use reentry_engine::{Config, Leader, Result, Time};
 use reentry_store::disk::Disk;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +32,9 @@ use clock::Clock;
 pub(crate) use handle::{Commit, Node};
 use handle::{Shared, State, Wake};
 pub(crate) use holds::Holds;
+pub(crate) use log_writer::patience;
 pub(crate) use polls::Polled;
+use sink::Sink;
 use watchers::Watchers;
 
 use crate::settings::Settings;
@@ -41,11 +45,39 @@ pub(crate) struct Running {
     thread: Option<JoinHandle<()>>,
 }
 
+/// Where an engine comes from.
+pub(crate) enum Origin {
+    /// The data directory of a lone broker.
+    Directory(Arc<dyn Disk>),
+    /// A cluster has elected this node.
+    Term(Box<Term>),
+}
+
+impl Origin {
+    /// Gives a leader whose term has begun, and is committed.
+    fn open(self, config: Config) -> Result<(Leader, Sink, Clock, Option<Office>)> {
+        match self {
+            Self::Directory(disk) => {
+                let clock = Clock::new(None);
+                let (engine, writer) = Leader::open(disk, config, clock.peek())?;
+                Ok((engine, Sink::Disk(writer), clock, None))
+            }
+            Self::Term(term) => {
+                let Term { follower, office } = *term;
+                let clock = Clock::new(Some(office.clone()));
+                let mut sink = Sink::Cluster { office: office.clone(), committed: follower.last_entry() };
+                let mut engine = Leader::take_over(follower, config, clock.peek())?;
+                sink.flush(&mut engine)?;
+                Ok((engine, sink, clock, Some(office)))
+            }
+        }
+    }
+}
+
 impl Node {
-    /// Recovers the engine, which blocks, and starts its threads and timer.
-    pub fn start(disk: Arc<dyn Disk>, settings: &Settings) -> Result<(Self, Running)> {
-        let clock = Clock::new();
-        let (mut engine, writer) = Leader::open(disk, settings.engine.clone(), clock.peek())?;
+    /// Opens the engine, which blocks, and starts its threads and timer.
+    pub fn start(origin: Origin, settings: &Settings) -> Result<(Self, Running)> {
+        let (mut engine, sink, clock, office) = origin.open(settings.engine.clone())?;
         if !settings.users.is_empty() {
             engine.keep_names_private();
         }
@@ -53,6 +85,7 @@ impl Node {
         let state = State {
             engine,
             clock,
+            office,
             commits: VecDeque::new(),
             wake_writer: Wake::Never,
             closing: false,
@@ -71,7 +104,7 @@ impl Node {
             stopping: CancellationToken::new(),
             failure: Mutex::default(),
         }));
-        let thread = Some(log_writer::spawn(node.clone(), writer, rings));
+        let thread = Some(log_writer::spawn(node.clone(), sink, rings));
         tokio::spawn(node.clone().keep_time());
         tokio::spawn(node.clone().keep_waking());
         tokio::spawn(node.clone().keep_sweeping());

@@ -11,6 +11,7 @@ use super::access::Users;
 use super::clients::classic::Clients;
 use super::clients::replies::Replies;
 use super::clients::streams::Streams;
+use super::cluster::ClusterDesk;
 use super::refusals::Refusals;
 use crate::node::{Commit, Node};
 use crate::settings::Settings;
@@ -22,6 +23,7 @@ pub(crate) struct Service(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub node: Node,
     pub users: Users,
+    cluster_desk: ClusterDesk,
     refusals: Refusals,
     pub virtual_hosts: BTreeSet<String>,
     /// It may be locked within a call of the engine, but the engine is never called while it is locked.
@@ -38,7 +40,7 @@ pub(crate) fn now() -> Time {
 }
 
 impl Service {
-    pub fn new(node: Node, settings: &Settings) -> Self {
+    pub fn new(node: Node, cluster_desk: ClusterDesk, settings: &Settings) -> Self {
         let mut virtual_hosts = BTreeSet::from([DEFAULT_HOST.to_owned()]);
         virtual_hosts.extend(settings.amqp_vhosts.iter().cloned());
         for user in settings.users.values() {
@@ -47,6 +49,7 @@ impl Service {
         Self(Arc::new(Shared {
             node,
             users: Users::new(&settings.users),
+            cluster_desk,
             refusals: Refusals::default(),
             virtual_hosts,
             classic_clients: Mutex::default(),
@@ -58,6 +61,15 @@ impl Service {
 
     pub(super) fn node(&self) -> &Node {
         &self.0.node
+    }
+
+    pub fn cluster_desk(&self) -> &ClusterDesk {
+        &self.0.cluster_desk
+    }
+
+    /// For a node that has taken over from another, whose locks it does not know.
+    pub fn wait_out_earlier_queue_locks(&self) {
+        self.0.classic_clients.lock().locks.wait_out_earlier_locks(std::time::Instant::now());
     }
 
     /// Whether callers have to sign in.

@@ -17,6 +17,7 @@ pub(crate) mod amqp;
 mod caller;
 pub(crate) mod classic;
 mod clients;
+mod cluster;
 mod handle;
 mod import;
 mod join;
@@ -34,6 +35,7 @@ mod settle;
 mod transactions;
 
 pub(crate) use caller::Caller;
+pub(crate) use cluster::{ClusterDesk, Operator};
 pub(crate) use handle::{Service, now};
 pub(crate) use import::ExportedLine;
 pub(crate) use lease_time::{LeaseOutOfRange, LeaseTime};

@@ -131,6 +131,8 @@ pub(crate) enum StreamEnd {
     Goodbye,
     /// Its user has lost a right.
     Forbidden,
+    /// The node that relayed it has gone.
+    CutOff,
     Lost,
 }
 

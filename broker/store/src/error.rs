@@ -10,6 +10,9 @@ pub enum Error {
     /// Another process holds the data directory.
     #[error("the data directory {} is in use by another broker", path.display())]
     Locked { path: PathBuf },
+    /// The directory was opened as that of a lone broker.
+    #[error("{} belongs to a node of a cluster, which cannot run alone; set cluster_address, or see `reentry cluster recover`", path.display())]
+    InCluster { path: PathBuf },
     /// Bytes that were once on disk are wrong or missing.
     #[error("the log is damaged in {} at byte {position}: {problem}", path.display())]
     LogDamaged { path: PathBuf, position: u64, problem: String },

@@ -24,6 +24,7 @@ mod error;
 mod index;
 mod log;
 mod open;
+mod replica;
 mod room;
 mod snapshot;
 mod space;
@@ -37,15 +38,21 @@ use bytes::Bytes;
 
 pub use checkpoint::{Checkpoint, Saved};
 pub use error::{Error, Result};
-pub use index::{Index, KeyCursor, Slot, SlotKey, Table, Usage, Walk};
-pub use log::{Batch, FORMAT_VERSION, Location, Progress, Replay, Unchecked, Writer};
+pub use index::{Index, KeyCursor, Slot, SlotKey, Table, Usage, Walk, WriteBack};
+pub use log::{
+    Batch, Entry, EntryId, FORMAT_VERSION, Location, PackedEntry, Progress, Records, Replay, Unchecked,
+    Writer,
+};
 pub use open::Opened;
+pub use replica::{
+    Directory, Identity, Membership, Reader, ReplicaLog, Seed, SeedFile, SeedPart, Sowing, Vote,
+};
 pub use room::{MAX_UNWRITTEN, Room};
 pub use space::{Removal, SegmentReport};
 pub use survey::{Finding, Salvage, Survey};
 
 use disk::{Capacity, Reserved};
-use log::{LONE_TERM, Log, Segment};
+use log::{Log, Segment};
 
 /// What a record takes in the log beside its own bytes.
 pub const FRAME_SIZE: usize = log::Frame::SIZE;
@@ -204,9 +211,14 @@ impl Store {
         (self.saving, self.replay_cost, self.state_bytes) = (Some(segment), 0, state.len() as u64);
         let (store_id, state) = (self.log.store_id(), state.into());
         let contents =
-            checkpoint::Contents { store_id, term: LONE_TERM, applied_index, segment, index, state };
+            checkpoint::Contents { store_id, term: self.log.term(), applied_index, segment, index, state };
         let (disk, with_snapshot) = (Arc::new(self.disk.clone()), std::mem::take(&mut self.wants_snapshot));
         Ok(Checkpoint { disk, index_file, contents, pages, with_snapshot })
+    }
+
+    /// Takes the pages that the index has added to its file, if they are many.
+    pub fn take_write_back(&mut self) -> Option<WriteBack> {
+        self.index.take_write_back()
     }
 
     /// Learns that [`Checkpoint::save`] succeeded.

@@ -9,10 +9,12 @@ use crate::checkpoint::CHECKPOINT_FILE;
 use crate::disk::Capacity;
 use crate::disk::{Context, Disk, Reserved, remove_drafts};
 use crate::index::{Builder, INDEX_FILE, Index};
-use crate::log::{Log, Segment, Segments, Start};
+use crate::log::{Log, RecoveredLog, Segment, Segments, Start};
 use crate::snapshot::{SNAPSHOT_FILE, Snapshot};
 use crate::{Error, Options, Replay, Result, Store, Writer, checkpoint};
 
+/// Only the directory of a node in a cluster has this file.
+pub(crate) const RAFT_FILE: &str = "raft";
 /// The sizes that a segment may be given.
 const SEGMENT_SIZES: RangeInclusive<usize> = 8 << 10..=2 << 30;
 /// Space comes back a segment at a time, so there must be room for this many.
@@ -57,31 +59,46 @@ fn own_snapshot(
     }
 }
 
-impl Store {
-    /// Opens the store on `disk`, or makes one there. A damaged log is refused and left as it is.
-    pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Opened> {
-        let reserved = Reserved::new(disk);
+/// The checkpoint and the snapshot, as they were found.
+pub(crate) struct SavedFiles {
+    checkpoint: Option<checkpoint::Contents>,
+    /// The error says how the file is damaged.
+    snapshot: Result<Option<Snapshot>>,
+}
+
+/// What a store begins from: the checkpoint with its index, or else the snapshot, or else nothing.
+pub(crate) struct Base {
+    disk: Reserved,
+    pub options: Options,
+    pub start: Start,
+    /// The last entry that is known to have been on disk.
+    proven: u64,
+    checkpoint: Option<(Index, Bytes)>,
+    snapshot: Option<Snapshot>,
+    wants_snapshot: bool,
+    repairs: Vec<String>,
+}
+
+impl Base {
+    pub fn read_files(disk: &dyn Disk) -> Result<SavedFiles> {
+        let checkpoint = checkpoint::load(disk);
+        match Snapshot::open(disk) {
+            Err(error) if !matches!(error, Error::LogDamaged { .. }) => Err(error),
+            snapshot => Ok(SavedFiles { checkpoint, snapshot }),
+        }
+    }
+
+    pub fn choose(
+        reserved: Reserved,
+        options: Options,
+        files: SavedFiles,
+        segments: &Segments,
+    ) -> Result<Self> {
         let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
         let options = fitted(&*disk, options)?;
-        let (saved, snapshot) = (checkpoint::load(&*disk), Snapshot::open(&*disk));
-        let snapshot = match snapshot {
-            Err(error) if !matches!(error, Error::LogDamaged { .. }) => return Err(error),
-            intact_or_not => intact_or_not,
-        };
-        let segments = match Segments::open(&disk)? {
-            Some(segments) => segments,
-            None if saved.is_some() || !matches!(snapshot, Ok(None)) => {
-                return Err(Segments::missing(&*disk));
-            }
-            None => Segments::create(&disk, options.seed, options.segment_size)?,
-        };
-        let (snapshot, snapshot_fault) = own_snapshot(&*disk, snapshot, segments.store_id());
-        let (head, snapshot_bytes) = match &snapshot {
-            Some(found) => (found.head.clone(), found.bytes.len() as u64),
-            None => Default::default(),
-        };
-        let base = Start { segment: head.segment.max(1), applied_index: head.applied_index };
-        let saved = saved.filter(|saved| saved.store_id == segments.store_id());
+        let (snapshot, snapshot_fault) = own_snapshot(&*disk, files.snapshot, segments.store_id());
+        let base = Snapshot::start_of(snapshot.as_ref());
+        let saved = files.checkpoint.filter(|saved| saved.store_id == segments.store_id());
         let proven = saved.as_ref().map_or(0, |saved| saved.applied_index).max(base.applied_index);
         let saved = saved.filter(|saved| saved.applied_index == proven);
         let unsound_file = if saved.is_some() { INDEX_FILE } else { CHECKPOINT_FILE };
@@ -111,13 +128,21 @@ impl Store {
             ));
         }
         let start = usable.as_ref().map_or(base, |&(_, _, start)| start);
-        let recovered = segments.recover(start, proven, options.segment_size)?;
-        remove_drafts(&*disk)?;
+        let checkpoint = usable.map(|(index, state, _)| (index, state));
+        Ok(Self { disk: reserved, options, start, proven, checkpoint, snapshot, wants_snapshot, repairs })
+    }
+
+    /// Also gives the owner's state. Without a checkpoint, it builds the index.
+    pub fn into_store(self, log: Log) -> Result<(Store, Option<Bytes>)> {
+        let Self { disk: reserved, options, start, snapshot, wants_snapshot, repairs, .. } = self;
+        let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
         if options.max_bytes.is_some() {
             reserved.assume_at_limit();
         }
-        let (index, state) = match usable {
-            Some((index, state, _)) => (index, Some(state)),
+        let first_uncovered = Snapshot::start_of(snapshot.as_ref()).segment;
+        let snapshot_bytes = snapshot.as_ref().map_or(0, |snapshot| snapshot.bytes.len() as u64);
+        let (index, state) = match self.checkpoint {
+            Some((index, state)) => (index, Some(state)),
             None => {
                 checkpoint::discard(&*disk)?;
                 let mut index = Builder::new(Index::create(&disk, options.seed, options.index_cache_bytes)?);
@@ -126,17 +151,42 @@ impl Store {
             }
         };
         // Whatever is replayed now need not be replayed again.
-        let has_tail = recovered.log.last_index() > start.applied_index + 1;
-        let store = Self {
+        let has_tail = log.last_index() > start.applied_index + 1;
+        let store = Store {
             replay_cost: if has_tail { options.checkpoint_bytes } else { 0 },
             state_bytes: state.as_ref().map_or(0, |state| state.len() as u64),
-            first_uncovered: base.segment,
+            first_uncovered,
             snapshot_bytes,
             wants_snapshot,
             repairs,
-            ..Self::new(reserved, options, recovered.log, index)
+            ..Store::new(reserved, options, log, index)
         };
-        let (writer, replay, torn_bytes) = (recovered.writer, recovered.replay, recovered.torn_bytes);
+        Ok((store, state))
+    }
+}
+
+impl Store {
+    /// Opens the store on `disk`, or makes one there. A damaged log is refused and left as it is.
+    pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Opened> {
+        if disk.open(RAFT_FILE).is_ok() {
+            return Err(Error::InCluster { path: disk.path("") });
+        }
+        let reserved = Reserved::new(disk);
+        let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
+        let options = fitted(&*disk, options)?;
+        let files = Base::read_files(&*disk)?;
+        let segments = match Segments::open(&disk)? {
+            Some(segments) => segments,
+            None if files.checkpoint.is_some() || !matches!(files.snapshot, Ok(None)) => {
+                return Err(Segments::missing(&*disk));
+            }
+            None => Segments::create(&disk, options.seed, options.segment_size)?,
+        };
+        let base = Base::choose(reserved, options, files, &segments)?;
+        let RecoveredLog { log, writer, replay, torn_bytes } =
+            segments.recover(base.start, base.proven, base.options.segment_size)?;
+        remove_drafts(&*disk)?;
+        let (store, state) = base.into_store(log)?;
         Ok(Opened { store, writer, state, replay, torn_bytes })
     }
 

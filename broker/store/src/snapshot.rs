@@ -8,7 +8,7 @@ use prost::Message;
 use crate::checkpoint::Contents;
 use crate::disk::{Context, Disk, File, create_atomically};
 use crate::index::{Rows, read_frozen};
-use crate::log::{FORMAT_VERSION, Frame};
+use crate::log::{FORMAT_VERSION, Frame, Start};
 use crate::{Error, Location, Result};
 
 pub(crate) const SNAPSHOT_FILE: &str = "snapshot.log";
@@ -98,6 +98,12 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// Where a replay begins if there is no checkpoint.
+    pub fn start_of(snapshot: Option<&Self>) -> Start {
+        let Some(Self { head, .. }) = snapshot else { return Start::FIRST };
+        Start { segment: head.segment, applied_index: head.applied_index }
+    }
+
     pub fn open(disk: &dyn Disk) -> Result<Option<Self>> {
         let file = match disk.open(SNAPSHOT_FILE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),

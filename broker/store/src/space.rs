@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::disk::{Context, Disk};
 use crate::log::Segment;
-use crate::{Result, Store};
+use crate::{Result, Store, Usage};
 
 /// Unneeded pages are worth a checkpoint only if they take more than this, or than half of a segment.
 const LEAST_BLOAT: u64 = 1 << 20;
@@ -34,6 +34,11 @@ pub struct Removal {
 }
 
 impl Removal {
+    /// The highest number among its segments.
+    pub fn last_segment(&self) -> u32 {
+        self.segments.iter().map(|(segment, _)| segment.header.number).max().unwrap_or_default()
+    }
+
     /// Removes them.
     ///
     /// # Panics
@@ -150,7 +155,9 @@ impl Store {
     /// Deletes up to `rows` index rows that belong to deleted segments. Returns whether there is more to
     /// do.
     pub fn tidy(&mut self, rows: usize) -> Result<bool> {
-        let gone = self.index.segments().find(|&(number, _)| !self.log.has_segment(number));
+        // A node of a cluster may lack a segment before it has applied the entries that empty it.
+        let is_gone = |number, usage: Usage| usage.records == 0 && !self.log.has_segment(number);
+        let gone = self.index.segments().find(|&(number, usage)| is_gone(number, usage));
         let Some((number, _)) = gone else { return Ok(false) };
         self.index.forget_segment(number, rows).map(|()| true)
     }

@@ -96,8 +96,7 @@ impl Survey {
     }
 
     fn base(&self) -> Start {
-        let head = self.snapshot.as_ref().map(|snapshot| &snapshot.head);
-        head.map_or(Start::FIRST, |head| Start { segment: head.segment, applied_index: head.applied_index })
+        Snapshot::start_of(self.snapshot.as_ref())
     }
 
     /// Reports all damage, and the intact records after the entry `applied_index`, in order. A

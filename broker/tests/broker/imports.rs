@@ -5,7 +5,7 @@ use std::path::Path;
 
 use syn::visit::Visit;
 
-const CRATES: [&str; 4] = ["src", "engine/src", "store/src", "../client/src"];
+const CRATES: [&str; 5] = ["src", "cluster/src", "engine/src", "store/src", "../client/src"];
 
 /// The path of a module or an item, from the root of its crate.
 type Name = Vec<String>;
@@ -143,7 +143,7 @@ impl Crate {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    assert_eq!(CRATES.map(|source| Crate::read(source).circles()), [[""; 0]; 4]);
+    assert_eq!(CRATES.map(|source| Crate::read(source).circles()), [[""; 0]; CRATES.len()]);
 }
 
 #[test]

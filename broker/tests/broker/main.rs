@@ -5,6 +5,7 @@ mod attempts;
 mod classic;
 mod cli;
 mod client;
+mod cluster;
 mod imports;
 mod kills;
 mod process;

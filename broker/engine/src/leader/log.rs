@@ -1,6 +1,6 @@
 //! The leader's dealings with the writer of the log.
 
-use reentry_store::{Batch, Checkpoint, Progress, Saved, Writer};
+use reentry_store::{Batch, Checkpoint, Progress, Saved, WriteBack, Writer};
 
 use super::parts::wakeups::Interest;
 use super::whole::Leader;
@@ -37,6 +37,17 @@ impl Leader {
         self.alert_readers();
     }
 
+    /// In a cluster: learns that its entries up to `index` are committed, and on this node's disk.
+    pub fn advance_to(&mut self, index: u64) -> Result<()> {
+        self.advance(self.state.store().progress_up_to(index)?);
+        Ok(())
+    }
+
+    /// In a cluster: adds an entry that says who its members are. The engine does not know what it means.
+    pub fn log_membership(&mut self, membership: &[u8]) {
+        self.state.files().append_membership(membership);
+    }
+
     /// Writes, syncs and commits everything, on the caller's thread.
     pub fn flush(&mut self, writer: &mut Writer) -> Result<()> {
         writer.write(self.take_batch())?;
@@ -48,6 +59,11 @@ impl Leader {
     /// See [`reentry_store::Store::add_commit_marker`].
     pub fn add_commit_marker(&mut self) {
         self.state.files().add_commit_marker();
+    }
+
+    /// See [`reentry_store::Store::take_write_back`].
+    pub fn take_write_back(&mut self) -> Option<WriteBack> {
+        self.state.files().take_write_back()
     }
 
     /// Takes a checkpoint. It may be saved once the next batch is durable.

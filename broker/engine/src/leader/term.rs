@@ -9,6 +9,7 @@ use reentry_store::{Options, Survey, Walk, Writer};
 use super::parts::wakeups::Alarm;
 use super::retention::IfDamaged;
 use super::whole::Leader;
+use crate::follower::Follower;
 use crate::model::limits::is_system_group;
 use crate::model::names::{HALF_TOPIC, HISTORY_TOPIC, SCHEDULE_TOPIC};
 use crate::model::record::{ClockMoved, Event, Started, Stopped, TopicSet};
@@ -22,6 +23,8 @@ const LEAST_STEP_AT_START: Duration = Duration::from_secs(1);
 struct Past {
     may_have_crashed: bool,
     unseen_epochs: u32,
+    /// Whether another node has led until now, so that the broker as a whole has not been restarted.
+    is_failover: bool,
 }
 
 impl Leader {
@@ -49,8 +52,17 @@ impl Leader {
     /// logs are durable, because its handles must not be issued again after a crash.
     pub fn begin(opened: OpenedState, config: Config, now: Time) -> Result<(Self, Writer)> {
         let mut leader = Self::new(opened.state, config);
-        leader.begin_term(Past { may_have_crashed: opened.may_have_crashed, unseen_epochs: 0 }, now)?;
+        let past = Past { may_have_crashed: opened.may_have_crashed, unseen_epochs: 0, is_failover: false };
+        leader.begin_term(past, now)?;
         Ok((leader, opened.writer))
+    }
+
+    /// The same on a node that a cluster has elected, and that has applied the whole of its log.
+    pub fn take_over(Follower { mut state }: Follower, config: Config, now: Time) -> Result<Self> {
+        let past = Past { may_have_crashed: state.end_following()?, unseen_epochs: 0, is_failover: true };
+        let mut leader = Self::new(state, config);
+        leader.begin_term(past, now)?;
+        Ok(leader)
     }
 
     /// Logs that the term ends in good order. Nothing but a checkpoint and a flush may follow.
@@ -65,7 +77,8 @@ impl Leader {
         let (state, mut writer, losses) = State::replay_what_is_left(&mut survey, start)?;
         let mut leader = Self::new(state, config);
         // Each damaged place may have held a start, whose handles must not pass for those of this term.
-        leader.begin_term(Past { may_have_crashed: true, unseen_epochs: losses.damage.len() as u32 }, now)?;
+        let unseen_epochs = losses.damage.len() as u32;
+        leader.begin_term(Past { may_have_crashed: true, unseen_epochs, is_failover: false }, now)?;
         for segment in leader.state.closed_segments() {
             let mut walk = Walk::through(segment);
             while leader.relocate_some(&mut walk, IfDamaged::MarkAsLost, leader.quota(), now)? {
@@ -83,11 +96,14 @@ impl Leader {
     fn begin_term(&mut self, past: Past, now: Time) -> Result<()> {
         self.catch_up_with_state(now);
         self.follow_clock_at_start(now)?;
-        self.record_start(past, now)?;
+        self.record_start(&past, now)?;
         self.forgetting.term_began = self.state.steady(now);
         self.make_own_topics(now)?;
         self.delete_system_groups(now)?;
-        self.delete_transient_queues_and_exchanges(now)?;
+        self.delete_queues_where(|queue| queue.owner.is_some(), now)?;
+        if !past.is_failover {
+            self.delete_transient_queues_and_exchanges(now)?;
+        }
         self.expect_filters_back(now);
         for topic in self.state.catalog().topics() {
             // It is not known who read it in an earlier term.
@@ -131,7 +147,7 @@ impl Leader {
         self.record(now, Event::ClockMoved(ClockMoved { step: step.0, pause: 0 }))
     }
 
-    fn record_start(&mut self, past: Past, now: Time) -> Result<()> {
+    fn record_start(&mut self, past: &Past, now: Time) -> Result<()> {
         let last = self.state.started();
         let mut started = Started { epoch: last.epoch + 1 + past.unseen_epochs, ..last.clone() };
         started.rows_per_record = self.config.rows_per_record();

@@ -1,6 +1,6 @@
 //! The work on the store's files that a state does not notice.
 
-use reentry_store::{Batch, Progress, Removal, Result, Saved, Store};
+use reentry_store::{Batch, Progress, Removal, Result, Saved, Store, WriteBack};
 
 use super::whole::State;
 
@@ -28,12 +28,20 @@ impl Files<'_> {
         self.0.add_commit_marker();
     }
 
+    pub fn append_membership(self, membership: &[u8]) {
+        self.0.append_membership(membership);
+    }
+
     pub fn want_snapshot(self) {
         self.0.want_snapshot();
     }
 
     pub fn checkpoint_saved(self, saved: Saved) {
         self.0.checkpoint_saved(saved);
+    }
+
+    pub fn take_write_back(self) -> Option<WriteBack> {
+        self.0.take_write_back()
     }
 
     pub fn measure(self) -> Result<()> {

@@ -24,7 +24,7 @@ mod whole;
 
 pub(crate) use effect::{Effect, WeightChange};
 pub use open::OpenedState;
-pub(crate) use parts::exchanges::{Destination, Exchange};
+pub(crate) use parts::exchanges::{Destination, Exchange, QueueSettings};
 pub(crate) use parts::group::Group;
 pub(crate) use parts::leases::{Lease, LeaseTerms};
 pub(crate) use parts::reworks::Task;

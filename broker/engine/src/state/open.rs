@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reentry_store::disk::Disk;
-use reentry_store::{Opened, Options, Result, Store, Writer};
+use reentry_store::{Entry, Opened, Options, ReplicaLog, Result, Store, Writer};
 
 use super::whole::State;
 
@@ -36,5 +36,21 @@ impl State {
         let logs_its_stops = !state.started.seal_key.is_empty();
         let may_have_crashed = has_replayed || logs_its_stops && !state.is_stopped;
         Ok(OpenedState { state, writer, may_have_crashed })
+    }
+
+    /// The state of the last checkpoint on a node of a cluster.
+    pub(crate) fn open_on(log: &ReplicaLog, options: Options) -> Result<Self> {
+        let (store, snapshot) = log.open_store(options)?;
+        Self::restore(store, snapshot)
+    }
+
+    pub(crate) fn follow(&mut self, entry: &Entry) -> Result<()> {
+        self.store.follow(entry)?;
+        entry.records().try_for_each(|(location, record)| self.apply(location, record))
+    }
+
+    /// Ends the following, and gives whether the last leader may have given leases that never reached the log.
+    pub(crate) fn end_following(&mut self) -> Result<bool> {
+        self.store.replayed().map(|()| !self.is_stopped)
     }
 }

@@ -132,6 +132,10 @@ impl State {
         self.store.index_view()
     }
 
+    pub(crate) fn has_live_records(&self, segment: u32) -> bool {
+        self.index().usage(segment).is_some_and(|usage| usage.records > 0)
+    }
+
     pub(crate) fn tables(&self) -> Tables<'_> {
         Tables::new(self.index(), self.skew)
     }

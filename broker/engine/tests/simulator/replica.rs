@@ -34,8 +34,9 @@ impl Replica {
     }
 
     pub fn receive(&mut self, batch: &Batch) {
-        for (entry, location, record) in batch.records() {
-            self.waiting.push_back((entry, Step::Apply(location, record)));
+        for entry in batch.entries() {
+            let steps = entry.records().map(|(location, record)| Step::Apply(location, record));
+            self.waiting.extend(steps.map(|step| (entry.id().index, step)));
         }
     }
 

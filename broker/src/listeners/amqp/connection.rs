@@ -71,6 +71,7 @@ pub(super) async fn serve(mut socket: Connection, service: Service, handshake_ti
     let end = session.run(&mut reader, buffer).await;
     let (is_lost, departure) = match &end {
         Ok(End::Closed) => (false, Departure::Clean),
+        other if inflow.is_cut_off() => (other.is_ok(), Departure::Clean),
         other => (other.is_ok(), Departure::Vanished),
     };
     let members = std::mem::take(&mut session.channels).into_values().flat_map(Channel::into_members);

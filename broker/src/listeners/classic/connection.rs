@@ -33,11 +33,10 @@ struct Reader {
     anonymous: Option<Session>,
 }
 
-pub(super) async fn serve(connection: Connection, shared: Arc<Shared>) {
+pub(super) async fn serve(connection: Connection, is_vip: bool, shared: Arc<Shared>) {
     let service = shared.service.clone();
     let (outbox, outgoing) = mpsc::channel(MAX_WAITING_WRITES);
-    let is_vip = connection.local.port() != shared.broker_port;
-    let store_host = shared.store_host(connection.local);
+    let store_host = shared.store_host(&connection);
     let peer = Arc::new(Peer::new(service.clone(), &connection, is_vip, store_host, outbox));
     shared.peers.lock().insert(peer.connection.id, peer.clone());
     let anonymous = service.anonymous_caller().map(|caller| Session::new(&shared, &peer, caller));

@@ -46,9 +46,10 @@ pub(crate) async fn serve(broker: Port, others: Vec<Port>, gate: Gate, settings:
         advertise: settings.advertise,
         data_dir: settings.data_dir,
     });
-    let accepting = others.into_iter().chain([broker]).map(|port| {
+    let ports = others.into_iter().map(|port| (port, true)).chain([(broker, false)]);
+    let accepting = ports.map(|(port, is_vip)| {
         let shared = shared.clone();
-        port.accept(gate.clone(), service.clone(), move |socket| connection::serve(socket, shared))
+        port.accept(gate.clone(), service.clone(), move |socket| connection::serve(socket, is_vip, shared))
     });
     tokio::join!(futures_util::future::join_all(accepting), meter::keep_metering(&service, &shared.meter));
 }

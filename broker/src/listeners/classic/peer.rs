@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::codes::{NOTIFY_CONSUMERS_CHANGED, SYSTEM_ERROR, refusal_kind};
 use super::request::{Fault, Outcome};
 use super::wire::Command;
+use crate::Advertise;
 use crate::net;
 use crate::net::memory::{Inflow, Outflow, Parcel};
 use crate::service::classic::Connection;
@@ -26,6 +27,8 @@ pub(super) struct Peer {
     pub connection: Arc<Connection>,
     /// The broker's address as this client can dial it, for a message's id, which has no room for a name.
     pub store_host: SocketAddr,
+    /// The address of the node that relays it, if one does.
+    pub relay: Option<Advertise>,
     pub inflow: Inflow,
     pub outflow: Outflow,
     outbox: mpsc::Sender<Parcel>,
@@ -58,6 +61,7 @@ impl Peer {
             service,
             connection,
             store_host,
+            relay: socket.relay.clone(),
             inflow: socket.inflow.clone(),
             outflow: socket.outflow.clone(),
             outbox,

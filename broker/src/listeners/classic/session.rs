@@ -14,6 +14,7 @@ use super::peer::Peer;
 use super::record::Record;
 use super::request::Outcome;
 use super::wire::Command;
+use crate::net::Connection;
 use crate::service::classic::ClassicCaller;
 use crate::service::{Caller, Service};
 use crate::settings::Advertise;
@@ -45,10 +46,10 @@ pub(super) enum Response {
 }
 
 impl Shared {
-    /// The address that a client has reached at `local`, unless the operator knows better.
-    pub fn store_host(&self, local: SocketAddr) -> SocketAddr {
-        let advertise = self.advertise.as_ref();
-        let ip = advertise.and_then(Advertise::ip).unwrap_or(local.ip().to_canonical());
+    /// The address that a client has reached, unless the operator knows better.
+    pub fn store_host(&self, connection: &Connection) -> SocketAddr {
+        let advertise = connection.relay.as_ref().or(self.advertise.as_ref());
+        let ip = advertise.and_then(Advertise::ip).unwrap_or(connection.local.ip().to_canonical());
         (ip, advertise.and_then(|advertise| advertise.port).unwrap_or(self.broker_port)).into()
     }
 
@@ -70,7 +71,7 @@ impl Session {
 
     /// The broker's address as this client can dial it.
     pub fn broker_address(&self) -> String {
-        match &self.shared.advertise {
+        match self.peer.relay.as_ref().or(self.shared.advertise.as_ref()) {
             Some(advertise) => format!("{}:{}", advertise.host, self.peer.store_host.port()),
             None => self.peer.store_host.to_string(),
         }

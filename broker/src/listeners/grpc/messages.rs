@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use hyper::body::Body as _;
 use tonic::Status;
 use tonic::body::Body;
 
+use super::buffers;
 use super::link::{Behind, Link, Unfinished};
 use super::methods::{Input, Method};
 use crate::net::memory::swell::{self, HARMLESS};
@@ -29,7 +30,7 @@ pub(super) struct Messages {
     /// What has come and has not been looked at.
     chunk: Bytes,
     /// The start of a request, with its prefix.
-    partial: Vec<u8>,
+    partial: BytesMut,
     unfinished: Option<Unfinished>,
     /// A request that waits for the memory to be parsed in.
     whole: Option<Bytes>,
@@ -53,7 +54,7 @@ impl Messages {
             method,
             has_users,
             chunk: Bytes::new(),
-            partial: Vec::new(),
+            partial: BytesMut::new(),
             unfinished: None,
             whole: None,
             in_hand: None,
@@ -170,10 +171,13 @@ impl Messages {
             if size > HARMLESS {
                 ready!(self.poll_granted(context))?;
             }
-            self.partial.reserve_exact(size - self.partial.len());
+            let start = std::mem::replace(&mut self.partial, buffers::take(size));
+            self.partial.extend_from_slice(&start);
         }
         self.take_until(size);
-        Poll::Ready(Ok((self.partial.len() == size).then(|| std::mem::take(&mut self.partial).into())))
+        Poll::Ready(Ok(
+            (self.partial.len() == size).then(|| buffers::finish(std::mem::take(&mut self.partial)))
+        ))
     }
 
     fn take_until(&mut self, length: usize) {

@@ -1,6 +1,8 @@
 //! The gRPC port: RocketMQ 5's API, Reentry's own, health and reflection.
 
+mod buffers;
 mod calls;
+mod cluster;
 mod link;
 mod messages;
 mod metering;
@@ -23,6 +25,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
+pub(crate) use self::cluster::serve_without_leader;
 use self::link::{CONNECTION_WINDOW, Socket};
 use self::metering::Metering;
 use self::methods::MAX_STOCK_REQUEST_BYTES;
@@ -62,6 +65,7 @@ async fn routes(service: &Service, store_host: String) -> Routes {
             BrokerServer::new(native::Listener(service.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(AdminServer::new(native::Listener(service.clone())))
+        .add_service(cluster::server(service.cluster_desk().clone()))
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors were made by the build"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were made by the build"))
@@ -71,7 +75,7 @@ async fn routes(service: &Service, store_host: String) -> Routes {
 pub(crate) async fn serve(port: Port, gate: Gate, service: Service) {
     let routes = routes(&service, port.address().to_string()).await;
     let (accepted, queue) = mpsc::channel(64);
-    let accept = port.accept(gate.offering(b"h2"), service.clone(), async move |connection: Connection| {
+    let accept = port.accept(gate, service.clone(), async move |connection: Connection| {
         _ = accepted.send(Socket::new(connection)).await
     });
     let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);

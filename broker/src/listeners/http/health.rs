@@ -7,6 +7,8 @@ use utoipa_axum::routes;
 use super::error::ApiError;
 use crate::service::Service;
 
+pub(super) const READY: &str = "ready\n";
+
 pub(super) fn routes(service: Service) -> OpenApiRouter {
     OpenApiRouter::default().routes(routes!(liveness)).routes(routes!(readiness)).with_state(service)
 }
@@ -18,7 +20,7 @@ pub(super) fn routes(service: Service) -> OpenApiRouter {
     security(),
     responses((status = OK, description = "It answers", content_type = "text/plain")),
 )]
-async fn liveness() -> &'static str {
+pub(super) async fn liveness() -> &'static str {
     "ok\n"
 }
 
@@ -36,5 +38,5 @@ async fn readiness(State(service): State<Service>) -> Result<&'static str, ApiEr
         return Err(ApiError::stopping());
     }
     service.wait_for_commit().await?;
-    Ok("ready\n")
+    Ok(READY)
 }

@@ -17,6 +17,7 @@ use reentry_proto::v1::Queue;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::cluster::{METRICS_TYPE, register_figures};
 use super::error::ApiError;
 use super::listing::fixed;
 use super::metrics_by_name;
@@ -45,12 +46,15 @@ async fn scrape_metrics(
     let help = "Requests and connections that were refused since the broker started, and TLS handshakes \
         that failed, by protocol and kind of error";
     registry.register("refusals", help, metrics.refusals.clone());
+    if let Some(figures) = metrics.cluster {
+        register_figures(&mut registry, figures);
+    }
     registry.register_collector(Box::new(memory.usage()));
     registry.register_collector(Box::new(metrics));
     let mut start = String::new();
     text::encode_registry(&mut start, &registry).expect("writing to a string cannot fail");
     let body = Body::from_stream(fixed(start).chain(metrics_by_name::text(&caller)?).chain(fixed("# EOF\n")));
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body))
+    Ok(([(CONTENT_TYPE, METRICS_TYPE)], body))
 }
 
 struct Metric<T> {

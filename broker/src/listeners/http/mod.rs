@@ -4,6 +4,7 @@
 //! function of its file. That serves it and puts it into `/openapi.json`. The first paragraph of the
 //! handler's doc comment becomes the summary there.
 
+mod cluster;
 mod console;
 mod document;
 mod error;
@@ -38,6 +39,7 @@ use hyper_util::service::TowerToHyperService;
 use crate::net::{Connection, Gate, Port};
 use crate::service::Service;
 use crate::settings::Settings;
+pub(crate) use cluster::{asks_this_node, serve_without_engine};
 use refusals::RemoteAddress;
 use upload::Upload;
 
@@ -55,7 +57,7 @@ pub(crate) async fn serve(port: Port, gate: Gate, settings: Settings, service: S
         let service = service.clone();
         async move |connection| serve_connection(connection, router, service).await
     };
-    port.accept(gate.offering(b"http/1.1"), service, serve_one).await;
+    port.accept(gate, service, serve_one).await;
 }
 
 async fn serve_connection(connection: Connection, router: Router, service: Service) {

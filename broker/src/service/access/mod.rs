@@ -12,10 +12,18 @@ pub(super) use rights::Need;
 
 use crate::settings::User;
 
+const ADMINISTER_ALL: &str = "administer the whole broker";
+
 struct Account {
     name: String,
     user: User,
     key: hmac::Key,
+}
+
+impl Account {
+    fn may_not(&self, act: &str) -> reentry_engine::Error {
+        Refusal::Forbidden.because(format!("the user {} may not {act}", self.name))
+    }
 }
 
 /// The users. With none, everyone may do everything.
@@ -110,12 +118,20 @@ impl Principal {
                     }
                     Need::Admin(name) => format!("administer {}", quoted(name)),
                     Need::Anything => "use any topic".into(),
-                    Need::AdminOfAll => "administer the whole broker".into(),
+                    Need::AdminOfAll => ADMINISTER_ALL.into(),
                 };
-                return Err(Refusal::Forbidden.because(format!("the user {} may not {lack}", account.name)));
+                return Err(account.may_not(&lack));
             }
         }
         Ok(())
+    }
+
+    /// This right does not depend on the broker's state.
+    pub fn check_administering_all(&self) -> Result<()> {
+        match &self.0 {
+            Some(account) if !account.user.administers_all() => Err(account.may_not(ADMINISTER_ALL)),
+            _ => Ok(()),
+        }
     }
 
     /// Checks a right to the topic of the message at a physical offset, if there is a message. The

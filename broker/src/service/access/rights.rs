@@ -86,8 +86,12 @@ impl User {
             Need::Anything => {
                 [&self.publish, &self.consume, &self.admin].iter().any(|patterns| !patterns.is_empty())
             }
-            Need::AdminOfAll => self.admin.iter().any(|pattern| pattern == "*"),
+            Need::AdminOfAll => self.administers_all(),
         }
+    }
+
+    pub(super) fn administers_all(&self) -> bool {
+        self.admin.iter().any(|pattern| pattern == "*")
     }
 
     fn has_group(&self, name: &str) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
+use reentry_cluster::Figures;
 use reentry_engine::{Config, Result, SCHEDULE_TOPIC, Time, Traffic};
 use reentry_proto::v1;
 use reentry_store::Room;
@@ -35,6 +36,8 @@ pub(crate) struct Metrics {
     /// The queues of the schedule, one for each delay level.
     pub levels: Vec<v1::Queue>,
     pub refusals: Family<Labels, Counter>,
+    /// None on a broker without `cluster_address`.
+    pub cluster: Option<Figures>,
 }
 
 impl Service {
@@ -74,6 +77,7 @@ impl Caller {
             holds: self.node().holds()?,
             levels: self.topic(SCHEDULE_TOPIC).await?.queues,
             refusals: self.service().refusals().counts(),
+            cluster: self.service().cluster_desk().figures(),
         })
     }
 }

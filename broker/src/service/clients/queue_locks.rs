@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const LOCK_LIFE: Duration = Duration::from_secs(60);
+/// How long a client goes on using a lock that it has not been able to renew.
+const TRUSTED_FOR: Duration = Duration::from_secs(30);
 
 /// A queue as a client has named it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,9 +22,17 @@ struct Lock {
 
 /// The locks of each group.
 #[derive(Default)]
-pub(in crate::service) struct QueueLocks(HashMap<String, HashMap<QueueName, Lock>>);
+pub(in crate::service) struct QueueLocks {
+    by_group: HashMap<String, HashMap<QueueName, Lock>>,
+    /// Until then, any queue may be held by a lock from an earlier leader.
+    unknown_until: Option<Instant>,
+}
 
 impl QueueLocks {
+    pub fn wait_out_earlier_locks(&mut self, now: Instant) {
+        self.unknown_until = Some(now + TRUSTED_FOR);
+    }
+
     /// Locks or renews those of `queues` that no other client holds, and gives them.
     pub fn lock(
         &mut self,
@@ -31,7 +41,10 @@ impl QueueLocks {
         mut queues: Vec<QueueName>,
         now: Instant,
     ) -> Vec<QueueName> {
-        let locks = self.0.entry(group.into()).or_default();
+        if self.unknown_until.is_some_and(|until| now < until) {
+            return Vec::new();
+        }
+        let locks = self.by_group.entry(group.into()).or_default();
         locks.retain(|_, lock| lock.until > now);
         queues.retain(|queue| locks.get(queue).is_none_or(|lock| lock.holder == client));
         for queue in &queues {
@@ -41,22 +54,32 @@ impl QueueLocks {
     }
 
     pub fn unlock(&mut self, group: &str, client: &str, queues: &[QueueName]) {
-        let Some(locks) = self.0.get_mut(group) else { return };
+        let Some(locks) = self.by_group.get_mut(group) else { return };
         locks.retain(|queue, lock| lock.holder != client || !queues.contains(queue));
         if locks.is_empty() {
-            self.0.remove(group);
+            self.by_group.remove(group);
         }
     }
 
     /// Whether the group consumes in order, which only its locks tell.
     pub fn holds_locks(&self, group: &str, now: Instant) -> bool {
-        self.0.get(group).is_some_and(|locks| locks.values().any(|lock| lock.until > now))
+        self.by_group.get(group).is_some_and(|locks| locks.values().any(|lock| lock.until > now))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_leader_grants_no_lock_while_a_client_may_still_trust_an_earlier_one() {
+        let mut locks = QueueLocks::default();
+        let start = Instant::now();
+        locks.wait_out_earlier_locks(start);
+        let queues = vec![QueueName { broker: "b".into(), topic: "t".into(), number: 0 }];
+        assert!(locks.lock("g", "a", queues.clone(), start + Duration::from_secs(29)).is_empty());
+        assert_eq!(locks.lock("g", "a", queues, start + Duration::from_secs(30)).len(), 1);
+    }
 
     #[test]
     fn a_lock_keeps_others_out_until_it_is_released_or_runs_out() {

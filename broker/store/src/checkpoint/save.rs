@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::file::{CHECKPOINT_FILE, discard};
 use crate::disk::{Context, Disk, File, create_atomically};
-use crate::index::{FrozenPages, INDEX_FILE, discard_pages, write_page};
+use crate::index::{FrozenPages, INDEX_FILE, WriteBack, discard_pages, write_page};
 use crate::{Result, snapshot};
 
 /// A checkpoint that has been taken, but not yet saved. Any thread may save it.
@@ -34,9 +34,10 @@ impl Checkpoint {
         for (id, page) in self.pages.unwritten {
             write_page(&*self.disk, &*self.index_file, id, index.allocation.salt, &page)?;
         }
-        for slice in self.pages.slices {
-            self.index_file.write_back(slice).context("sync", &*self.disk, INDEX_FILE)?;
-        }
+        // The sync below sees to the last slice.
+        self.pages.slices.pop();
+        WriteBack { disk: self.disk.clone(), file: self.index_file.clone(), slices: self.pages.slices }
+            .run()?;
         index.file_size = self.index_file.size().context("read", &*self.disk, INDEX_FILE)?;
         self.index_file.sync().context("sync", &*self.disk, INDEX_FILE)?;
         let bytes = self.contents.encode();

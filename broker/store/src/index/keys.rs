@@ -41,7 +41,8 @@ impl Index {
         // If there are no more run numbers, the last run grows instead.
         let run = newest.map_or(u16::MAX, |(key, _)| ((key[0] / RUN) as u16).saturating_sub(1));
         let run = segment + u64::from(run) * RUN;
-        keys.sort_unstable();
+        // One wide number compares without a branch.
+        keys.sort_unstable_by_key(|&[hash, record]| u128::from(hash) << 64 | u128::from(record));
         keys.into_iter().try_for_each(|[hash, record]| {
             self.insert(KEYS, [run | hash >> 32, hash << 32 | u64::from(record as u32)], [])
         })

@@ -15,6 +15,7 @@ mod upkeep;
 pub(crate) use copy::{Builder, Rows, read_frozen};
 pub use keys::KeyCursor;
 pub(crate) use page::PageId;
+pub use pager::WriteBack;
 pub(crate) use pager::{Allocation, FrozenPages, INDEX_FILE, discard_pages, write_page};
 pub use slots::{Slot, SlotKey, Walk};
 pub(crate) use tables::IndexState;

@@ -44,10 +44,29 @@ pub(crate) struct FrozenPages {
     pub unneeded: Vec<u32>,
 }
 
+/// New pages that are to go to the disk before the next checkpoint. Any thread may send them.
+///
+/// The system would otherwise let hundreds of megabytes gather, and then write them all at once.
+pub struct WriteBack {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) file: Arc<dyn File>,
+    pub(crate) slices: Vec<Range<u64>>,
+}
+
+impl WriteBack {
+    /// Sends them, a slice at a time.
+    pub fn run(self) -> Result<()> {
+        let written = self.slices.into_iter().try_for_each(|slice| self.file.write_back(slice));
+        written.context("sync", &*self.disk, INDEX_FILE)
+    }
+}
+
 struct Frame {
     id: PageId,
     page: Box<Page>,
     dirty: bool,
+    /// Whether the file has never had the page.
+    is_new: bool,
     recently_used: bool,
     /// This increases when the frame gets another page, or when its page gets another range of keys.
     stamp: u64,
@@ -72,7 +91,10 @@ pub(crate) struct Pager {
     recycling: Vec<u32>,
     /// Free pages whose space has been given back to the file system.
     holes: Vec<u32>,
+    /// Those since the last checkpoint.
     new_pages: NewPages,
+    /// Those that have left the cache since the last write-back or checkpoint.
+    evicted_pages: NewPages,
     frames: Vec<Frame>,
     frame_of: HashMap<u32, usize>,
     vacant: Vec<usize>,
@@ -91,6 +113,7 @@ impl Pager {
             recycling: Vec::new(),
             holes: Vec::new(),
             new_pages: NewPages::default(),
+            evicted_pages: NewPages::default(),
             frames: Vec::new(),
             frame_of: HashMap::default(),
             vacant: Vec::new(),
@@ -231,8 +254,17 @@ impl Pager {
             ..self.allocation
         };
         self.allocation.generation += 1;
+        self.evicted_pages = NewPages::default();
         let slices = std::mem::take(&mut self.new_pages).into_slices();
         (frozen, FrozenPages { unwritten, slices, unneeded: self.releasing.clone() })
+    }
+
+    pub fn take_write_back(&mut self) -> Option<WriteBack> {
+        self.evicted_pages.are_many().then(|| WriteBack {
+            disk: self.disk.clone(),
+            file: self.file.clone(),
+            slices: std::mem::take(&mut self.evicted_pages).into_slices(),
+        })
     }
 
     pub fn checkpoint_saved(&mut self) {
@@ -273,11 +305,19 @@ impl Pager {
             reused.id = id;
             *reused.page = page;
             reused.dirty = dirty;
+            reused.is_new = dirty;
             reused.recently_used = true;
             reused.stamp += 1;
             frame
         } else {
-            self.frames.push(Frame { id, page: Box::new(page), dirty, recently_used: true, stamp: 0 });
+            self.frames.push(Frame {
+                id,
+                page: Box::new(page),
+                dirty,
+                is_new: dirty,
+                recently_used: true,
+                stamp: 0,
+            });
             self.frames.len() - 1
         };
         self.frame_of.insert(id.number, frame);
@@ -305,6 +345,9 @@ impl Pager {
             work::count(WORK_OF_PAGE);
             write_page(&*self.disk, &*self.file, frame.id, self.allocation.salt, &frame.page)?;
             frame.dirty = false;
+            if frame.is_new {
+                self.evicted_pages.add(frame.id.number);
+            }
         }
         Ok(())
     }

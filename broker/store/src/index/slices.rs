@@ -1,6 +1,6 @@
-//! Divides the pages that a checkpoint must sync into slices.
+//! Divides the pages that must go to the disk into slices.
 //!
-//! The disk takes writes in the order in which they come. If a checkpoint gave it all of its pages at
+//! The disk takes writes in the order in which they come. If it were given very many pages at
 //! once, the next sync of the log would wait for them all.
 
 use std::collections::BTreeMap;
@@ -10,31 +10,43 @@ use super::page::PAGE_BYTES;
 
 const PAGES_PER_PART: u32 = 256;
 const PAGES_PER_SLICE: u32 = 512;
+/// So many pages are worth a write-back of their own.
+const MANY_PAGES: u64 = 4096;
 
-/// For each part of the file, about how many of its pages are new since the last checkpoint.
 #[derive(Default)]
-pub(super) struct NewPages(BTreeMap<u32, u32>);
+pub(super) struct NewPages {
+    /// For each part of the file, about how many of its pages are new.
+    by_part: BTreeMap<u32, u32>,
+    all: u64,
+}
 
 impl NewPages {
     pub fn add(&mut self, number: u32) {
-        let count = self.0.entry(number / PAGES_PER_PART).or_default();
-        *count = PAGES_PER_PART.min(*count + 1);
+        let count = self.by_part.entry(number / PAGES_PER_PART).or_default();
+        if *count < PAGES_PER_PART {
+            *count += 1;
+            self.all += 1;
+        }
     }
 
-    /// Ranges of the file that each have a slice's worth of new pages. The last few pages are in none.
+    pub fn are_many(&self) -> bool {
+        self.all >= MANY_PAGES
+    }
+
+    /// Ranges of the file that each have a slice's worth of new pages. The last may have fewer.
     pub fn into_slices(self) -> Vec<Range<u64>> {
         let start_of = |part: u32| u64::from(part) * u64::from(PAGES_PER_PART) * PAGE_BYTES as u64;
-        let mut slices = Vec::new();
-        let mut first = None;
+        let mut slices = Vec::<Range<u64>>::new();
         let mut pages = 0;
-        for (part, count) in self.0 {
-            let first_part = *first.get_or_insert(part);
-            pages += count;
-            if pages >= PAGES_PER_SLICE {
-                slices.push(start_of(first_part)..start_of(part + 1));
-                first = None;
-                pages = 0;
+        for (part, count) in self.by_part {
+            match slices.last_mut().filter(|_| pages < PAGES_PER_SLICE) {
+                Some(slice) => slice.end = start_of(part + 1),
+                None => {
+                    slices.push(start_of(part)..start_of(part + 1));
+                    pages = 0;
+                }
             }
+            pages += count;
         }
         slices
     }
@@ -60,6 +72,6 @@ mod tests {
             assert!(count < (PAGES_PER_SLICE + PAGES_PER_PART) as usize);
             left -= count;
         }
-        assert!(left < PAGES_PER_SLICE as usize);
+        assert_eq!(left, 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::pager::{Allocation, FrozenPages, INDEX_FILE, Pager};
+use super::pager::{Allocation, FrozenPages, INDEX_FILE, Pager, WriteBack};
 use super::tables::{Forest, Index, IndexState};
 use super::tree::Tree;
 use super::{keys, slots};
@@ -84,6 +84,10 @@ impl Index {
         let (allocation, pages) = pager.freeze(recycles);
         let trees = trees.each_ref().map(|tree| (tree.root, tree.shape));
         Ok((IndexState { allocation, trees, file_size: 0 }, pager.file.clone(), pages))
+    }
+
+    pub(crate) fn take_write_back(&mut self) -> Option<WriteBack> {
+        self.forest.get_mut().pager.take_write_back()
     }
 
     pub(crate) fn checkpoint_saved(&mut self) {

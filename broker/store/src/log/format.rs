@@ -11,7 +11,7 @@ const SEGMENT_MAGIC: [u8; 8] = *b"REENTRYL";
 /// The header has a block to itself, so that appending never rewrites it.
 pub(crate) const FIRST_ENTRY: usize = 4096;
 pub(crate) const ENTRY_ALIGNMENT: usize = 8;
-/// A single broker never holds an election, so its term does not change.
+/// A lone broker never holds an election, so its term does not change. Those of a cluster are higher.
 pub(crate) const LONE_TERM: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +30,11 @@ pub(crate) enum BadSegmentHeader {
 
 impl SegmentHeader {
     pub const SIZE: usize = 44;
+
+    /// The size of a segment that begins with an entry of `bytes`.
+    pub fn size_for(bytes: usize, usual_size: usize) -> usize {
+        usual_size.max((FIRST_ENTRY + bytes).next_multiple_of(ENTRY_ALIGNMENT))
+    }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = SEGMENT_MAGIC.to_vec();
@@ -72,10 +77,12 @@ impl SegmentHeader {
     }
 }
 
-/// What an entry holds. Kind 2 is reserved for a change of cluster membership.
+/// What an entry holds.
 pub(crate) mod kind {
     pub const BLANK: u8 = 0;
     pub const RECORDS: u8 = 1;
+    /// The members of a cluster, in one frame.
+    pub const MEMBERSHIP: u8 = 2;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +128,11 @@ impl EntryHeader {
             && durable_index < index
             && checksum.get_u32_le() == segment.entry_checksum(position, covered);
         intact.then_some(Self { payload_size, frames_checksum, version, kind, term, index, durable_index })
+    }
+
+    /// Whether this release can read the entry.
+    pub fn is_known(&self) -> bool {
+        u32::from(self.version) <= FORMAT_VERSION && self.kind <= kind::MEMBERSHIP
     }
 
     /// The whole entry's size, padding included.

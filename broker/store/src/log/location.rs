@@ -1,7 +1,7 @@
 //! The location of a record.
 
-/// Where a record is in this store's files. It may be kept in the store's own tables, but never in
-/// a record or outside the store: a replica or a later copy of the record has another.
+/// Where a record is in the store's files, which is the same on every node of a cluster. It may be kept in
+/// the store's own tables, but never in a record or outside the store: a later copy of the record has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Location {
     pub(super) segment: u32,
@@ -24,7 +24,11 @@ impl Location {
         self.segment
     }
 
-    pub(super) fn new(segment: u32, position: usize) -> Self {
+    pub(crate) fn position(self) -> usize {
+        self.position as usize
+    }
+
+    pub(crate) fn new(segment: u32, position: usize) -> Self {
         Self { segment, position: position as u32 }
     }
 }

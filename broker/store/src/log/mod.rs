@@ -4,6 +4,8 @@
 //! bytes until the [`Writer`], on another thread, reports them written.
 
 mod batch;
+mod entry;
+mod following;
 mod format;
 mod location;
 mod recovery;
@@ -18,11 +20,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use batch::Batch;
+pub use entry::{Entry, EntryId, PackedEntry, Records};
 pub use format::FORMAT_VERSION;
-pub(crate) use format::{Frame, LONE_TERM, SegmentHeader};
+pub(crate) use format::{EntryHeader, FIRST_ENTRY, Frame, LONE_TERM, SegmentHeader};
 pub use location::Location;
 pub use recovery::Replay;
-pub(crate) use recovery::{Segments, Start};
+pub(crate) use recovery::{RecoveredLog, Segments, Start};
 pub(crate) use scan::{Piece, scan};
 pub(crate) use segment::{Segment, damage};
 pub use unchecked::Unchecked;
@@ -32,7 +35,7 @@ pub use writer::{Progress, Writer};
 use crate::disk::{Disk, File};
 use crate::{Error, Result, work};
 use batch::SealedEntry;
-use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, kind};
+use format::kind;
 
 /// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
 const FULL_ENTRY: usize = 1 << 20;
@@ -51,10 +54,12 @@ pub(crate) struct Log {
     open_position: usize,
     /// Room for a header, then framed records; or empty.
     open: Vec<u8>,
-    open_frames: crc32fast::Hasher,
+    /// The frames of its records. One pass over them all is quicker than a short one for each.
+    open_frames: Vec<u8>,
     spare: Vec<u8>,
     unwritten: VecDeque<Arc<SealedEntry>>,
     unwritten_bytes: usize,
+    term: u64,
     sealed_index: u64,
     taken_index: u64,
     durable_index: u64,
@@ -73,12 +78,30 @@ impl Log {
         end: Option<(usize, u64)>,
     ) -> (Self, Writer) {
         let head = segments.values().next_back().expect("a log has a segment").header;
-        let (open_position, index) = end.unwrap_or((FIRST_ENTRY, head.first_index - 1));
+        let (position, index) = end.unwrap_or((FIRST_ENTRY, head.first_index - 1));
+        let mut log = Self::new(disk.clone(), segments, segment_size, position, index);
+        // A segment never mixes formats. An older release meets the new one's header before it
+        // changes any file, and before it could pass over a field that it does not know.
+        if head.format < FORMAT_VERSION {
+            log.roll();
+        }
+        (log, Writer::new(disk, last_file, head, position, index))
+    }
+
+    /// A log whose last entry is `index`, and ends at `open_position` in the last of `segments`.
+    fn new(
+        disk: Arc<dyn Disk>,
+        segments: BTreeMap<u32, Segment>,
+        segment_size: usize,
+        open_position: usize,
+        index: u64,
+    ) -> Self {
+        let head = segments.values().next_back().expect("a log has a segment").header;
         let closed =
             segments.range(..head.number).map(|(&number, segment)| (number, segment.data_end as u64));
         let closed = BTreeMap::from_iter(closed);
-        let mut log = Self {
-            disk: disk.clone(),
+        Self {
+            disk,
             segment_size,
             segments,
             closed_bytes: closed.values().sum(),
@@ -86,22 +109,21 @@ impl Log {
             head,
             open_position,
             open: Vec::new(),
-            open_frames: crc32fast::Hasher::new(),
+            open_frames: Vec::new(),
             spare: Vec::new(),
             unwritten: VecDeque::new(),
             unwritten_bytes: 0,
+            term: LONE_TERM,
             sealed_index: index,
             taken_index: index,
             durable_index: index,
             filled_index: index,
             marked_index: 0,
-        };
-        // A segment never mixes formats. An older release meets the new one's header before it
-        // changes any file, and before it could pass over a field that it does not know.
-        if head.format < FORMAT_VERSION {
-            log.roll();
         }
-        (log, Writer::new(disk, last_file, head, open_position, index))
+    }
+
+    pub fn term(&self) -> u64 {
+        self.term
     }
 
     pub fn head_number(&self) -> u32 {
@@ -160,8 +182,9 @@ impl Log {
         let (frame, record) = self.open[start..].split_at_mut(Frame::SIZE);
         assert_eq!(record.len(), size, "a record has the size that was announced");
         let location = Location::new(self.head.number, self.open_position + start);
-        frame.copy_from_slice(&Frame::encode(location, record));
-        self.open_frames.update(frame);
+        let encoded = Frame::encode(location, record);
+        frame.copy_from_slice(&encoded);
+        self.open_frames.extend(encoded);
         self.filled_index = self.sealed_index + 1;
         location
     }
@@ -180,14 +203,18 @@ impl Log {
         }
     }
 
-    fn begin_segment(&mut self, bytes: usize) {
-        let first_index = self.seal() + 1;
+    fn close_head(&mut self) {
         // A file takes whole blocks.
         let closed_bytes = self.open_position.next_multiple_of(4096) as u64;
         self.closed.insert(self.head.number, closed_bytes);
         self.closed_bytes += closed_bytes;
-        let needed = (FIRST_ENTRY + EntryHeader::SIZE + bytes).next_multiple_of(ENTRY_ALIGNMENT);
-        let (number, size) = (self.head.number + 1, self.segment_size.max(needed));
+    }
+
+    fn begin_segment(&mut self, bytes: usize) {
+        let first_index = self.seal() + 1;
+        self.close_head();
+        let number = self.head.number + 1;
+        let size = SegmentHeader::size_for(EntryHeader::SIZE + bytes, self.segment_size);
         self.head = SegmentHeader { format: FORMAT_VERSION, number, first_index, size, ..self.head };
         self.open_position = FIRST_ENTRY;
     }
@@ -200,6 +227,10 @@ impl Log {
 
     /// Closes the open entry, if there is one, and gives the index of the last.
     pub fn seal(&mut self) -> u64 {
+        self.seal_as(if self.open.len() > EntryHeader::SIZE { kind::RECORDS } else { kind::BLANK })
+    }
+
+    fn seal_as(&mut self, kind: u8) -> u64 {
         if self.open.is_empty() {
             return self.sealed_index;
         }
@@ -208,13 +239,14 @@ impl Log {
         self.marked_index = self.durable_index;
         let header = EntryHeader {
             payload_size: bytes.len() - EntryHeader::SIZE,
-            frames_checksum: std::mem::take(&mut self.open_frames).finalize(),
+            frames_checksum: crc32fast::hash(&self.open_frames),
             version: FORMAT_VERSION as u8,
-            kind: if bytes.len() > EntryHeader::SIZE { kind::RECORDS } else { kind::BLANK },
-            term: LONE_TERM,
+            kind,
+            term: self.term,
             index: self.sealed_index,
             durable_index: self.durable_index,
         };
+        self.open_frames.clear();
         let position = self.open_position;
         header.encode(&self.head, position, &mut bytes);
         bytes.resize(header.entry_size(), 0);

@@ -16,7 +16,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, FORMAT_VERSION, Frame, SegmentHeader, kind};
+use super::entry::Records;
+use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, FORMAT_VERSION, SegmentHeader};
 use super::segment::{Segment, damage};
 use super::{Location, Log, Writer};
 use crate::disk::{Context, Disk, File};
@@ -94,13 +95,35 @@ impl Segments {
         (from..=self.head().header.number.max(from)).find(|number| !self.all.contains_key(number))
     }
 
+    fn require_all_from(&self, start: Start) -> Result<()> {
+        let Some(number) = self.first_missing(start.segment) else { return Ok(()) };
+        let advice = if start.applied_index == 0 { ", and no snapshot stands for it" } else { "" };
+        Err(damage(&*self.disk, number, 0, format!("the file is missing{advice}")))
+    }
+
+    pub fn headers(&self) -> Vec<SegmentHeader> {
+        self.all.values().map(|segment| segment.header).collect()
+    }
+
+    /// Checks only the last segment, and gives the writer that goes on there.
+    pub fn recover_head(self, proven: u64) -> Result<Writer> {
+        let SegmentHeader { number, size, .. } = self.head().header;
+        Ok(self.recover(Start { segment: number, applied_index: 0 }, proven, size)?.writer)
+    }
+
+    /// A log that ends at `start`, and is told of each later entry.
+    pub fn stop_at(mut self, start: Start, segment_size: usize) -> Result<Log> {
+        self.require_all_from(start)?;
+        self.all.split_off(&(start.segment + 1));
+        // This is exact only if the segment is closed. Otherwise the next entry corrects it.
+        let position = self.head().data_end;
+        Ok(Log::new(self.disk, self.all, segment_size, position, start.applied_index))
+    }
+
     /// Checks the log from the segment of `start` on, and prepares to replay what follows that
     /// entry. Entries up to `proven` are known to have been on disk.
     pub fn recover(self, start: Start, proven: u64, segment_size: usize) -> Result<RecoveredLog> {
-        if let Some(number) = self.first_missing(start.segment) {
-            let advice = if start.applied_index == 0 { ", and no snapshot stands for it" } else { "" };
-            return Err(damage(&*self.disk, number, 0, format!("the file is missing{advice}")));
-        }
+        self.require_all_from(start)?;
         let mut spans = VecDeque::new();
         let mut end = End { position: FIRST_ENTRY, next_index: 1, unproven: VecDeque::new() };
         for (number, segment) in self.all.range(start.segment..) {
@@ -115,10 +138,9 @@ impl Segments {
             return Err(self.lost_entry(self.head(), &end));
         }
         let torn_bytes = self.cut_tail(self.head(), &end)?;
-        let head = self.head().header;
         let resumed = Some((end.position, end.next_index - 1));
         let (log, writer) = Log::resume(self.disk, self.all, self.last_file, segment_size, resumed);
-        let replay = Replay { spans, records: Bytes::new(), next: Location::new(head.number, 0) };
+        let replay = Replay { spans, records: None };
         Ok(RecoveredLog { log, writer, replay, torn_bytes })
     }
 
@@ -128,7 +150,7 @@ impl Segments {
             End { position: FIRST_ENTRY, next_index: segment.header.first_index, unproven: VecDeque::new() };
         let mut replay_from = FIRST_ENTRY;
         while let Some((header, payload)) = segment.entry_at(end.position) {
-            if u32::from(header.version) > FORMAT_VERSION || header.kind > kind::RECORDS {
+            if !header.is_known() {
                 let path = self.disk.path(&Segment::name(segment.header.number));
                 return Err(Error::NewerFormat { path, version: header.version.into() });
             }
@@ -193,8 +215,7 @@ pub(super) fn without_trailing_zeros(bytes: &[u8]) -> usize {
 /// The records that the checkpoint does not cover, in order and already checked.
 pub struct Replay {
     spans: VecDeque<Span>,
-    records: Bytes,
-    next: Location,
+    records: Option<Records>,
 }
 
 struct Span {
@@ -207,20 +228,18 @@ impl Iterator for Replay {
     type Item = (Location, Bytes);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.records.is_empty() {
+        loop {
+            if let Some(record) = self.records.as_mut().and_then(Iterator::next) {
+                return Some(record);
+            }
             let span = self.spans.front_mut()?;
             if span.position == span.end {
                 self.spans.pop_front();
                 continue;
             }
             let (header, payload) = span.segment.entry_at(span.position).expect("recovery checked it");
-            self.next = Location::new(span.segment.header.number, span.position + EntryHeader::SIZE);
-            self.records = payload;
+            self.records = Some(Records::of(&span.segment.header, span.position, &header, payload));
             span.position += header.entry_size();
         }
-        let framed_size = Frame::SIZE + Frame::decode(&self.records).expect("recovery checked it").size;
-        let location = self.next;
-        self.next.position += framed_size as u32;
-        Some((location, self.records.split_to(framed_size).split_off(Frame::SIZE)))
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame};
+use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame, kind};
 use super::location::Location;
 use super::segment::Segment;
 
@@ -42,7 +42,11 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
                 (next.unwrap_or(bytes.len()), next.unwrap_or(data_end))
             }
         };
+        let first_piece = pieces.len();
         let reached = scan_records(segment, &bytes.slice(..end.min(bytes.len())), payload, &mut pieces);
+        if header_at(position).is_some_and(|header| header.kind == kind::MEMBERSHIP) {
+            pieces.extract_if(first_piece.., |piece| matches!(piece, Piece::Record(..))).for_each(drop);
+        }
         if header_at(position).is_some() && reached < end {
             pieces.push(Piece::Gap { position: reached, size: end - reached, is_header: false });
         }

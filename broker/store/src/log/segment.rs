@@ -30,7 +30,7 @@ impl Segment {
         Ok(numbers)
     }
 
-    fn number_of(name: &str) -> Option<u32> {
+    pub fn number_of(name: &str) -> Option<u32> {
         name.strip_suffix(".log")?.parse().ok().filter(|&number| Self::name(number) == name)
     }
 
@@ -113,6 +113,17 @@ impl Segment {
             end += header.entry_size();
         }
         self.get_as_opened(0..end).unwrap_or_default()
+    }
+
+    /// The term of the last entry whose header can be reached.
+    pub fn last_term(&self) -> Option<u64> {
+        let mut position = FIRST_ENTRY;
+        let mut term = None;
+        while let Some((header, _)) = self.entry_at(position) {
+            term = Some(header.term);
+            position += header.entry_size();
+        }
+        term
     }
 
     /// The frame at `position` and what follows it, unchecked.

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use super::batch::{Batch, SealedEntry};
-use super::format::SegmentHeader;
+use super::entry::Entry;
+use super::format::{FIRST_ENTRY, SegmentHeader};
 use super::segment::Segment;
 use crate::disk::{Context, Disk, File};
 use crate::{Error, Result};
@@ -59,6 +60,26 @@ impl Writer {
             new_segments,
             failed: false,
         }
+    }
+
+    /// The writer of a log that has no file yet, and begins with `segment`.
+    pub(crate) fn in_new_segment(disk: Arc<dyn Disk>, segment: SegmentHeader) -> Result<Self> {
+        let (_, file) = Segment::create(&*disk, segment)?;
+        Ok(Self::new(disk, file, segment, FIRST_ENTRY, segment.first_index - 1))
+    }
+
+    /// The segment and the position at which the last entry ends.
+    pub(crate) fn end(&self) -> (u32, usize) {
+        (self.segment.number, self.end)
+    }
+
+    /// Like [`Writer::write`], for entries that any node may have made.
+    pub(crate) fn write_copies(&mut self, entries: &[Entry]) -> Result<()> {
+        self.unless_failed(|writer| {
+            entries
+                .iter()
+                .try_for_each(|entry| writer.write_entry(&entry.with_durable_mark(writer.durable_index)))
+        })
     }
 
     /// Hands a batch to the operating system. Batches must come in the order they were taken.

@@ -12,7 +12,7 @@ use crate::leader::whole::Leader;
 use crate::model::amqp::content::Publication;
 use crate::model::amqp::host::Host;
 use crate::model::record::{DeathReason, Event, Overflow, Stored};
-use crate::model::{unless_full, Result, SubscriptionId, Time, TopicId, require};
+use crate::model::{Result, SubscriptionId, Time, TopicId, require, unless_full};
 
 /// What became of a published message.
 pub enum Routed {

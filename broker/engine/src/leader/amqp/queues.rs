@@ -11,6 +11,7 @@ use crate::model::amqp::host::{Host, require_declarable};
 use crate::model::limits::is_reserved_topic;
 use crate::model::record::{Event, GroupSet, QueueRules, QueueSet};
 use crate::model::{Entity, Filter, Mode, Refusal, Result, Role, SubscriptionId, Time, TopicId, require};
+use crate::state::QueueSettings;
 
 /// A report lists no more of a queue's bindings than this, so that making it is a short step.
 const MOST_REPORTED_BINDINGS: usize = 1000;
@@ -278,14 +279,22 @@ impl Leader {
         Ok(())
     }
 
-    /// After a restart, deletes the queues and exchanges that were not to outlast one.
-    pub(in crate::leader) fn delete_transient_queues_and_exchanges(&mut self, now: Time) -> Result<()> {
+    pub(in crate::leader) fn delete_queues_where(
+        &mut self,
+        goes: fn(&QueueSettings) -> bool,
+        now: Time,
+    ) -> Result<()> {
         for id in self.state.catalog().subscription_ids() {
-            if self.state.amqp_queue(id).is_some_and(|queue| !queue.set.durable || queue.set.owner.is_some())
-            {
+            if self.state.amqp_queue(id).is_some_and(|queue| goes(&queue.set)) {
                 self.drop_queue(id, now)?;
             }
         }
+        Ok(())
+    }
+
+    /// After a restart, deletes the queues and exchanges that were not to outlast one.
+    pub(in crate::leader) fn delete_transient_queues_and_exchanges(&mut self, now: Time) -> Result<()> {
+        self.delete_queues_where(|queue| !queue.durable, now)?;
         let transient = self.state.exchanges().iter().filter(|exchange| !exchange.set.durable);
         for name in Vec::from_iter(transient.map(|exchange| exchange.set.name.clone())) {
             self.record(now, Event::ExchangeDeleted(name))?;

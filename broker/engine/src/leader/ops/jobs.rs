@@ -11,8 +11,9 @@ use reentry_store::work::Quota;
 use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
 use crate::model::record::{self, Event, Offsets, Worked};
-use crate::model::{unless_full, 
+use crate::model::{
     Action, Failing, Job, JobId, JobProgress, ListPosition, Result, Role, Selection, Time, require,
+    unless_full,
 };
 use crate::state::{Entry, State};
 

@@ -8,7 +8,9 @@ use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
 use crate::model::names::UNDECIDED_TOPIC;
 use crate::model::record::{Checked, Event, Moved};
-use crate::model::{unless_full, Address, Budget, Refusal, Result, Ticket, Time, TopicId, quoted, require, unless_fatal};
+use crate::model::{
+    Address, Budget, Refusal, Result, Ticket, Time, TopicId, quoted, require, unless_fatal, unless_full,
+};
 use crate::state::{Check, Due, ScheduleOwner, WaitsFor, Withheld};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);

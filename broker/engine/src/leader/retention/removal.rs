@@ -90,7 +90,7 @@ impl Leader {
         let (segment, mut walk) = match self.sweeper.removals.relocating.take() {
             Some(under_way) => under_way,
             // The reserve has room for the records of one segment, so the last one must be gone first.
-            None if self.state.store().retired_bytes() > 0 && self.has_live_records(first) => {
+            None if self.state.store().retired_bytes() > 0 && self.state.has_live_records(first) => {
                 return Ok(false);
             }
             None if !self.can_relocate(first) => {
@@ -105,16 +105,12 @@ impl Leader {
         }
         self.sweeper.removals.chosen.remove(&segment);
         // What is left was damaged, or got another address during the walk. The next visit sees to it.
-        if !self.has_live_records(segment) {
+        if !self.state.has_live_records(segment) {
             self.state.files().retire(segment);
             self.sweeper.rounds.visited.remove(&segment);
             self.sweeper.space.exhausted = None;
         }
         Ok(true)
-    }
-
-    fn has_live_records(&self, segment: u32) -> bool {
-        self.state.index().usage(segment).is_some_and(|usage| usage.records > 0)
     }
 
     /// Copies some of what is alive in a segment to the end of the log. Gives whether there is more.

@@ -95,6 +95,8 @@ pub(crate) struct Changed {
     /// In the order of their first change.
     pieces: VecDeque<Piece>,
     bytes: usize,
+    /// The piece that was marked last. Most records mark the same one as the record before.
+    latest: Option<PieceKey>,
 }
 
 impl Changed {
@@ -106,7 +108,8 @@ impl Changed {
     /// For a piece with lists, whose size in bytes is `size_of_lists`.
     #[inline]
     pub fn mark_sized(&mut self, piece: Piece, size_of_lists: impl FnOnce() -> usize) {
-        if !self.has(piece.key()) {
+        let key = piece.key();
+        if self.latest.replace(key) != Some(key) && !self.has(key) {
             self.add(piece, size_of_lists());
         }
     }
@@ -145,6 +148,7 @@ impl Changed {
 
     pub fn take_oldest(&mut self) -> Option<Piece> {
         let piece = self.pieces.pop_front()?;
+        self.latest = None;
         self.bytes -= self.sizes.remove(&piece.key()).expect("a marked piece has a size");
         Some(piece)
     }

@@ -43,7 +43,7 @@ pub(super) fn refusal(error: &Error) -> v1::Refusal {
     v1::Refusal { code: code.into(), message: error.to_string() }
 }
 
-pub(super) fn status(error: Error) -> Status {
+pub(crate) fn status(error: Error) -> Status {
     let refusal = refusal(&error);
     let code = match refusal.code() {
         Code::Other => return unavailable(),
@@ -58,7 +58,7 @@ pub(super) fn status(error: Error) -> Status {
     Status::with_details(code, &refusal.message, refusal.encode_to_vec().into())
 }
 
-pub(super) fn respond<T>(result: Result<T>) -> CallResult<T> {
+pub(crate) fn respond<T>(result: Result<T>) -> CallResult<T> {
     result.map(Response::new).map_err(status)
 }
 

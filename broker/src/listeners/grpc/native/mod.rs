@@ -2,7 +2,7 @@
 
 mod admin;
 mod consume;
-mod convert;
+pub(super) mod convert;
 mod publish;
 
 use reentry_proto::v1::broker_server::Broker;

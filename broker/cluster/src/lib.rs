@@ -1,0 +1,35 @@
+//! Keeps one commit log on several nodes. Consensus comes from openraft, and none of its types leaves this
+//! crate, reaches the disk or crosses the network.
+//!
+//! A [`Cluster`] is one node's part in that. Once it is a [`Member`], its owner calls
+//! [`Member::next_term`] in a loop. That follows the leader until this node is elected, and then gives a
+//! [`Term`]. The owner runs a [`Leader`](reentry_engine::Leader) for as long as the term's [`Office`] lasts.
+//!
+//! All that the crate needs of the machine is behind [`Host`], so that a test can run many nodes with a
+//! paused clock and a faulty network.
+#![warn(missing_docs)]
+
+mod clock;
+mod cluster;
+mod error;
+mod following;
+mod host;
+mod joining;
+mod member;
+mod members;
+mod office;
+mod operating;
+mod peers;
+mod raft;
+mod replica;
+mod settings;
+
+pub use cluster::{Cluster, RelayedClient};
+pub use error::{Error, Result};
+pub use following::Term;
+pub use host::{Host, Stream};
+pub use member::{Leadership, Member};
+pub use office::Office;
+pub use operating::{Figures, NodeStatus, Role};
+pub use peers::wire::Client;
+pub use settings::Settings;

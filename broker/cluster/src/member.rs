@@ -1,0 +1,199 @@
+//! A node that belongs to a cluster, and runs Raft.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
+use parking_lot::Mutex;
+use reentry_store::Removal;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Result;
+use crate::host::Stream;
+use crate::members::{Health, Wishes};
+use crate::peers::link::{dial, within};
+use crate::peers::network::Network;
+use crate::peers::seeding::keep_dropping_stale_seeds;
+use crate::peers::wire::hello::Purpose;
+use crate::peers::wire::{Client, Hello, Members};
+use crate::raft::convert::{our_id, our_members, raft_index};
+use crate::raft::{self, Raft};
+use crate::replica::Replica;
+
+/// A node that has not been heard for so many election timeouts counts as gone.
+const TIMEOUTS_OF_SILENCE: u32 = 3;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const PURGE_EVERY: Duration = Duration::from_millis(5);
+
+/// Who leads the cluster, as far as a node knows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Leadership {
+    /// There is an election, or the node is cut off.
+    Unknown,
+    /// This node has been elected. It may not serve yet.
+    Here,
+    /// The node with this address leads.
+    At(String),
+}
+
+/// A handle to a node's part in its cluster.
+#[derive(Clone)]
+pub struct Member(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub replica: Arc<Replica>,
+    pub raft: Raft,
+    /// Where Raft runs.
+    pub runtime: Handle,
+    pub wishes: Mutex<Wishes>,
+    /// Whether the owner has a term.
+    pub is_serving: AtomicBool,
+    /// The term that the owner has, or had last.
+    pub tenure: Mutex<Option<Tenure>>,
+    leadership: watch::Sender<Leadership>,
+}
+
+/// What the member keeps of a term while its owner runs the engine.
+pub(crate) struct Tenure {
+    pub ended: CancellationToken,
+    pub asked_to_resign: CancellationToken,
+    /// The node that is to lead next, if this one resigns.
+    pub successor: Option<u64>,
+    pub _engine_turn: OwnedMutexGuard<()>,
+}
+
+impl Member {
+    pub(crate) async fn start(replica: Replica) -> Result<Self> {
+        let replica = Arc::new(replica);
+        let raft = raft::start(replica.clone(), Network(replica.clone())).await?;
+        let member = Self(Arc::new(Shared {
+            replica,
+            raft,
+            runtime: Handle::current(),
+            wishes: Mutex::default(),
+            is_serving: false.into(),
+            tenure: Mutex::default(),
+            leadership: watch::Sender::new(Leadership::Unknown),
+        }));
+        member.spawn(member.clone().keep_watching_leadership());
+        member.spawn(keep_dropping_stale_seeds(member.0.replica.clone()));
+        Ok(member)
+    }
+
+    /// Runs `work` until it ends or the member stops.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.0.runtime.spawn(self.0.replica.stopped.clone().run_until_cancelled_owned(work));
+    }
+
+    pub(crate) fn node(&self) -> u64 {
+        self.0.replica.identity.node
+    }
+
+    /// Who leads, now and later.
+    pub fn leadership(&self) -> watch::Receiver<Leadership> {
+        self.0.leadership.subscribe()
+    }
+
+    fn longest_silence(&self) -> Duration {
+        self.0.replica.settings.election_timeout * TIMEOUTS_OF_SILENCE
+    }
+
+    pub(crate) fn current_leadership(&self) -> Leadership {
+        let metrics = self.0.raft.server_metrics().borrow_watched().clone();
+        if metrics.state == ServerState::Leader {
+            return Leadership::Here;
+        }
+        let is_heard = metrics.last_leader_contact.is_some_and(|at| at.elapsed() < self.longest_silence());
+        let leader = metrics.current_leader.filter(|&leader| is_heard && leader != self.node());
+        let address = leader.and_then(|leader| metrics.membership_config.membership().get_node(&leader));
+        address.map_or(Leadership::Unknown, |address| Leadership::At(address.clone()))
+    }
+
+    async fn keep_watching_leadership(self) {
+        let mut metrics = self.0.raft.server_metrics();
+        loop {
+            let current = self.current_leadership();
+            if *self.0.leadership.borrow() != current {
+                match &current {
+                    Leadership::Unknown => tracing::info!("this node knows of no leader"),
+                    Leadership::Here => tracing::info!("this node has been elected"),
+                    Leadership::At(address) => tracing::info!("{address} leads the cluster"),
+                }
+                self.0.leadership.send_replace(current);
+            }
+            if let Ok(Err(_)) = timeout(LOOK_EVERY, metrics.changed()).await {
+                return;
+            }
+        }
+    }
+
+    /// Opens a stream for a client's bytes to the leader at `address`.
+    pub async fn relay(&self, address: &str, client: Client) -> io::Result<Box<dyn Stream>> {
+        let replica = &self.0.replica;
+        let (cluster, client) = (replica.identity.cluster, Some(client));
+        let hello = Hello { purpose: Purpose::Relay.into(), cluster, client, ..Hello::default() };
+        within(replica.settings.election_timeout, dial(&*replica.host, address, &hello)).await
+    }
+
+    /// The latest members, which may not be committed yet.
+    pub(crate) fn members(&self) -> Members {
+        our_members(self.0.raft.server_metrics().borrow_watched().membership_config.membership())
+    }
+
+    /// On the leader. A node has caught up if it has the entry `recent`.
+    pub(crate) fn health(&self, recent: u64) -> Health {
+        let metrics = self.0.raft.metrics().borrow_watched().clone();
+        let mut alive = BTreeSet::from([self.node()]);
+        for (node, answered_at) in metrics.heartbeat.unwrap_or_default() {
+            if answered_at.is_some_and(|at| at.elapsed() < self.longest_silence()) {
+                alive.insert(node);
+            }
+        }
+        let matched = metrics.replication.unwrap_or_default();
+        let has_recent = |node: &u64| {
+            *node == self.node()
+                || matched.get(node).copied().flatten().is_some_and(|id| our_id(id).index >= recent)
+        };
+        Health { caught_up: alive.iter().copied().filter(has_recent).collect(), alive }
+    }
+
+    /// Waits until Raft has given up the entries of the segments that are to be removed.
+    pub(crate) async fn purge_for(&self, removal: &Removal) -> Result<()> {
+        let Shared { replica, raft, .. } = &*self.0;
+        let last = replica.log.end_of_segment(removal.last_segment()).unwrap_or_default();
+        while replica.log.purged().is_none_or(|purged| purged.index < last) {
+            raft.trigger().snapshot().await.map_err(|halt| replica.cause_of(halt))?;
+            raft.trigger().purge_log(raft_index(last)).await.map_err(|halt| replica.cause_of(halt))?;
+            sleep(PURGE_EVERY).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn remove(&self, removal: Removal) -> Result<()> {
+        let replica = &self.0.replica;
+        let _removing = replica.removing.lock().await;
+        let remove = move |log: &reentry_store::ReplicaLog| {
+            removal.run(log.durable_index())?;
+            log.forget_removed_segments()
+        };
+        Ok(replica.on_disk(remove).await?)
+    }
+
+    /// Stops Raft, and waits until no file is being written. The owner must have closed its engine.
+    pub async fn stop(&self) {
+        let Shared { replica, raft, tenure, .. } = &*self.0;
+        replica.stopped.cancel();
+        _ = raft.shutdown().await;
+        if let Some(tenure) = tenure.lock().take() {
+            tenure.ended.cancel();
+        }
+        replica.on_disk(reentry_store::ReplicaLog::close).await;
+    }
+}

@@ -1,0 +1,134 @@
+//! What all parts of a member share: its log, and how far that is committed.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use parking_lot::Mutex;
+use reentry_engine::Time;
+use reentry_store::{Identity, ReplicaLog};
+use tokio::sync::{OwnedMutexGuard, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::host::Host;
+use crate::settings::Settings;
+
+pub(crate) struct Replica {
+    pub settings: Settings,
+    pub identity: Identity,
+    pub host: Arc<dyn Host>,
+    pub log: ReplicaLog,
+    pub stopped: CancellationToken,
+    /// How much has been appended since the start.
+    pub appended_bytes: AtomicU64,
+    /// The leader has given up the entries of all earlier segments.
+    pub first_kept_segment: AtomicU32,
+    pub clock: Mutex<Clock>,
+    /// Held while a seed is opened, so that no segment is removed meanwhile.
+    pub removing: tokio::sync::Mutex<()>,
+    /// Held while a seed is received. If files of one may be left, it has `appended_bytes` as of its start.
+    pub sowing: Arc<tokio::sync::Mutex<Option<u64>>>,
+    committed: AtomicU64,
+    changes: watch::Sender<()>,
+    engine_turn: Arc<tokio::sync::Mutex<()>>,
+    is_engine_in_the_way: AtomicBool,
+    failure: Mutex<Option<reentry_store::Error>>,
+}
+
+impl Replica {
+    /// It waits for the disk.
+    pub fn new(settings: Settings, host: Arc<dyn Host>, log: ReplicaLog) -> Self {
+        Self {
+            settings,
+            identity: log.identity(),
+            host,
+            committed: log.last_known_commit().into(),
+            log,
+            stopped: CancellationToken::new(),
+            appended_bytes: AtomicU64::new(0),
+            first_kept_segment: AtomicU32::new(0),
+            clock: Mutex::new(Clock::new()),
+            removing: tokio::sync::Mutex::default(),
+            sowing: Arc::new(Some(0).into()),
+            changes: watch::Sender::new(()),
+            engine_turn: Arc::default(),
+            is_engine_in_the_way: false.into(),
+            failure: Mutex::default(),
+        }
+    }
+
+    pub fn committed(&self) -> u64 {
+        self.committed.load(Acquire)
+    }
+
+    pub fn note_committed(&self, index: u64) {
+        self.committed.fetch_max(index, Release);
+        self.note_change();
+    }
+
+    /// The last entry that is committed and on this node's disk. An engine may use no later one.
+    pub fn settled(&self) -> u64 {
+        // In this order, what a cut has removed cannot pass for the entries that took its place.
+        let committed = self.committed();
+        committed.min(self.log.durable_index())
+    }
+
+    pub fn note_change(&self) {
+        self.changes.send_replace(());
+    }
+
+    /// It changes with [`Replica::settled`], and when the engine is in the way.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub async fn wait_until(&self, holds: impl Fn() -> bool) {
+        _ = self.changes().wait_for(|()| holds()).await;
+    }
+
+    /// The time, on a node that leads.
+    pub fn now(&self) -> Time {
+        self.clock.lock().lead(self.host.wall_clock(), self.settings.max_clock_skew)
+    }
+
+    /// Runs work that waits for the disk.
+    pub async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&ReplicaLog) -> T + Send + 'static,
+    ) -> T {
+        let log = self.log.clone();
+        self.host.blocking(move || work(&log)).await
+    }
+
+    /// Only the holder of this may have an engine open on the log.
+    pub async fn take_engine_turn(&self) -> OwnedMutexGuard<()> {
+        self.engine_turn.clone().lock_owned().await
+    }
+
+    /// Has the engine closed, and keeps it closed while the result lives.
+    pub async fn close_engine(&self) -> OwnedMutexGuard<()> {
+        self.is_engine_in_the_way.store(true, Relaxed);
+        self.note_change();
+        self.take_engine_turn().await
+    }
+
+    /// Whether the engine has been asked to close since the last call.
+    pub fn must_make_way(&self) -> bool {
+        self.is_engine_in_the_way.swap(false, Relaxed)
+    }
+
+    /// Keeps the cause of a failure that is passed to Raft, which then stops.
+    pub fn fail(&self, failure: reentry_store::Error) -> io::Error {
+        let for_raft = io::Error::other(failure.to_string());
+        self.failure.lock().get_or_insert(failure);
+        for_raft
+    }
+
+    /// Why Raft has stopped.
+    pub fn cause_of(&self, halt: impl ToString) -> Error {
+        self.failure.lock().take().map_or_else(|| Error::Halted(halt.to_string()), Error::Store)
+    }
+}

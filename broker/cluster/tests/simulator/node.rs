@@ -1,0 +1,87 @@
+//! One run of a node's process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use reentry_cluster::{Cluster, Error, Office, Result, Settings};
+use reentry_engine::Config;
+use reentry_store::Directory;
+use reentry_store::disk::MemoryDisk;
+
+use crate::history::History;
+use crate::network::{Machine, Network};
+use crate::work::Leading;
+
+#[derive(Clone)]
+pub struct Process {
+    pub machine: Machine,
+    pub cluster: Cluster,
+    /// That of its latest term.
+    pub office: Arc<Mutex<Option<Office>>>,
+    /// Whether its disk has been told to fail. Nothing else may stop it.
+    pub is_sabotaged: Arc<AtomicBool>,
+}
+
+pub struct Launch {
+    pub node: usize,
+    pub disk: MemoryDisk,
+    pub settings: Settings,
+    pub config: Config,
+    pub founds: bool,
+    pub history: Arc<Mutex<History>>,
+}
+
+impl Process {
+    pub fn start(network: &Network, launch: Launch) -> Self {
+        let machine = network.machine(launch.node);
+        let cluster =
+            Cluster::new(launch.settings.clone(), Arc::new(machine.clone()), Arc::new(launch.disk.clone()));
+        network.listen(&machine, &cluster);
+        let process = Self { machine, cluster, office: Arc::default(), is_sabotaged: Arc::default() };
+        let running = process.clone();
+        tokio::spawn(process.machine.is_dead.clone().run_until_cancelled_owned(async move {
+            let Err(error) = running.run(&launch).await;
+            assert!(running.is_sabotaged.load(Relaxed), "node {} has stopped: {error}", launch.node);
+            launch.history.lock().count("stopped by its disk", launch.node);
+            running.kill(true);
+        }));
+        process
+    }
+
+    async fn run(&self, launch: &Launch) -> Result<std::convert::Infallible> {
+        let member = match Directory::of(&launch.disk)? {
+            Directory::Member => self.cluster.open().await?,
+            _ if launch.founds => self.cluster.found().await?,
+            Directory::Empty => self.cluster.join(self.cluster.find_cluster().await).await?,
+            other => panic!("the directory is {other:?}"),
+        };
+        loop {
+            let term = member.next_term(std::future::pending()).await?.unwrap();
+            *self.office.lock() = Some(term.office.clone());
+            match Leading::lead(term, launch.config.clone(), launch.node, launch.history.clone()).await {
+                Err(Error::Deposed) => launch.history.lock().count("deposed", launch.node),
+                led => led?,
+            }
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.machine.is_dead.is_cancelled()
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        self.is_alive() && self.office.lock().as_ref().is_some_and(Office::holds_lease)
+    }
+
+    /// The system closes the connections of a process that it `outlives`.
+    pub fn kill(&self, outlives: bool) {
+        if outlives {
+            self.machine.has_hung_up.cancel();
+        }
+        self.machine.is_dead.cancel();
+        if let Some(member) = self.cluster.member().cloned() {
+            tokio::spawn(async move { member.stop().await });
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A leader with one producer and one consumer. It goes on deciding while its last batch is on its way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use reentry_cluster::{Error as ClusterError, Office, Term};
+use reentry_engine::*;
+use tokio::time::{Instant, sleep};
+
+use crate::history::{History, Outcome, RETRY_DELAY, message_group_of};
+
+const NAME: &str = "work";
+const TURN: Duration = Duration::from_millis(20);
+
+pub struct Leading {
+    engine: Leader,
+    office: Office,
+    node: usize,
+    history: Arc<Mutex<History>>,
+    random: fastrand::Rng,
+    /// Each with the entry whose commit it waits for.
+    waiting: Vec<(u64, Outcome)>,
+    consumer: Option<(MemberId, SubscriptionId)>,
+}
+
+/// No refusal is expected, but that of a full disk.
+fn fatal(error: Error) -> ClusterError {
+    match error {
+        Error::Store(failure) => failure.into(),
+        refusal => panic!("{refusal}"),
+    }
+}
+
+fn body_of(message: u64) -> Vec<u8> {
+    vec![message as u8; [20, 300, 1500, 5000][message as usize / 3 % 4]]
+}
+
+impl Leading {
+    /// Leads until the term ends.
+    pub async fn lead(
+        term: Term,
+        config: Config,
+        node: usize,
+        history: Arc<Mutex<History>>,
+    ) -> reentry_cluster::Result<()> {
+        let Term { follower, office } = term;
+        let random = fastrand::Rng::with_seed(config.store.seed);
+        let engine = Leader::take_over(follower, config, office.now()).map_err(fatal)?;
+        let mut leading = Self { engine, office, node, history, random, waiting: Vec::new(), consumer: None };
+        leading.commit(false).await?;
+        leading.history.lock().count("term begun", node);
+        let office = leading.office.clone();
+        let mut next_membership = office.next_membership().boxed();
+        while office.asked_to_resign().now_or_never().is_none() {
+            let membership = tokio::select! {
+                biased;
+                membership = &mut next_membership => Some(membership),
+                () = sleep(TURN) => None,
+            };
+            if let Some(membership) = membership {
+                leading.engine.log_membership(&membership);
+                leading.history.lock().count("membership logged", node);
+                next_membership = office.next_membership().boxed();
+            }
+            leading.take_turn().map_err(fatal)?;
+            leading.commit_with_chores().await?;
+        }
+        leading.engine.end_term().map_err(fatal)?;
+        leading.commit(false).await?;
+        leading.history.lock().count("resigned", node);
+        office.resign().await;
+        Ok(())
+    }
+
+    async fn commit_with_chores(&mut self) -> reentry_cluster::Result<()> {
+        let is_due = self.engine.store().checkpoint_is_due();
+        let checkpoint = is_due.then(|| self.engine.checkpoint()).transpose().map_err(fatal)?;
+        let removal = self.engine.take_removal();
+        self.commit(true).await?;
+        if let Some(checkpoint) = checkpoint {
+            self.engine.checkpoint_saved(checkpoint.save(self.engine.committed())?);
+        }
+        if let Some(removal) = removal {
+            self.office.remove(removal).await?;
+            self.engine.files_changed().map_err(fatal)?;
+            self.history.lock().count("segments removed", self.node);
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, works_meanwhile: bool) -> reentry_cluster::Result<()> {
+        let office = self.office.clone();
+        let mut committing = std::pin::pin!(office.commit(self.engine.take_batch()));
+        let mut is_time = works_meanwhile && self.random.bool();
+        let last = loop {
+            if is_time {
+                self.take_turn().map_err(fatal)?;
+            }
+            tokio::select! {
+                biased;
+                last = &mut committing => break last?,
+                () = sleep(5 * TURN) => is_time = works_meanwhile,
+            }
+        };
+        if let Some(last) = last {
+            self.engine.advance_to(last).map_err(fatal)?;
+        }
+        let committed = self.engine.committed();
+        for (_, outcome) in self.waiting.extract_if(.., |(entry, _)| *entry <= committed) {
+            self.history.lock().note_commit(outcome);
+        }
+        if office.has_ended() { Err(ClusterError::Deposed) } else { Ok(()) }
+    }
+
+    fn wait_for_commit(&mut self, outcome: Outcome) {
+        self.history.lock().note_attempt(&outcome);
+        self.waiting.push((self.engine.last_entry(), outcome));
+    }
+
+    fn take_turn(&mut self) -> Result<()> {
+        if !self.office.holds_lease() {
+            return Ok(());
+        }
+        let now = self.office.now();
+        self.engine.tick(now)?;
+        self.engine.sweep(now)?;
+        unless_full(self.consume(now))?;
+        if self.history.lock().is_busy {
+            for _ in 0..self.random.u8(..3) {
+                unless_full(self.send(now))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, now: Time) -> Result<()> {
+        let number = self.history.lock().new_message();
+        let message_group = message_group_of(number).map(|group| group.to_string()).unwrap_or_default();
+        let message = Message {
+            id: number.to_string(),
+            body: body_of(number).into(),
+            message_group,
+            ..Message::default()
+        };
+        let route = self.engine.route(NAME, None, now)?;
+        let receipt = self.engine.send(route, Outgoing::new(message), now)?;
+        self.wait_for_commit(Outcome::Sent(number, receipt.address));
+        Ok(())
+    }
+
+    fn consume(&mut self, now: Time) -> Result<()> {
+        if self.consumer.is_none() {
+            let topic = self.engine.route(NAME, None, now)?.topic;
+            let member = self.engine.join(NAME, "worker", Mode::Lease, None, now)?;
+            self.consumer =
+                Some((member, self.engine.subscribe(member, topic, Filter::all(), Start::Oldest, now)?));
+        }
+        let (member, subscription) = self.consumer.unwrap();
+        for delivery in self.engine.receive(member, subscription, &Want::default(), now)?.deliveries {
+            let found = delivery.found.open()?;
+            let (message, failures) = (found.message.id.parse().unwrap(), delivery.reconsume_times);
+            assert_eq!(found.message.body, body_of(message));
+            self.history.lock().note_delivery(message, found.address, failures);
+            if failures < 2 && self.history.lock().is_busy && self.random.u8(..8) == 0 {
+                let failure = Failure { retry: Retry::After(RETRY_DELAY), ..Failure::default() };
+                self.engine.fail(NAME, delivery.handle, &failure, now)?;
+                self.wait_for_commit(Outcome::Failed(message, failures + 1, Instant::now()));
+            } else {
+                self.engine.ack(NAME, &[delivery.handle], now)?.remove(0)?;
+                self.wait_for_commit(Outcome::Acked(message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The operator's calls on the cluster, and the only service of a node that has no leader.
+
+use std::time::Duration;
+
+use hyper::server::conn::http2;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use reentry_cluster::Stream;
+use reentry_proto::v1::cluster_server::{Cluster, ClusterServer};
+use reentry_proto::v1::{self, Empty};
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Request, Status};
+
+use super::calls::{CallResult, Signature};
+use super::native::convert::{respond, status};
+use crate::service::{ClusterDesk, Operator};
+
+/// An address, and no more.
+const LARGEST_REQUEST: usize = 4 << 10;
+const MOST_CALLS_WITHOUT_LEADER: u32 = 16;
+
+pub(super) struct Listener(ClusterDesk);
+
+pub(super) fn server(desk: ClusterDesk) -> ClusterServer<Listener> {
+    ClusterServer::new(Listener(desk)).max_decoding_message_size(LARGEST_REQUEST)
+}
+
+impl Listener {
+    fn operator<T>(&self, request: &Request<T>) -> Result<Operator, Status> {
+        let Signature { name, signed, signature } = Signature::of(request.metadata());
+        self.0.sign_in_with_signature(name, signed, &signature).map_err(status)
+    }
+}
+
+#[tonic::async_trait]
+impl Cluster for Listener {
+    async fn get_nodes(&self, request: Request<Empty>) -> CallResult<v1::ClusterNodes> {
+        respond(self.operator(&request)?.status().await)
+    }
+
+    async fn init(&self, request: Request<Empty>) -> CallResult<Empty> {
+        respond(self.operator(&request)?.init().await.map(|()| Empty {}))
+    }
+
+    async fn transfer(&self, request: Request<v1::Name>) -> CallResult<v1::Name> {
+        let address = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
+        respond(self.operator(&request)?.transfer(address).await.map(|name| v1::Name { name }))
+    }
+
+    async fn remove_node(&self, request: Request<v1::Name>) -> CallResult<Empty> {
+        respond(self.operator(&request)?.remove(&request.get_ref().name).await.map(|()| Empty {}))
+    }
+}
+
+/// Refuses all other calls with `why`. The connection ends after its first call, so that the next one finds
+/// a leader if there is one by then, or tries another node.
+pub(crate) async fn serve_without_leader(
+    stream: impl Stream + 'static,
+    desk: ClusterDesk,
+    why: &'static str,
+    life: Duration,
+) {
+    let refuse = async move || Status::unavailable(why).into_http::<tonic::body::Body>();
+    let routes = TowerToHyperService::new(Routes::new(server(desk)).into_axum_router().fallback(refuse));
+    let was_called = CancellationToken::new();
+    let note_call = was_called.clone();
+    let handler = service_fn(move |request| {
+        note_call.cancel();
+        routes.call(request)
+    });
+    let mut server = http2::Builder::new(TokioExecutor::new());
+    server.max_concurrent_streams(MOST_CALLS_WITHOUT_LEADER);
+    let mut serving = std::pin::pin!(server.serve_connection(TokioIo::new(stream), handler));
+    let serve = async {
+        if was_called.run_until_cancelled(&mut serving).await.is_none() {
+            serving.as_mut().graceful_shutdown();
+            _ = serving.await;
+        }
+    };
+    _ = tokio::time::timeout(life, serve).await;
+}

@@ -1,0 +1,327 @@
+//! Three real processes, driven as an operator would.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use reentry_client::{Client, Failure, Message, Outcome, ProducerOptions};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::PATIENCE;
+use crate::process::{Ran, await_ready, reentry, run, signal};
+
+struct Nodes {
+    directory: TempDir,
+    /// Each node has an address of its own, so that no other test can take a port while it is down.
+    hosts: Vec<String>,
+    children: Vec<Option<Child>>,
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        for child in self.children.iter_mut().flatten() {
+            signal(child, Signal::KILL);
+        }
+    }
+}
+
+fn until(what: &str, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+impl Nodes {
+    fn new() -> Self {
+        let [high, low] = [fastrand::u8(1..), fastrand::u8(..)];
+        let hosts = Vec::from_iter((1..=3).map(|node| format!("127.{high}.{low}.{node}")));
+        assert!(TcpListener::bind((&*hosts[0], 7000)).is_ok(), "all of 127.0.0.0/8 is on the loopback");
+        let nodes = Self { directory: tempfile::tempdir().unwrap(), hosts, children: vec![None, None, None] };
+        run(reentry().args(["cluster", "key"]).arg(nodes.key()), b"").text();
+        nodes
+    }
+
+    /// A cluster that has grown from a lone broker with one message.
+    fn grown() -> Self {
+        let mut nodes = Self::new();
+        nodes.start_with(0, &[]);
+        nodes.run(0, &["send", "old", "from before"]).text();
+        nodes.stop(0, Signal::TERM);
+        (0..3).for_each(|node| nodes.start(node));
+        nodes.run(0, &["cluster", "init"]).text();
+        nodes.until_whole();
+        nodes
+    }
+
+    fn key(&self) -> PathBuf {
+        self.directory.path().join("cluster.key")
+    }
+
+    fn data(&self, node: usize) -> PathBuf {
+        self.directory.path().join(node.to_string())
+    }
+
+    fn name(&self, node: usize) -> String {
+        format!("{}:7000", self.hosts[node])
+    }
+
+    fn server(&self, node: usize) -> String {
+        format!("{}:8081", self.hosts[node])
+    }
+
+    fn servers(&self) -> String {
+        Vec::from_iter((0..3).map(|node| self.server(node))).join(",")
+    }
+
+    fn serve(&self, node: usize, flags: &[&str]) -> std::process::Command {
+        let mut command = reentry();
+        command.args(["serve", "--bind", &self.hosts[node], "--segment-size", "1MiB", "--data-dir"]);
+        command.arg(self.data(node)).args(flags);
+        command
+    }
+
+    fn start_with(&mut self, node: usize, flags: &[&str]) {
+        let mut child = self.serve(node, flags).stderr(Stdio::inherit()).spawn().unwrap();
+        await_ready(&mut child);
+        self.children[node] = Some(child);
+    }
+
+    fn start(&mut self, node: usize) {
+        let (name, key) = (self.name(node), self.key());
+        let peers = Vec::from_iter((0..3).map(|node| self.name(node))).join(",");
+        self.start_with(
+            node,
+            &["--cluster-address", &name, "--cluster-peers", &peers, "--cluster-key", key.to_str().unwrap()],
+        );
+    }
+
+    fn stop(&mut self, node: usize, with: Signal) {
+        let status = signal(&mut self.children[node].take().unwrap(), with);
+        assert!(with == Signal::KILL || status.success());
+    }
+
+    fn run(&self, node: usize, arguments: &[&str]) -> Ran {
+        run(reentry().env("REENTRY_SERVER", self.server(node)).args(arguments), b"")
+    }
+
+    fn roles(&self) -> Vec<String> {
+        let status = run(reentry().args(["cluster", "status", "--json", "--server", &self.servers()]), b"");
+        // The node that is asked may be losing its leader.
+        let nodes = if status.status.success() { status.json() } else { Vec::new() };
+        nodes.iter().map(|node| node["role"].as_str().unwrap().into()).collect()
+    }
+
+    fn until_roles(&self, wanted: &[&str]) {
+        until(&format!("the roles are {wanted:?}"), || {
+            let mut roles = self.roles();
+            roles.sort();
+            roles == wanted
+        });
+    }
+
+    fn until_whole(&self) {
+        self.until_roles(&["follower", "follower", "leader"]);
+    }
+
+    fn leader(&self) -> usize {
+        self.roles().iter().position(|role| role == "leader").unwrap()
+    }
+
+    async fn client(&self) -> Client {
+        Client::connect(&self.servers()).await.unwrap()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_send_is_stored_once_and_in_order_through_kills_pauses_and_restarts() {
+    let mut nodes = Nodes::grown();
+    let client = nodes.client().await;
+    let producer = client.producer_with(ProducerOptions { timeout: PATIENCE, ..ProducerOptions::default() });
+    let (stop, mut stopped) = tokio::sync::oneshot::channel::<()>();
+    let sending = tokio::spawn(async move {
+        let mut sent = 0;
+        while stopped.try_recv().is_err() {
+            producer.send(Message::new("t", sent.to_string()).message_group("one")).await.unwrap();
+            sent += 1;
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        sent
+    });
+    for with in [Signal::KILL, Signal::TERM, Signal::STOP] {
+        let leader = nodes.leader();
+        if with == Signal::STOP {
+            let paused = Pid::from_child(nodes.children[leader].as_ref().unwrap());
+            kill_process(paused, Signal::STOP).unwrap();
+            let other = (leader + 1) % 3;
+            until("another node leads", || nodes.run(other, &["send", "other", "x"]).status.success());
+            kill_process(paused, Signal::CONT).unwrap();
+        } else {
+            nodes.stop(leader, with);
+            nodes.until_roles(&["follower", "leader", "unreachable"]);
+            nodes.start(leader);
+        }
+        nodes.until_whole();
+    }
+    stop.send(()).unwrap();
+    let sent: usize = sending.await.unwrap();
+
+    let read = crate::read_all(&client, "t").await;
+    let bodies =
+        Vec::from_iter(read.iter().map(|it| String::from_utf8_lossy(&it.body).parse::<usize>().unwrap()));
+    assert_eq!(bodies, Vec::from_iter(0..sent));
+    assert_eq!(crate::read_all(&client, "old").await[0].body, "from before");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn losing_the_node_that_relays_a_consumer_counts_no_failure_but_losing_the_consumer_does() {
+    let mut nodes = Nodes::grown();
+    let (leader, direct) = (nodes.leader(), Client::connect(&nodes.server(nodes.leader())).await.unwrap());
+    let follower = (leader + 1) % 3;
+    let next_failures = async || {
+        let mut consumer = direct.consumer("g").subscribe("t").stream().await.unwrap();
+        let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+        lease.settle(Outcome::Success);
+        consumer.close().await.unwrap();
+        delivery.reconsume_times
+    };
+    nodes.run(leader, &["group", "set", "g", "--backoff", "10ms"]).text();
+    for is_consumer_killed in [true, false] {
+        direct.producer().send(Message::new("t", "m")).await.unwrap();
+        let mut command = reentry();
+        command.args([
+            "consume",
+            "t",
+            "--group",
+            "g",
+            "--exec",
+            "sleep 60",
+            "--server",
+            &nodes.server(follower),
+        ]);
+        let mut consumer = command.spawn().unwrap();
+        until("the consumer has it", || {
+            nodes.run(leader, &["group", "show", "g", "--json"]).json()[0]["topics"][0]["in_flight"] == 1
+        });
+        if !is_consumer_killed {
+            nodes.stop(follower, Signal::KILL);
+        }
+        signal(&mut consumer, Signal::KILL);
+        assert_eq!(next_failures().await, u32::from(is_consumer_killed));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_waits_through_a_failover_and_keeps_its_count() {
+    const DELAY: Duration = Duration::from_secs(3);
+    let mut nodes = Nodes::grown();
+    let client = nodes.client().await;
+    client.producer().send(Message::new("t", "m")).await.unwrap();
+    let mut consumer = client.consumer("g").subscribe("t").stream().await.unwrap();
+    let (_, lease) = consumer.next().await.unwrap();
+    let failed_at = Instant::now();
+    lease.settle(Failure::new("down").retry_after(DELAY));
+    consumer.close().await.unwrap();
+    nodes.stop(nodes.leader(), Signal::KILL);
+
+    let mut consumer = client.consumer("g").subscribe("t").stream().await.unwrap();
+    let (delivery, _) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+    assert!(failed_at.elapsed() >= DELAY);
+    assert_eq!(delivery.reconsume_times, 1);
+}
+
+#[test]
+fn an_operator_hands_over_replaces_a_node_and_recovers_from_one_survivor() {
+    let mut nodes = Nodes::grown();
+    nodes.run(1, &["cluster", "init"]).fails_with("in a cluster already");
+    nodes.run(0, &["cluster", "transfer", "nowhere:1"]).fails_with("no member has the address");
+    nodes.run(0, &["cluster", "transfer", &nodes.name(2)]).text();
+    assert_eq!(nodes.roles(), ["follower", "follower", "leader"]);
+    nodes.run(0, &["cluster", "remove", &nodes.name(2)]).fails_with("is the leader");
+
+    nodes.stop(0, Signal::KILL);
+    run(&mut nodes.serve(0, &[]), b"").fails_with("belongs to a node of a cluster");
+    nodes.run(1, &["cluster", "remove", &nodes.name(1)]).fails_with("too few of the voters");
+    std::fs::remove_dir_all(nodes.data(0)).unwrap();
+    nodes.start(0);
+    nodes.until_whole();
+
+    nodes.stop(2, Signal::KILL);
+    nodes.stop(1, Signal::KILL);
+    until("the node says that it has no leader", || {
+        nodes.run(0, &["topic", "list"]).stderr.contains("majority")
+    });
+    assert_eq!(nodes.roles(), ["follower", "unreachable", "unreachable"]);
+    nodes.stop(0, Signal::TERM);
+    run(reentry().args(["cluster", "recover", "--data-dir"]).arg(nodes.data(0)), b"").text();
+    for node in 1..3 {
+        std::fs::remove_dir_all(nodes.data(node)).unwrap();
+    }
+    (0..3).for_each(|node| nodes.start(node));
+    nodes.until_whole();
+    assert_eq!(nodes.run(2, &["consume", "old", "--count", "1"]).text(), "from before\n");
+
+    nodes.run(0, &["cluster", "remove", &nodes.name(2)]).text();
+    assert_eq!(nodes.roles(), ["leader", "follower"]);
+    let checked = run(reentry().args(["check", "--data-dir"]).arg(nodes.data(1)), b"").text();
+    assert_eq!(checked, "no damage in 1 messages\n");
+}
+
+#[test]
+fn a_node_with_another_key_is_not_let_in() {
+    let mut nodes = Nodes::new();
+    (0..2).for_each(|node| nodes.start(node));
+    nodes.run(0, &["send", "t", "x"]).fails_with("waits to join a cluster");
+    run(reentry().args(["cluster", "key"]).arg(nodes.key()), b"").fails_with("File exists");
+    std::fs::remove_file(nodes.key()).unwrap();
+    run(reentry().args(["cluster", "key"]).arg(nodes.key()), b"").text();
+    nodes.start(2);
+    nodes.run(0, &["cluster", "init"]).text();
+
+    until("the node with the same key has joined", || {
+        nodes.run(0, &["cluster", "status", "--json"]).json().len() == 2
+    });
+    let status = nodes.run(2, &["cluster", "status", "--json"]).json();
+    let roles = BTreeSet::from_iter(status.iter().map(|node| node["role"].as_str().unwrap()));
+    assert_eq!(roles, ["outside"].into());
+}
+
+#[test]
+fn a_cluster_is_founded_only_where_the_data_is_and_a_node_keeps_its_address() {
+    let mut nodes = Nodes::new();
+    nodes.start_with(0, &[]);
+    nodes.run(0, &["send", "old", "from before"]).text();
+    nodes.stop(0, Signal::TERM);
+    (0..3).for_each(|node| nodes.start(node));
+    nodes.run(1, &["cluster", "init"]).fails_with("has data, and this node has none");
+    nodes.run(0, &["cluster", "init"]).text();
+    nodes.until_whole();
+
+    let frozen = Pid::from_child(nodes.children[0].as_ref().unwrap());
+    kill_process(frozen, Signal::STOP).unwrap();
+    let status = run(reentry().args(["cluster", "status", "--json", "--server", &nodes.servers()]), b"");
+    let status = status.json();
+    assert_eq!(status[0]["role"], "unreachable");
+    assert!(status[1]["last_index"].as_u64() > Some(0));
+
+    nodes.stop(0, Signal::KILL);
+    let (moved, key) = (format!("{}:7001", nodes.hosts[0]), nodes.key());
+    let flags = ["--cluster-address", &moved, "--cluster-key", key.to_str().unwrap()];
+    run(&mut nodes.serve(0, &flags), b"").fails_with("the address must stay the same");
+}
+
+#[test]
+fn of_two_nodes_that_are_told_to_found_a_cluster_at_most_one_does() {
+    let mut nodes = Nodes::new();
+    (0..2).for_each(|node| nodes.start(node));
+    let nodes = &nodes;
+    let founded = std::thread::scope(|scope| {
+        let tries = [0, 1].map(|node| scope.spawn(move || nodes.run(node, &["cluster", "init"])));
+        tries.map(|it| it.join().unwrap().status.success())
+    });
+    assert_ne!(founded, [true, true]);
+}
