@@ -8,6 +8,7 @@ import tomllib
 import urllib.request
 from pathlib import Path
 
+import pytest
 from brokers import ROOT
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from wires import Http
@@ -15,26 +16,38 @@ from wires import Http
 BINARY = Path(os.environ["BINARY_UNDER_TEST"])
 
 
-def test_the_commands_of_the_readme_work(tmp_path):
-    """But for those of cargo, which have made the binary and run the other tests."""
-    readme = (ROOT / "README.md").read_text()
-    script = "".join(re.findall(r"```sh\n(.*?)```", readme, re.S))
-    script = re.sub(r"(?m)^cargo (install|test).*", "", script).replace(
-        "cargo run --release -- demo", "reentry demo --fast"
-    )
+def commands_of(page):
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S))
     # A person would wait for the broker to say that it is ready.
-    script = script.replace("reentry serve &", "exec 3< <(reentry serve); read -r <&3")
+    return re.sub(r"(reentry serve.*?) &", r"exec {broker}< <(\1); read -r <&$broker", script)
+
+
+def output_of(script, directory):
     environment = {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
-    with (tmp_path / "output").open("w+") as output:
+    with (directory / "output").open("w+") as output:
         shell = subprocess.Popen(
-            ["bash", "-ec", script], cwd=tmp_path, env=environment, stdout=output, start_new_session=True
+            ["bash", "-ec", script], cwd=directory, env=environment, stdout=output, start_new_session=True
         )
         try:
             assert shell.wait(120) == 0
         finally:
             os.killpg(shell.pid, signal.SIGKILL)
         output.seek(0)
-        shown = output.read()
+        return output.read()
+
+
+@pytest.mark.xdist_group("default ports")
+def test_the_commands_of_the_page_on_clusters_make_one(tmp_path):
+    wait = 'until [ "$(reentry cluster status | grep -c follower)" = 2 ]; do sleep 0.1; done\n'
+    shown = output_of(commands_of("docs/cluster.md") + wait, tmp_path)
+    assert re.search(r"127.0.0.1:7000 +leader", shown)
+
+
+@pytest.mark.xdist_group("default ports")
+def test_the_commands_of_the_readme_work(tmp_path):
+    """But for those of cargo, which have made the binary and run the other tests."""
+    script = re.sub(r"(?m)^cargo (install|test).*", "", commands_of("README.md"))
+    shown = output_of(script.replace("cargo run --release -- demo", "reentry demo --fast"), tmp_path)
     assert re.search(r"orders +3 .* card declined +order 7", shown) and "\norder 7\n" in shown
 
 
