@@ -1,5 +1,6 @@
 //! What an operator can ask of a cluster.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -95,10 +96,21 @@ impl Member {
         }
     }
 
+    /// The nodes on whose votes the cluster can count if it loses its leader now. A node that is being
+    /// promoted is none of them until the last step of that is committed.
+    fn sure_voters(&self) -> BTreeSet<u64> {
+        let replica = &self.0.replica;
+        // Only the leader knows what is committed.
+        let last = if self.0.raft.is_leader() { replica.committed() } else { u64::MAX };
+        let Some(membership) = replica.log.membership_at(last) else { return BTreeSet::new() };
+        let quorums = raft_membership(membership.bytes).get_joint_config().clone();
+        quorums.into_iter().reduce(|old, new| &old & &new).unwrap_or_default()
+    }
+
     /// Asks every member how it is. They come in the order of their addresses.
     pub async fn status(&self) -> Vec<NodeStatus> {
         let replica = &self.0.replica;
-        let mut members = self.members();
+        let (mut members, voters) = (self.members(), self.sure_voters());
         members.addresses.entry(self.node()).or_insert_with(|| replica.settings.address.clone());
         let reports = members.addresses.iter().map(async |(&node, address)| {
             let report = report_of(&*replica.host, address).await.filter(|report| report.node == node);
@@ -111,7 +123,7 @@ impl Member {
             let role = match &report {
                 None => Role::Unreachable,
                 Some(report) if report.is_serving => Role::Leader,
-                Some(_) if members.is_voter(id) => Role::Follower,
+                Some(_) if voters.contains(&id) => Role::Follower,
                 Some(_) => Role::Learner,
             };
             let lag = most.zip(report.as_ref()).map_or(0, |(most, report)| most - report.durable_index);

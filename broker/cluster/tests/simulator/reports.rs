@@ -230,3 +230,13 @@ fn the_only_voter_leads_without_a_break_while_no_other_node_answers() {
         world.finish().await;
     });
 }
+
+#[test]
+fn the_founder_may_die_as_soon_as_the_status_shows_followers() {
+    run_all(8, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        world.kill(0);
+        world.until_commits().await;
+        world.finish().await;
+    });
+}

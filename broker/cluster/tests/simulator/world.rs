@@ -195,15 +195,9 @@ impl World {
         are_all && nodes.iter().all(|node| votes(node.role) && node.lag < 10) && self.leader() == Some(leader)
     }
 
-    /// It also waits until that has been committed.
+    /// From this moment on, the cluster must survive the loss of any node.
     pub async fn until_whole(&self) {
-        self.until("every node votes", async |world| {
-            world.is_whole().await && {
-                world.pass(Duration::from_millis(300)).await;
-                world.is_whole().await
-            }
-        })
-        .await;
+        self.until("every node votes", Self::is_whole).await;
     }
 
     pub fn mend_all(&mut self) {
