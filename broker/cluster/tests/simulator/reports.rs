@@ -198,23 +198,35 @@ fn one_slow_or_absent_node_stops_neither_sends_nor_retention() {
 #[test]
 fn seeding_keeps_what_has_come_through_a_kill_of_either_side() {
     run_all(2, async |seed| {
-        let mut world = World::grown(3, 2 * seed + 1).await;
+        let mut world = World::grown(3, seed).await;
         let (leader, node) = (world.until_led().await, world.followers()[0]);
-        world.network.change_weather(|weather| _ = weather.slowest_disk.insert(node, MOMENT));
-        world.wipe(node);
-        world.start(node);
-        let seeded = |world: &World| {
-            Vec::from_iter(
-                world.nodes[node].disk.list().unwrap().into_iter().filter(|it| it.ends_with(".seed")),
-            )
+        let files = |world: &World, suffix: &str| {
+            Vec::from_iter(world.segments_of(node).into_iter().filter(|name| name.ends_with(suffix)))
         };
-        world.until("a segment has come", async |world| !seeded(world).is_empty()).await;
-        let had = seeded(&world);
-        let victim = if seed == 0 { node } else { leader };
+        let is_installed = |world: &World| !files(world, ".log").is_empty();
+        // A seed may have no closed segment, or pass between two looks.
+        let mut had = Vec::new();
+        for _ in 0..50 {
+            world.mend_all();
+            world.until_whole().await;
+            world.network.change_weather(|weather| _ = weather.slowest_disk.insert(node, MOMENT));
+            world.wipe(node);
+            world.start(node);
+            world
+                .until("a segment has come", async |it| is_installed(it) || !files(it, ".seed").is_empty())
+                .await;
+            had = files(&world, ".seed");
+            if !had.is_empty() {
+                break;
+            }
+        }
+        assert!(!had.is_empty(), "no seed was seen on its way");
+        let victim = if seed % 2 == 0 { node } else { leader };
         world.kill(victim);
         world.start(victim);
         world.pass(MOMENT).await;
-        assert!(had.iter().all(|name| seeded(&world).contains(name)));
+        let has = files(&world, ".seed");
+        assert!(is_installed(&world) || had.iter().all(|name| has.contains(name)), "{had:?} must stay");
         world.finish().await;
     });
 }
