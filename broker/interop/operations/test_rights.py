@@ -140,7 +140,11 @@ GRPC = {
 
 @pytest.mark.parametrize(
     ("service", "method"),
-    [(name, it.name) for name in (STOCK, BROKER, ADMIN, CLUSTER) for it in protos().FindServiceByName(name).methods],
+    [
+        (name, it.name)
+        for name in (STOCK, BROKER, ADMIN, CLUSTER)
+        for it in protos().FindServiceByName(name).methods
+    ],
 )
 def test_grpc(broker, service, method):
     needs, request = GRPC[service, method]

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from brokers import Reentry
 from disks import MIB, space_of, space_of_file
-from meters import memory
 from flows import FLOWS, Backlog
+from meters import memory
 
 SAMPLE_EVERY = 0.25
 # How long a flow waits for its next missing message, once sending has ended.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use reentry_cluster::Role;
 use reentry_engine::ClockStep;
-use reentry_store::disk::Disk;
 use tokio::time::Instant;
 
 use crate::network::address_of;
