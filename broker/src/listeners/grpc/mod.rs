@@ -3,6 +3,7 @@
 mod buffers;
 mod calls;
 mod cluster;
+mod direct;
 mod link;
 mod messages;
 mod metering;
@@ -49,7 +50,7 @@ pub fn server_builder() -> Server {
         .http2_keepalive_timeout(Some(Duration::from_secs(20)))
 }
 
-async fn routes(service: &Service, store_host: String) -> Routes {
+async fn routes(service: &Service, stock: rocketmq::Listener) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<MessagingServiceServer<rocketmq::Listener>>().await;
     reporter.set_serving::<BrokerServer<native::Listener>>().await;
@@ -59,7 +60,6 @@ async fn routes(service: &Service, store_host: String) -> Routes {
             .register_encoded_file_descriptor_set(reentry_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let stock = rocketmq::Listener::new(service.clone(), store_host);
     Routes::new(MessagingServiceServer::new(stock).max_decoding_message_size(MAX_STOCK_REQUEST_BYTES))
         .add_service(
             BrokerServer::new(native::Listener(service.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
@@ -73,13 +73,14 @@ async fn routes(service: &Service, store_host: String) -> Routes {
 
 /// Serves until the broker stops and the calls under way have ended.
 pub(crate) async fn serve(port: Port, gate: Gate, service: Service) {
-    let routes = routes(&service, port.address().to_string()).await;
+    let stock = rocketmq::Listener::new(service.clone(), port.address().to_string());
+    let routes = routes(&service, stock.clone()).await;
     let (accepted, queue) = mpsc::channel(64);
     let accept = port.accept(gate, service.clone(), async move |connection: Connection| {
         _ = accepted.send(Socket::new(connection)).await
     });
     let incoming = ReceiverStream::new(queue).map(Ok::<_, Infallible>);
-    let metering = Metering { routes: routes.prepare(), service: service.clone() };
+    let metering = Metering::new(routes.prepare(), stock, service.clone());
     let serving = server_builder().serve_with_incoming_shutdown(metering, incoming, service.stopping());
     if let ((), Err(error)) = tokio::join!(accept, serving) {
         tracing::error!("the gRPC server failed: {error}");

@@ -51,13 +51,14 @@ impl<T: Message + Default> Requests<T> {
     }
 }
 
-fn encode(message: &impl Message) -> Bytes {
+/// With its prefix.
+pub(super) fn encode(message: &impl Message) -> Vec<u8> {
     let length = message.encoded_len();
     let mut bytes = Vec::with_capacity(PREFIX + length);
     bytes.put_u8(0);
     bytes.put_u32(length as u32);
     message.encode_raw(&mut bytes);
-    bytes.into()
+    bytes
 }
 
 /// The response for a stream in which messages may be large.
@@ -67,7 +68,9 @@ pub(super) fn respond<T: Message + 'static>(
     let frames = stream::unfold(Some(responses.boxed()), async |responses| {
         let mut responses = responses?;
         let end = match responses.next().await {
-            Some(Ok(message)) => return Some((Ok(Frame::data(encode(&message))), Some(responses))),
+            Some(Ok(message)) => {
+                return Some((Ok(Frame::data(Bytes::from(encode(&message)))), Some(responses)));
+            }
             Some(Err(status)) => status,
             None => Status::ok(""),
         };
