@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -15,10 +17,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::clock::{self, Clock};
 use super::holds::Holds;
+use super::sweeps::may_hold_sends;
 use super::watchers::Watchers;
 
 /// After this time under the lock every quota is spent, however little it has counted.
-const LONGEST_HOLD: Duration = Duration::from_millis(4);
+pub(super) const LONGEST_HOLD: Duration = Duration::from_millis(4);
 /// The lock lets a thread take it again before one that waits has woken up. That is quick, but a
 /// thread with many steps would never let go. So this often, it is handed to the one that has waited longest.
 const HAND_OVER_EVERY: Duration = Duration::from_millis(2);
@@ -34,6 +37,9 @@ pub(super) struct Shared {
     pub state: Mutex<Option<State>>,
     pub watchers: Watchers,
     pub doorbell: crossbeam_channel::Sender<()>,
+    pub background_turn: tokio::sync::Mutex<()>,
+    /// Whether, after the last hold of the lock, a send may have had to wait for the disk or for retention.
+    pub may_hold_sends: AtomicBool,
     pub deadline_moved: Notify,
     pub space_is_short: Notify,
     pub sync_times: Histogram,
@@ -97,7 +103,7 @@ impl Commit {
 }
 
 impl State {
-    fn call<T>(&mut self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
+    pub fn call<T>(&mut self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<T> {
         if self.closing {
             return Err(stopped());
         }
@@ -244,6 +250,7 @@ impl Node {
         }
         let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
         state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
+        self.0.may_hold_sends.store(may_hold_sends(&state.engine), Relaxed);
         let ended = Instant::now();
         state.holds.add(ended - began);
         if ended - state.handed_over_at >= HAND_OVER_EVERY {
@@ -286,10 +293,9 @@ impl Node {
         };
         // Once the broker is stopping, consumers cannot answer, so nothing may count against them.
         while !self.is_stopping()
-            && let Ok(pause) = self.with_state(tick)
+            && let Ok(pause) = self.step(tick).await
         {
             if pause.is_zero() {
-                tokio::task::yield_now().await;
                 _ = self.catch_up().await;
             } else {
                 _ = timeout(pause, self.0.deadline_moved.notified()).await;

@@ -6,6 +6,7 @@
 //!
 //! Lock order: `state`, then `watchers`.
 
+mod background;
 mod clock;
 mod handle;
 mod holds;
@@ -97,6 +98,8 @@ impl Node {
             state: Mutex::new(Some(state)),
             watchers: Watchers::default(),
             doorbell,
+            background_turn: tokio::sync::Mutex::default(),
+            may_hold_sends: true.into(),
             deadline_moved: Notify::new(),
             space_is_short: Notify::new(),
             sync_times: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),

@@ -1,8 +1,9 @@
 //! Drives retention, and has sends wait for it when that will make room for them.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use reentry_engine::{Result, unless_fatal};
+use reentry_engine::{Leader, Result, unless_fatal};
 use reentry_store::MAX_UNWRITTEN;
 use tokio::time::{Instant, sleep};
 
@@ -23,11 +24,16 @@ fn has_more_after(step: Result<bool>) -> Result<bool> {
     }))
 }
 
+/// It is asked after every hold of the lock, so that most sends need no hold of their own to find out.
+pub(super) fn may_hold_sends(engine: &Leader) -> bool {
+    engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep() || engine.awaits_sweep()
+}
+
 impl Node {
     /// Waits while the disk is far behind, or retention is about to make room. It comes before a send.
     pub async fn room(&self) -> Result<()> {
         let mut patience = None;
-        loop {
+        while self.0.may_hold_sends.load(Relaxed) {
             let (is_behind, wants_sweep, awaits_sweep) = self.run(|engine, _| {
                 Ok((
                     engine.store().unwritten_bytes() > MAX_UNWRITTEN,
@@ -44,9 +50,10 @@ impl Node {
             {
                 sleep(SWEEP_SOON).await;
             } else {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     }
 
     /// The broker's own work waits for the disk sooner than sends do, so as not to hold them up.
@@ -56,21 +63,22 @@ impl Node {
     }
 
     pub(super) async fn keep_sweeping(self) -> Result<()> {
+        let sweep = |engine: &mut Leader, now| {
+            let has_more = has_more_after(engine.sweep(now))?;
+            let pause = match (engine.wants_sweep(), engine.is_short_of_space()) {
+                (true, _) => SWEEP_SOON,
+                (_, true) => SWEEP_WHEN_FULL,
+                _ => SWEEP_EVERY,
+            };
+            Ok((has_more, pause))
+        };
         while !self.is_stopping() {
-            let (has_more, pause) = self.run(|engine, now| {
-                let has_more = has_more_after(engine.sweep(now))?;
-                let pause = match (engine.wants_sweep(), engine.is_short_of_space()) {
-                    (true, _) => SWEEP_SOON,
-                    (_, true) => SWEEP_WHEN_FULL,
-                    _ => SWEEP_EVERY,
-                };
-                Ok((has_more, pause))
-            })?;
+            let (has_more, pause) = self.step(|state| state.call(sweep)).await?;
             if has_more {
                 self.catch_up().await?;
+                continue;
             }
             tokio::select! {
-                () = tokio::task::yield_now(), if has_more => {}
                 () = sleep(pause) => {}
                 () = self.0.space_is_short.notified(), if pause > SWEEP_SOON => {}
                 () = self.stopping() => {}

@@ -13,8 +13,9 @@ const DELAY_LEVELS: [u64; 18] =
 /// The level that the first retry waits.
 const FIRST_RETRY_LEVEL: usize = 3;
 
-/// This is a few times the work of ending or rescheduling one pending message.
-const WORK_PER_ROW: u64 = 32;
+/// This is many times the work of ending or rescheduling one pending message, because the pages of its
+/// rows may have to come from the disk.
+const WORK_PER_ROW: u64 = 128;
 
 /// When a step counts as done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
