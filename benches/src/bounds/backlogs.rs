@@ -1,10 +1,12 @@
 //! Jobs that go through a very large backlog.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memmap2::MmapOptions;
 use reentry_client::{Delivery, Failure, Filter, Message, Outcome, Start, StreamConsumer};
 
 use super::stage::{Cost, Stage, until};
@@ -75,6 +77,18 @@ impl Stage {
         Ok(())
     }
 
+    /// For a job that reads its files into the page cache. A hypervisor may have taken free memory away,
+    /// and its first use then costs many times the CPU. Only a large job would pay that.
+    async fn measure_with_warm_memory(&self, job: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let idle = self.idle().await?;
+        let mut bytes = 0;
+        for entry in fs::read_dir(self.file(""))? {
+            bytes += entry?.metadata()?.blocks() * 512;
+        }
+        drop(MmapOptions::new().len(bytes as usize).populate().map_anon()?);
+        self.measure_against(idle, job).await
+    }
+
     async fn consumer(&self, filter: Filter) -> Result<StreamConsumer> {
         Ok(self.client().await?.consumer(NAME).subscribe_with(NAME, filter).stream().await?)
     }
@@ -120,7 +134,7 @@ impl Stage {
             tokio::time::sleep(self.period).await;
             Ok(())
         };
-        self.measure(job).await
+        self.measure_with_warm_memory(job).await
     }
 
     pub async fn purge_fifo(&self, messages: u64) -> Result<Cost> {
@@ -149,7 +163,7 @@ impl Stage {
             Ok(Outcome::Success)
         };
         let job = async { consume(self.consumer(Filter::all()).await?, messages, check).await };
-        let cost = self.measure(job).await?;
+        let cost = self.measure_with_warm_memory(job).await?;
         self.require_owed(0).await?;
         Ok(cost)
     }
