@@ -35,8 +35,6 @@ impl Serving {
                 for repair in repairs.unwrap_or_default() {
                     tracing::warn!("{repair}");
                 }
-            } else {
-                service.wait_out_earlier_queue_locks();
             }
             Ok::<_, Error>((Gate::new(&settings, service.clone())?, service, node, running, settings))
         };

@@ -36,8 +36,8 @@ mod state;
 pub use follower::Follower;
 pub use leader::{
     Candidates, Damaged, Delivery, Departure, Failure, Fate, GroupChange, GroupReport, GroupRules, Interest,
-    LATENESS_BOUNDS, Leader, MemberReport, Outgoing, Pulled, Reading, Receipt, Received, Retry, Route, Start,
-    SubscriptionReport, Timing, Traffic, Want, open_all,
+    LATENESS_BOUNDS, Leader, MemberReport, Outgoing, Pulled, QueueName, Reading, Receipt, Received, Retry,
+    Route, Start, SubscriptionReport, Timing, Traffic, Want, open_all,
 };
 pub use leader::{GroupView, Names, SubscriptionView};
 pub use leader::{Place, Sleeper, WaitId, Waitlist};

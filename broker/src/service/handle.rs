@@ -67,11 +67,6 @@ impl Service {
         &self.0.cluster_desk
     }
 
-    /// For a node that has taken over from another, whose locks it does not know.
-    pub fn wait_out_earlier_queue_locks(&self) {
-        self.0.classic_clients.lock().locks.wait_out_earlier_locks(std::time::Instant::now());
-    }
-
     /// Whether callers have to sign in.
     pub fn has_users(&self) -> bool {
         self.0.users.anyone().is_none()

@@ -26,6 +26,7 @@ mod whole;
 pub use ops::failures::{Failure, Fate, Retry};
 pub use ops::groups::{GroupChange, GroupRules};
 pub use ops::listing::Names;
+pub use ops::locks::QueueName;
 pub use ops::members::Departure;
 pub use ops::read::{Candidates, Pulled, Reading};
 pub use ops::receive::Want;

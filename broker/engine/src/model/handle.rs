@@ -2,6 +2,7 @@
 //! one which is altered or comes from another broker is refused.
 
 use std::fmt;
+use std::hash::Hasher;
 use std::str::FromStr;
 
 use bytes::{Buf, BufMut};
@@ -127,6 +128,18 @@ impl Seal {
         );
         let sent_to = TopicId(epoch_and_topic as u32);
         Ok(TicketContents { withheld_at: Address::from_key([queue, offset]), sent_to, epoch })
+    }
+
+    /// A number that stands for some texts. No client can choose other texts that give the same one.
+    pub fn number_for(&self, texts: &[&str]) -> u64 {
+        let mut mac = self.mac;
+        // This is longer than all that a handle or a ticket seals, so it can never pass for one.
+        mac.write(&[0; SIZE]);
+        for text in texts {
+            mac.write(&(text.len() as u64).to_le_bytes());
+            mac.write(text.as_bytes());
+        }
+        mac.finish()
     }
 
     fn seal(&self, purpose: Purpose, words: [u64; 3]) -> Sealed {

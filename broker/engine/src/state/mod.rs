@@ -30,6 +30,7 @@ pub(crate) use parts::leases::{Lease, LeaseTerms};
 pub(crate) use parts::reworks::Task;
 pub(crate) use parts::rows::{Due, Pending, ScheduleOwner, WaitsFor, Withheld};
 pub(crate) use parts::subscription::Subscription;
+pub(crate) use parts::tables::{LockKey, QueueLock};
 pub(crate) use parts::tails::MOST_TAILS;
 pub(crate) use parts::topic::Topic;
 pub(crate) use query::failed::Entry;

@@ -334,6 +334,7 @@ impl Salvager {
             | Event::Stopped(_)
             | Event::ClockMoved(_)
             | Event::OutcomesForgotten(_)
+            | Event::Locked(_)
             | Event::ProducersForgotten(_)
             | Event::NameForgotten(_)
             | Event::TopicSet(_)

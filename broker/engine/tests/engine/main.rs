@@ -13,6 +13,7 @@ mod jobs;
 mod large_records;
 mod leases;
 mod listings;
+mod locks;
 mod memory;
 mod modes;
 mod names;

@@ -192,7 +192,7 @@ impl Session {
         let Locking { consumer_group, client_id, mq_set } = request.json()?;
         let queues: Vec<_> = mq_set.into_iter().flatten().map(Into::into).collect();
         if request.code == UNLOCK_QUEUES {
-            self.classic.unlock_queues(&consumer_group, &client_id, &queues)?;
+            self.classic.unlock_queues(&consumer_group, &client_id, queues)?;
             return Ok(success());
         }
         let locked = self.classic.lock_queues(&consumer_group, &client_id, queues)?;

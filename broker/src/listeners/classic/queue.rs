@@ -1,9 +1,9 @@
 //! A queue, as the bodies of requests and responses name it.
 
+use reentry_engine::QueueName;
 use serde::{Deserialize, Serialize};
 
 use super::lenient;
-use crate::service::classic::QueueName;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,15 +1,13 @@
 //! Heartbeats, the members among which a group's queues are divided, and their locks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
 use reentry_engine::limits::{check_group_name, is_system_group};
-use reentry_engine::{Error, Leader, Refusal, Result, Role};
+use reentry_engine::{Error, Leader, QueueName, Refusal, Result, Role, Time};
 
 use super::caller::ClassicCaller;
 use crate::service::access::Need;
 use crate::service::clients::classic::{Client, Consumer};
-use crate::service::clients::queue_locks::QueueName;
 use crate::service::join::SILENCE_LIMIT;
 
 /// All that a client says of itself.
@@ -191,27 +189,48 @@ impl ClassicCaller {
         })
     }
 
-    /// Locks or renews those of `queues` that the client may read and no other holds, and gives them.
+    /// Locks or renews those of `queues` that the client may read and no other holds, and gives them. The
+    /// client may be told only after the commit.
     pub fn lock_queues(
         &self,
         group: &str,
         client_id: &str,
-        mut queues: Vec<QueueName>,
+        queues: Vec<QueueName>,
     ) -> Result<Vec<QueueName>> {
         let principal = &self.caller.principal;
         let holder = principal.member_name(client_id);
-        self.caller.run(&[Need::Group(group)], |engine, _| {
+        let mut granted = Vec::new();
+        self.in_parts(group, queues, |engine, mut part, now| {
             // A lock keeps the group's other consumers from the queue.
-            queues.retain(|queue| principal.allows(engine, Need::Consume(&queue.topic)));
-            Ok(self.clients().locks.lock(group, &holder, queues, Instant::now()))
-        })
+            part.retain(|queue| principal.allows(engine, Need::Consume(&queue.topic)));
+            granted.extend(engine.lock_queues(group, &holder, part, now)?);
+            Ok(())
+        })?;
+        Ok(granted)
     }
 
-    pub fn unlock_queues(&self, group: &str, client_id: &str, queues: &[QueueName]) -> Result<()> {
-        self.caller.require(&[Need::Group(group)])?;
+    pub fn unlock_queues(&self, group: &str, client_id: &str, queues: Vec<QueueName>) -> Result<()> {
         let holder = self.caller.principal.member_name(client_id);
-        self.clients().locks.unlock(group, &holder, queues);
-        Ok(())
+        self.in_parts(group, queues, |engine, part, now| engine.unlock_queues(group, &holder, &part, now))
+    }
+
+    /// A request may name any number of queues, so each part gets a hold of the lock of its own.
+    fn in_parts(
+        &self,
+        group: &str,
+        queues: Vec<QueueName>,
+        mut act: impl FnMut(&mut Leader, Vec<QueueName>, Time) -> Result<()>,
+    ) -> Result<()> {
+        let mut left = queues.into_iter();
+        loop {
+            self.caller.run(&[Need::Group(group)], |engine, now| {
+                let part = left.by_ref().take(engine.locks_per_call()).collect();
+                act(engine, part, now)
+            })?;
+            if left.len() == 0 {
+                return Ok(());
+            }
+        }
     }
 }
 

@@ -26,4 +26,3 @@ pub(crate) use stored::{Sent, Stored};
 pub(crate) use topics::{CLUSTER, Permission, REPLY_TOPIC, Shape, TEMPLATE_TOPIC};
 
 pub(crate) use super::clients::classic::{Connection, Consumer, FirstStart, Labels, Reader, Subscription};
-pub(crate) use super::clients::queue_locks::QueueName;

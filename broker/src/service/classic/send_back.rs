@@ -1,8 +1,6 @@
 //! RECONSUME_LATER: the send-back request, and the plain send to a retry topic that clients use in
 //! its place. Both are a failure of the one stored message, under the engine's rules.
 
-use std::time::Instant;
-
 use reentry_engine::{
     Address, DEAD_LETTER_PREFIX, Failure, Fate, Found, Leader, Message, Mode, Outgoing, RETRY_PREFIX, Result,
     Retry, Search, Time, Timing,
@@ -70,20 +68,20 @@ impl ClassicCaller {
 
     /// A concurrent consumer sends to its retry topic when its send-back has failed, and an orderly
     /// one when it has reached its limit in its own process.
-    fn failure_meant_by(&self, group: &str, claim: &RetryClaim) -> Failure {
+    fn failure_meant_by(&self, group: &str, claim: &RetryClaim) -> Result<Failure> {
         let limit = limit(claim.max_reconsume_times);
         let failures = Some(claim.reconsume_times.max(1));
-        if !self.clients().locks.holds_locks(group, Instant::now()) {
-            return Failure { reason: REASON.into(), retry: Retry::Backoff, limit, failures };
+        if !self.caller.run(&[], |engine, now| engine.holds_locks(group, now))? {
+            return Ok(Failure { reason: REASON.into(), retry: Retry::Backoff, limit, failures });
         }
         // RocketMQ 4 counts one fewer here than RocketMQ 5 does.
         let at_limit = claim.max_reconsume_times.and_then(|limit| u32::try_from(limit).ok()?.checked_add(1));
         let reason = "the orderly listener reached its limit".into();
-        Failure { reason, retry: Retry::DeadLetter, limit, failures: failures.max(at_limit) }
+        Ok(Failure { reason, retry: Retry::DeadLetter, limit, failures: failures.max(at_limit) })
     }
 
     pub(super) fn send_as_retry(&self, group: &str, claim: &RetryClaim, mut copy: Outgoing) -> Result<Sent> {
-        let failure = self.failure_meant_by(group, claim);
+        let failure = self.failure_meant_by(group, claim)?;
         let reports_failure = claim.reconsume_times > 0 || failure.retry == Retry::DeadLetter;
         if reports_failure && let Some(sent) = self.fail_original(group, claim, &copy.message, &failure)? {
             return Ok(sent);

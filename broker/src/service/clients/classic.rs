@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use reentry_engine::{Filter, SubscriptionId, Time};
 
 use super::checker::Checker;
-use super::queue_locks::QueueLocks;
 use crate::service::access::Principal;
 
 /// A group of up to this many consumers hears of each change of its members at once.
@@ -156,7 +155,6 @@ pub(in crate::service) struct Clients {
     groups: HashMap<String, Group>,
     /// The groups whose notices need a timer, each with its delay.
     postponed: Vec<(String, Duration)>,
-    pub locks: QueueLocks,
 }
 
 impl Clients {

@@ -3,6 +3,5 @@
 
 pub(super) mod checker;
 pub(super) mod classic;
-pub(super) mod queue_locks;
 pub(super) mod replies;
 pub(super) mod streams;

@@ -34,6 +34,7 @@ impl Leader {
                 self.visit_next_past_name(now)?,
                 self.visit_next_group(now)?,
                 self.visit_next_producer(now)?,
+                self.visit_next_lock(now)?,
             ];
             work::count(WORK_OF_NAME);
             let has_more = has_worked.contains(&true);

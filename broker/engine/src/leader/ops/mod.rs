@@ -8,6 +8,7 @@ mod gather;
 pub(super) mod groups;
 mod jobs;
 pub(super) mod listing;
+pub(super) mod locks;
 pub(super) mod members;
 mod offsets;
 mod order;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{ProducerId, micros};
+use crate::state::LockKey;
 
 /// The time between the end of a walk and the beginning of the next.
 const REST: Duration = Duration::from_mins(10);
@@ -42,13 +43,16 @@ impl<P: Clone + Default> Walk<P> {
     }
 }
 
-/// A walk through names is at the last one that it has seen. That through producers is at the next.
+/// A walk through names is at the last one that it has seen. The others are at the next.
 #[derive(Default)]
 pub(crate) struct Forgetting {
     pub topics: Walk<Arc<str>>,
     pub past_names: Walk<Arc<str>>,
     pub groups: Walk<Arc<str>>,
     pub producers: Walk<ProducerId>,
+    pub locks: Walk<LockKey>,
     /// In steady time.
     pub term_began: u64,
+    /// The steady time of the last record before this term.
+    pub last_term_ended: u64,
 }

@@ -46,7 +46,7 @@ impl Need {
     #[inline]
     fn of(event: &Event, state: &State) -> Self {
         match event {
-            Event::Stored(_) | Event::Leased(_) | Event::Relocated(_) => Self::AskedBefore,
+            Event::Stored(_) | Event::Leased(_) | Event::Relocated(_) | Event::Locked(_) => Self::AskedBefore,
 
             Event::Failed(failed) => Self::Setback(Item::from(failed.item).subscription),
             Event::Released(released) => Self::Setback(released.items.start().subscription),

@@ -81,6 +81,7 @@ impl Change<'_> {
             Event::Parked(parked) => self.apply_parked(parked)?,
 
             Event::Committed(position) => self.apply_committed((*position).into())?,
+            Event::Locked(locked) => self.apply_locked(locked)?,
             Event::HandoversEnded(id) => self.apply_handovers_ended(SubscriptionId(*id)),
             Event::Requeued(requeued) => self.apply_requeued(requeued)?,
             Event::Reset(position) => self.apply_reset((*position).into())?,

@@ -9,6 +9,7 @@ mod event;
 mod filters;
 mod jobs;
 mod leases;
+mod locks;
 mod messages;
 mod modes;
 mod passed;

@@ -13,6 +13,7 @@ pub mod amqp_visitor;
 pub mod consumer;
 pub mod host;
 pub mod jobs;
+pub mod locker;
 pub mod member;
 pub mod names;
 pub mod operator;
@@ -33,6 +34,7 @@ pub const ALL: &[User] = &[
     member::USER,
     consumer::USER,
     puller::USER,
+    locker::USER,
     names::USER,
     operator::USER,
     amqp_publisher::USER,

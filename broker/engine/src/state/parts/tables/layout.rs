@@ -24,6 +24,8 @@ pub(super) const DEADLINES: Table<2, 1> = Table::new(8);
 pub(super) const HANDLED: Table<2, 0> = Table::new(9);
 /// From the item at the end of a run of offsets that were passed unconsumed to the run's first offset.
 pub(super) const PASSED: Table<2, 1> = Table::new(10);
+/// From (group, queue) to its `QueueLock`.
+pub(super) const QUEUE_LOCKS: Table<2, 2> = Table::new(11);
 /// (key of a piece, number of the row): the bytes of that piece. It is no part of the digest, as
 /// replicas may save a piece at different times.
 pub(super) const PIECES: Table<3, 7> = Table::new(12);

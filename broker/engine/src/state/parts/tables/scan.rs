@@ -93,6 +93,7 @@ impl<'a> Tables<'a> {
         self.hash_table(HANDLED, hasher)?;
         self.hash_table(PRODUCERS, hasher)?;
         self.hash_table(SEND_RUNS, hasher)?;
+        self.hash_table(QUEUE_LOCKS, hasher)?;
         self.hash_table(PASSED, hasher)
     }
 

@@ -13,7 +13,7 @@ use crate::state::parts::rows::{Cause, Due, HistoryRow, Outcome, Pending, Schedu
 /// The tables, to change them. Each `set_` method removes the row if it is given `None` or `false`.
 pub(in crate::state) struct TablesMut<'a> {
     pub(super) index: &'a mut Index,
-    skew: Skew,
+    pub(super) skew: Skew,
 }
 
 impl<'a> TablesMut<'a> {
@@ -21,7 +21,7 @@ impl<'a> TablesMut<'a> {
         Self { index, skew }
     }
 
-    fn set<const K: usize, const V: usize>(
+    pub(super) fn set<const K: usize, const V: usize>(
         self,
         table: Table<K, V>,
         key: [u64; K],
