@@ -12,6 +12,8 @@ use tokio::time::Instant;
 const TIME_PER_DRIFT: u32 = 2000;
 
 pub(crate) enum Clock {
+    /// The node has heard no time since its start.
+    Unset,
     /// The leader's time was at least `time` at the instant `at`.
     Following { time: Time, at: Instant },
     /// At the instant `since`, the time was `offset` from this node's wall clock.
@@ -20,17 +22,36 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub fn new() -> Self {
-        Self::Leading { offset: ClockStep(0), since: Instant::now() }
+        Self::Unset
     }
 
     pub fn hear(&mut self, time: Time) {
         *self = Self::Following { time, at: Instant::now() };
     }
 
+    /// A node may be elected before it has heard from any leader. It then goes on from the time of a voter.
+    pub fn hear_from_voter(&mut self, time: Time) {
+        if matches!(self, Self::Unset) {
+            self.hear(time);
+        }
+    }
+
+    /// The time of the cluster, as far as this node knows it.
+    pub fn known(&self, wall: Time) -> Option<Time> {
+        match *self {
+            Self::Unset => None,
+            Self::Following { time, at } => Some(time + at.elapsed()),
+            Self::Leading { offset, since } => {
+                let drift = (since.elapsed() / TIME_PER_DRIFT).as_micros() as i64;
+                Some(ClockStep(offset.0 - offset.0.clamp(-drift, drift)).apply(wall))
+            }
+        }
+    }
+
     /// The time for a node that leads.
     pub fn lead(&mut self, wall: Time, max_skew: Duration) -> Time {
-        if let Self::Following { time, at } = *self {
-            let mut offset = ClockStep::between(wall, time + at.elapsed());
+        if !matches!(self, Self::Leading { .. }) {
+            let mut offset = ClockStep::between(wall, self.known(wall).unwrap_or(wall));
             let skew = Duration::from_micros(offset.0.unsigned_abs());
             if skew > max_skew {
                 tracing::warn!(
@@ -40,9 +61,7 @@ impl Clock {
             }
             *self = Self::Leading { offset, since: Instant::now() };
         }
-        let Self::Leading { offset, since } = *self else { unreachable!("it has just begun to lead") };
-        let drift = (since.elapsed() / TIME_PER_DRIFT).as_micros() as i64;
-        ClockStep(offset.0 - offset.0.clamp(-drift, drift)).apply(wall)
+        self.known(wall).expect("it leads")
     }
 }
 
@@ -63,6 +82,16 @@ mod tests {
         assert_eq!(clock.lead(at(202_000), MAX_SKEW), at(201_050));
         tokio::time::advance(Duration::from_secs(10_000)).await;
         assert_eq!(clock.lead(at(10_202_000), MAX_SKEW), at(10_202_000));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_node_that_has_heard_no_leader_takes_the_time_of_a_voter() {
+        let at = Time::from_millis;
+        let mut clock = Clock::new();
+        assert_eq!(clock.known(at(101_000)), None);
+        clock.hear_from_voter(at(100_000));
+        clock.hear_from_voter(at(99_500));
+        assert_eq!(clock.lead(at(101_000), MAX_SKEW), at(100_000));
     }
 
     #[tokio::test(start_paused = true)]

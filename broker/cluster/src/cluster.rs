@@ -9,7 +9,7 @@ use std::time::Duration;
 use prost::Message as _;
 use reentry_engine::{ClockStep, Follower};
 use reentry_store::disk::Disk;
-use reentry_store::{EntryId, Identity, Options, ReplicaLog};
+use reentry_store::{EntryId, Identity, Location, Options, ReplicaLog};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
@@ -23,6 +23,7 @@ use crate::peers::seeding::take_seed;
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Answer, Call, Client, Hello, Members, Nothing, Report, Welcome, answer, call};
 use crate::raft::convert::raft_membership;
+use crate::repair::repair_at_start;
 use crate::replica::Replica;
 use crate::settings::Settings;
 
@@ -84,11 +85,7 @@ impl Cluster {
 
     /// Starts Raft on a directory that is a [member](reentry_store::Directory::Member).
     pub async fn open(&self) -> Result<Member> {
-        let (settings, host, disk) = (self.0.settings.clone(), self.0.host.clone(), self.0.disk.clone());
-        let open = move || {
-            ReplicaLog::open(disk, settings.store.clone()).map(|log| Replica::new(settings, host, log))
-        };
-        let replica = self.0.host.blocking(open).await?;
+        let replica = self.open_replica().await?;
         let own_address = &self.0.settings.address;
         if let Some(known) = known_address(&replica.log).filter(|known| known != own_address) {
             return Err(Error::Refused(format!(
@@ -98,6 +95,24 @@ impl Cluster {
         let member = Member::start(replica).await?;
         member.spawn(member.clone().keep_asking_to_join());
         Ok(self.0.member.get_or_init(|| member).clone())
+    }
+
+    /// It repairs what it must, before the node takes part in anything.
+    async fn open_replica(&self) -> Result<Replica> {
+        let mut repairs = 0;
+        loop {
+            let (settings, host, disk) = (self.0.settings.clone(), self.0.host.clone(), self.0.disk.clone());
+            let open = move || {
+                ReplicaLog::open(disk, settings.store.clone()).map(|log| Replica::new(settings, host, log))
+            };
+            match self.0.host.blocking(open).await {
+                Ok(replica) => {
+                    replica.repairs.store(repairs, Relaxed);
+                    return Ok(replica);
+                }
+                Err(failure) => repairs += repair_at_start(&self.0.host, &self.0.disk, failure).await?,
+            }
+        }
     }
 
     /// Tells other nodes that this one, which is no member, has data that a cluster should begin with.
@@ -270,11 +285,15 @@ impl Cluster {
             (call::Kind::Report(_), _) => answer::Kind::Report(self.report()),
             (_, None) => return Err(malformed()),
             (call::Kind::Canvass(canvass), Some(member)) => {
-                answer::Kind::Ballot(canvass.answer(&member.0.raft).await?)
+                answer::Kind::Ballot(canvass.answer(&member.0.raft, member.0.replica.known_time()).await?)
             }
             (call::Kind::Handover(handover), Some(member)) => {
                 handover.answer(&member.0.raft).await?;
                 answer::Kind::Done(Nothing {})
+            }
+            (call::Kind::Fetch(place), Some(Member(member))) => {
+                let (place, settled) = (Location::from_word(place), member.replica.settled());
+                answer::Kind::Copies(member.replica.on_disk(move |log| log.copies_from(place, settled)).await)
             }
             (call::Kind::Join(join), Some(member)) => {
                 member.note_join(join);

@@ -58,9 +58,10 @@ impl Member {
         self.end_tenure().await;
         let replica = &self.0.replica;
         let mut stop = std::pin::pin!(stop.fuse());
+        let mut last_failure = None;
         loop {
             tokio::select! {
-                () = replica.wait_until(|| replica.settled() > 0) => {}
+                ready = self.get_ready(last_failure.take()) => ready?,
                 halt = self.halted() => return Err(halt),
                 () = &mut stop => return Ok(None),
             }
@@ -83,9 +84,21 @@ impl Member {
                 Err(Error::Store(damage @ reentry_store::Error::IndexDamaged { .. })) => {
                     tracing::warn!("{damage}")
                 }
+                Err(Error::Store(failure)) => last_failure = Some(failure),
                 Err(failure) => return Err(failure),
             }
         }
+    }
+
+    /// Repairs what the last engine has found damaged, and waits until there is an entry to open one on.
+    async fn get_ready(&self, last_failure: Option<reentry_store::Error>) -> Result<()> {
+        let replica = &self.0.replica;
+        if let Some(failure) = last_failure {
+            replica.repair(failure).await?;
+        }
+        replica.clear_suspects().await?;
+        replica.wait_until(|| replica.settled() > 0).await;
+        Ok(())
     }
 
     /// Waits until Raft stops by itself, and gives the cause.
@@ -147,6 +160,7 @@ impl Following<'_> {
             let is_behind = self.apply_some().await?;
             let is_elected = raft.is_leader();
             if is_elected && let Some(term) = self.member.term_to_begin(self.follower().last_entry()).await {
+                self.follower().store().require_all_segments()?;
                 return Ok(End::Elected(term));
             }
             // A node that is about to lead begins nothing that it would have to wait for.

@@ -21,7 +21,9 @@ mod office;
 mod operating;
 mod peers;
 mod raft;
+mod repair;
 mod replica;
+mod scrub;
 mod settings;
 
 pub use cluster::{Cluster, RelayedClient};

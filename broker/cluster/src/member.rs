@@ -26,6 +26,7 @@ use crate::peers::wire::{Client, Hello, Members};
 use crate::raft::convert::{our_id, our_members, raft_index};
 use crate::raft::{self, Raft};
 use crate::replica::Replica;
+use crate::scrub::keep_scrubbing;
 
 /// A node that has not been heard for so many election timeouts counts as gone.
 const TIMEOUTS_OF_SILENCE: u32 = 3;
@@ -84,6 +85,7 @@ impl Member {
         }));
         member.spawn(member.clone().keep_watching_leadership());
         member.spawn(keep_dropping_stale_seeds(member.0.replica.clone()));
+        member.spawn(keep_scrubbing(member.0.replica.clone()));
         Ok(member)
     }
 

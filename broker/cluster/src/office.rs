@@ -29,8 +29,8 @@ const PROPOSE_AGAIN_AFTER: Duration = Duration::from_millis(5);
 /// A node has caught up if it has what was committed so long ago.
 const PLAN_EVERY: Duration = Duration::from_millis(100);
 
-/// The right to lead. It ends when another node is elected, or when no majority has answered for two
-/// election timeouts.
+/// The right to lead. It ends when another node is elected, when no majority has answered for two
+/// election timeouts, or when the engine meets a damaged record that another node may be able to repair.
 #[derive(Clone)]
 pub struct Office(Arc<Held>);
 
@@ -131,7 +131,13 @@ impl Office {
 
     /// Whether the term is over. Its engine may have records that are in no log, and must be thrown away.
     pub fn has_ended(&self) -> bool {
-        self.0.ended.is_cancelled()
+        self.0.ended.is_cancelled() || self.has_met_damage()
+    }
+
+    /// Whether the term is over because of a damaged record. The engine may have passed over it, or made a
+    /// dead letter of it. None of that is committed, and the next term begins after the repair.
+    pub fn has_met_damage(&self) -> bool {
+        self.shared().replica.log.suspects().has_any()
     }
 
     /// Waits until the term is over.
@@ -159,6 +165,9 @@ impl Office {
     pub async fn commit(&self, batch: Batch) -> Result<Option<u64>> {
         let entries = batch.entries();
         let Some(last) = entries.last().map(|entry| entry.id().index) else { return Ok(None) };
+        if self.has_ended() {
+            return Err(Error::Deposed);
+        }
         let committing = async {
             for run in entries.chunk_by(|a, b| a.membership().is_none() && b.membership().is_none()) {
                 // Raft refuses all of a run while it has no quorum. Once it has taken one, the end of

@@ -73,6 +73,10 @@ pub struct Figures {
     pub voters_missing: u64,
     /// The last entry that is committed and on its disk.
     pub settled: u64,
+    /// How many damaged entries and headers it has written again since its start.
+    pub repairs: u64,
+    /// How many of its segments have damage of which no node has a good copy.
+    pub damaged_segments: u64,
 }
 
 fn refuse<T>(why: String) -> Result<T> {
@@ -93,6 +97,8 @@ impl Member {
             voters: voters.len() as u64,
             voters_missing: missing as u64,
             settled: replica.settled(),
+            repairs: replica.repairs.load(Relaxed),
+            damaged_segments: replica.log.suspects().count_beyond_repair() as u64,
         }
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Replica {
     pub stopped: CancellationToken,
     /// How much has been appended since the start.
     pub appended_bytes: AtomicU64,
+    /// How many damaged entries and headers have been written again since the start.
+    pub repairs: AtomicU64,
     /// The leader has given up the entries of all earlier segments.
     pub first_kept_segment: AtomicU32,
     pub clock: Mutex<Clock>,
@@ -49,6 +51,7 @@ impl Replica {
             log,
             stopped: CancellationToken::new(),
             appended_bytes: AtomicU64::new(0),
+            repairs: AtomicU64::new(0),
             first_kept_segment: AtomicU32::new(0),
             clock: Mutex::new(Clock::new()),
             removing: tokio::sync::Mutex::default(),
@@ -92,6 +95,10 @@ impl Replica {
     /// The time, on a node that leads.
     pub fn now(&self) -> Time {
         self.clock.lock().lead(self.host.wall_clock(), self.settings.max_clock_skew)
+    }
+
+    pub fn known_time(&self) -> Option<Time> {
+        self.clock.lock().known(self.host.wall_clock())
     }
 
     /// Runs work that waits for the disk.

@@ -13,6 +13,8 @@ pub struct Settings {
     pub election_timeout: Duration,
     /// The bytes a second at which a node is seeded, beside the rate of new writes.
     pub catch_up_rate: u64,
+    /// The time in which a node reads all of its files, to find damage.
+    pub scrub_every: Duration,
     /// A new leader keeps the time of the last one if its own clock is no further from that.
     pub max_clock_skew: Duration,
     /// The sizes of the store.

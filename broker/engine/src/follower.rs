@@ -59,6 +59,7 @@ impl Follower {
     /// called about once a second, and again at once if it gives true.
     pub fn sweep(&mut self, first_kept: u32) -> Result<bool> {
         self.state.files().measure()?;
+        self.state.files().replace_damaged_snapshot();
         let mut next = 0;
         while let Some(segment) = self.state.store().segment_from(next)
             && segment.number < first_kept

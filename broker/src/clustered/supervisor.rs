@@ -69,6 +69,7 @@ fn for_cluster(own: &ClusterSettings, settings: &Settings) -> reentry_cluster::S
         peers: own.peers.iter().filter(|peer| **peer != own.address).cloned().collect(),
         election_timeout: own.election_timeout,
         catch_up_rate: own.catch_up_rate,
+        scrub_every: own.scrub_every,
         max_clock_skew: own.max_clock_skew,
         store: settings.engine.store.clone(),
     }
@@ -226,6 +227,9 @@ impl Supervisor {
             let office = term.office.clone();
             match self.lead(member, term).await {
                 Err(error) if error.is_mended_by_restart() => tracing::warn!("{error}"),
+                Err(error) if error.is_end_of_term() && office.has_met_damage() => {
+                    tracing::warn!("this node serves again when it has dealt with the damaged record");
+                }
                 Err(error) if error.is_end_of_term() && office.has_ended() => {
                     tracing::warn!("this node no longer leads: another one does, or no majority answers");
                 }

@@ -111,7 +111,9 @@ impl State {
             wait_for_lease(office)?;
         }
         let now = self.clock.read(&mut self.engine)?;
-        call(&mut self.engine, now)
+        let result = call(&mut self.engine, now);
+        // The answer would lack a record that another node can repair.
+        if self.office.as_ref().is_some_and(Office::has_met_damage) { Err(stopped()) } else { result }
     }
 
     /// Whatever the act was, it may have given the consumers of an AMQP queue something to take.

@@ -21,6 +21,8 @@ pub struct ClusterSettings {
     pub election_timeout: Duration,
     /// The bytes a second at which a node is seeded, beside the rate of new writes.
     pub catch_up_rate: u64,
+    /// The time in which a node reads all of its files, to find damage and repair it.
+    pub scrub_every: Duration,
     /// A new leader keeps the time of the last one if its own clock is no further from that.
     pub max_clock_skew: Duration,
 }
@@ -42,6 +44,7 @@ impl ClusterSettings {
             key: key.into(),
             election_timeout: Duration::from_millis(500),
             catch_up_rate: 100 << 20,
+            scrub_every: Duration::from_hours(7 * 24),
             max_clock_skew: Duration::from_secs(2),
         }
     }
@@ -58,6 +61,8 @@ impl ClusterSettings {
             Some("election_timeout must be from 100ms to 1m".into())
         } else if self.catch_up_rate < LEAST_CATCH_UP_RATE {
             Some("catch_up_rate must be 1MiB or more".into())
+        } else if self.scrub_every < Duration::from_secs(1) {
+            Some("scrub_every must be 1s or more".into())
         } else {
             None
         }

@@ -40,12 +40,13 @@ pub use checkpoint::{Checkpoint, Saved};
 pub use error::{Error, Result};
 pub use index::{Index, KeyCursor, Slot, SlotKey, Table, Usage, Walk, WriteBack};
 pub use log::{
-    Batch, Entry, EntryId, FORMAT_VERSION, Location, PackedEntry, Progress, Records, Replay, Unchecked,
-    Writer,
+    Batch, Entry, EntryId, FORMAT_VERSION, Location, PackedEntry, Progress, Records, Replay, Suspects,
+    Unchecked, Writer,
 };
 pub use open::Opened;
 pub use replica::{
-    Directory, Identity, Membership, Reader, ReplicaLog, Seed, SeedFile, SeedPart, Sowing, Vote,
+    Copies, Directory, Examination, Identity, Look, Membership, Reader, ReplicaLog, Seed, SeedFile, SeedPart,
+    Sowing, Vote,
 };
 pub use room::{MAX_UNWRITTEN, Room};
 pub use space::{Removal, SegmentReport};

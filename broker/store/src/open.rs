@@ -210,13 +210,19 @@ impl Store {
         }
     }
 
-    /// Refuses if a segment is missing that a slot points into, which shows only after the replay.
+    /// Ends the opening, once the owner has applied the replay.
     pub fn replayed(&mut self) -> Result<()> {
+        self.require_all_segments()?;
+        self.measure()
+    }
+
+    /// Refuses if a segment is missing that a slot points into, which shows only at the end of the log.
+    pub fn require_all_segments(&self) -> Result<()> {
         let missing =
             self.index.segments().find(|&(number, usage)| usage.records > 0 && !self.log.has_segment(number));
         match missing {
             Some((number, _)) => Err(crate::log::damage(&self.disk, number, 0, "the file is missing")),
-            None => self.measure(),
+            None => Ok(()),
         }
     }
 }

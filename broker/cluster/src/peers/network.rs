@@ -16,6 +16,7 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
+use reentry_engine::Time;
 
 use super::appends::Appending;
 use super::link::{self, Link, malformed, within};
@@ -82,7 +83,12 @@ impl Peer {
 
     async fn canvass(&self, canvass: Canvass) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let response = self.call(call::Kind::Canvass(canvass)).await.and_then(|answer| match answer {
-            answer::Kind::Ballot(ballot) => ballot.into_response(),
+            answer::Kind::Ballot(ballot) => {
+                if let Some(time) = ballot.time {
+                    self.replica.clock.lock().hear_from_voter(Time(time));
+                }
+                ballot.into_response()
+            }
             _ => Err(malformed()),
         });
         Ok(response.map_err(unreachable)?)

@@ -24,6 +24,7 @@ const PATIENCE_FOR_INSTALL: Duration = Duration::from_mins(10);
 /// Raft sends every entry since the start of a seed again. So a seed that has taken longer than this is
 /// begun anew, when only the last files are left to send.
 const LONGEST_WHOLE_SEED: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(5);
 /// If nothing is committed for so long, the quorum needs the node that is being seeded.
 const STANDSTILL: Duration = Duration::from_millis(500);
@@ -67,14 +68,40 @@ impl<'a> Pace<'a> {
 }
 
 async fn send_file(link: &mut Link, mut file: SeedFile, pace: &mut Pace<'_>) -> io::Result<()> {
-    loop {
+    while !file.is_at_end() {
         let part;
         (part, file) = pace.replica.host.blocking(move || (file.next_part(), file)).await;
-        let Some(part) = part.map_err(io::Error::other)? else { return Ok(()) };
+        let part = part.map_err(io::Error::other)?;
         let size = part.size();
         within(PATIENCE, send(link, &Sown { kind: Some(sown::Kind::Part(part)) })).await?;
         pace.note_sent(size).await;
     }
+    Ok(())
+}
+
+/// Gives false if it has been removed meanwhile.
+async fn send_closed_segment(link: &mut Link, number: u32, pace: &mut Pace<'_>) -> io::Result<bool> {
+    check_segment(pace.replica, number).await?;
+    let opened = pace.replica.on_disk(move |log| log.open_closed_segment(number)).await;
+    let Some(file) = opened.map_err(io::Error::other)? else { return Ok(false) };
+    send_file(link, file, pace).await.map(|()| true)
+}
+
+/// Damage must not be copied, or it would soon be that of a majority.
+async fn check_segment(replica: &Replica, number: u32) -> io::Result<()> {
+    if replica.examine(number).await.map_err(io::Error::other)?.awaits_repair() {
+        tracing::error!("a node cannot be seeded yet: segment {number} is damaged, and too few nodes answer");
+        sleep(PAUSE_AFTER_DAMAGE).await;
+        return Err(io::ErrorKind::Interrupted.into());
+    }
+    Ok(())
+}
+
+async fn check_last_files(replica: &Replica) -> io::Result<()> {
+    if let Some(head) = replica.log.segment_of(replica.settled()) {
+        check_segment(replica, head).await?;
+    }
+    replica.on_disk(reentry_store::ReplicaLog::check_snapshot).await.map_err(io::Error::other)
 }
 
 /// The leader's side. The seed reaches the entry `least` at least. Gives the other node's vote.
@@ -85,16 +112,13 @@ pub(super) async fn send_seed(
     least: u64,
 ) -> io::Result<Vote> {
     let mut pace = Pace::new(&replica);
+    within(PATIENCE, send(&mut link, &Segments { numbers: replica.log.segment_numbers() })).await?;
     let mut had = BTreeSet::from_iter(within(PATIENCE, receive::<Segments>(&mut link)).await?.numbers);
     replica.wait_until(|| replica.settled() >= least).await;
     let closed = replica.on_disk(move |log| log.closed_segments(least)).await.map_err(io::Error::other)?;
     let mut has_sent_any = false;
     for number in closed {
-        if !had.contains(&number)
-            && let Some(file) =
-                replica.on_disk(move |log| log.open_closed_segment(number)).await.map_err(io::Error::other)?
-        {
-            send_file(&mut link, file, &mut pace).await?;
+        if !had.contains(&number) && send_closed_segment(&mut link, number, &mut pace).await? {
             had.insert(number);
             has_sent_any = true;
         }
@@ -103,6 +127,7 @@ pub(super) async fn send_seed(
         return Err(io::ErrorKind::Interrupted.into());
     }
 
+    check_last_files(&replica).await?;
     let removing = replica.removing.lock().await;
     let settling = replica.clone();
     let opened = replica.on_disk(move |log| log.open_seed(&had, || settling.settled())).await;
@@ -121,7 +146,8 @@ pub(crate) async fn take_seed(mut link: Link, raft: &Raft, replica: &Replica) ->
     let mut sowing_turn = replica.sowing.clone().lock_owned().await;
     *sowing_turn = Some(replica.appended_bytes.load(Relaxed));
     let committed = replica.committed();
-    let begun = replica.on_disk(move |log| log.begin_sowing(committed)).await;
+    let wanted: Segments = within(PATIENCE, receive(&mut link)).await?;
+    let begun = replica.on_disk(move |log| log.begin_sowing(committed, &wanted.numbers)).await;
     let (mut sowing, numbers) = begun.map_err(io::Error::other)?;
     send(&mut link, &Segments { numbers }).await?;
     let end = loop {

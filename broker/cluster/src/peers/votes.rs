@@ -3,6 +3,7 @@
 use std::io;
 
 use openraft::raft::{TransferLeaderRequest, VoteRequest, VoteResponse};
+use reentry_engine::Time;
 
 use super::link::malformed;
 use super::wire::{Ballot, Canvass, Handover};
@@ -20,7 +21,7 @@ impl Canvass {
         }
     }
 
-    pub async fn answer(self, raft: &Raft) -> io::Result<Ballot> {
+    pub async fn answer(self, raft: &Raft, time: Option<Time>) -> io::Result<Ballot> {
         let request = VoteRequest {
             vote: raft_vote(self.vote.ok_or_else(malformed)?),
             last_log_id: self.last.map(raft_id),
@@ -28,7 +29,12 @@ impl Canvass {
         };
         let response = if self.is_trial { raft.pre_vote(request).await } else { raft.vote(request).await };
         let VoteResponse { vote, vote_granted, last_log_id } = response.map_err(io::Error::other)?;
-        Ok(Ballot { vote: Some(our_vote(vote)), last: last_log_id.map(our_id), is_granted: vote_granted })
+        Ok(Ballot {
+            vote: Some(our_vote(vote)),
+            last: last_log_id.map(our_id),
+            is_granted: vote_granted,
+            time: time.map(|time| time.0),
+        })
     }
 }
 

@@ -112,6 +112,18 @@ impl RaftLogStorage<Types> for Log {
     }
 }
 
+impl LogReader {
+    async fn repair_or_pause(&self, damage: reentry_store::Error) {
+        if let Some(number) = damage.damaged_segment()
+            && self.replica.examine(number).await.is_ok_and(|verdict| verdict.repairs > 0)
+        {
+            return;
+        }
+        tracing::error!("a node that is behind cannot be sent its entries: {damage}");
+        tokio::time::sleep(PAUSE_AFTER_DAMAGE).await;
+    }
+}
+
 impl RaftLogReader<Types> for LogReader {
     /// Raft calls this to learn ids and memberships, so it reads no bytes.
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<RaftEntry>>
@@ -157,8 +169,7 @@ impl RaftLogReader<Types> for LogReader {
         let entries = match entries {
             Ok(entries) => entries,
             Err(damage) => {
-                tracing::error!("a node that is behind cannot be sent its entries: {damage}");
-                tokio::time::sleep(PAUSE_AFTER_DAMAGE).await;
+                self.repair_or_pause(damage).await;
                 Vec::new()
             }
         };

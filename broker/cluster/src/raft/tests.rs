@@ -46,6 +46,7 @@ impl StoreBuilder<Types, Log, Machine> for Offline {
             peers: Vec::new(),
             election_timeout: Duration::from_millis(500),
             catch_up_rate: 1 << 20,
+            scrub_every: Duration::from_hours(1),
             max_clock_skew: Duration::ZERO,
             store,
         };

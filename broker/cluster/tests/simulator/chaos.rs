@@ -1,6 +1,7 @@
 //! Random faults on three or five nodes under load.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use crate::world::World;
 const FAULTS: usize = 6;
 /// So many seeds are enough for every effect to happen.
 const DEFAULT_SEEDS: u64 = 24;
-const EFFECTS: [&str; 10] = [
+const EFFECTS: [&str; 12] = [
     "deposed",
     "resigned",
     "segments removed",
@@ -23,6 +24,8 @@ const EFFECTS: [&str; 10] = [
     "cut off",
     "wiped",
     "removed",
+    "damaged",
+    "lock granted",
 ];
 
 impl World {
@@ -36,7 +39,7 @@ impl World {
         self.leader().filter(|_| self.random.bool()).unwrap_or(any)
     }
 
-    async fn cause_fault(&mut self) {
+    async fn cause_fault(&mut self, rotting: Option<usize>) {
         let (node, other) = (self.victim(), self.random.usize(..self.nodes.len()));
         match self.random.u8(..14) {
             0 => self.kill(node),
@@ -75,14 +78,27 @@ impl World {
                     _ = self.member(leader).transfer(Some(&address_of(other))).await;
                 }
             }
-            _ => self.replace(other).await,
+            _ => match rotting {
+                Some(node) => self.let_rot(node).await,
+                None => self.replace(other).await,
+            },
         }
+    }
+
+    /// Damages a segment that has a backlog.
+    async fn let_rot(&mut self, node: usize) {
+        self.make_whole().await;
+        self.may_be_damaged.store(true, Relaxed);
+        self.gather_backlog().await;
+        if let Some(name) = self.closed_segments_of(node).pop() {
+            self.flip_bit_in_entries(node, &name);
+        }
+        self.history.lock().is_consumer_paused = false;
     }
 
     /// A cluster survives the loss of one disk only while it is whole.
     async fn replace(&mut self, node: usize) {
-        self.mend_all();
-        self.until_whole().await;
+        self.make_whole().await;
         if self.random.bool()
             && let Some(leader) = self.leader()
             && self.member(leader).remove_node(&address_of(node)).await.is_ok()
@@ -95,7 +111,10 @@ impl World {
 }
 
 async fn run(seed: u64) -> BTreeMap<&'static str, u64> {
-    let mut world = World::grown(if seed % 3 == 2 { 5 } else { 3 }, seed).await;
+    // In some runs the files of one node rot, and no other node loses its disk.
+    let rotting = (seed % 4 == 1).then_some(seed as usize / 4 % 3);
+    let scrub_every = Duration::from_secs(if rotting.is_some() { 4 } else { 60 });
+    let mut world = World::scrubbed_every(scrub_every, if seed % 3 == 2 { 5 } else { 3 }, seed).await;
     let longest_delay = world.millis(3);
     world.network.change_weather(|weather| weather.longest_delay = longest_delay);
     world.clock_spread = Duration::from_secs(2);
@@ -104,7 +123,7 @@ async fn run(seed: u64) -> BTreeMap<&'static str, u64> {
         world.network.change_weather(|weather| _ = weather.clock_skew.insert(node, skew));
     }
     for _ in 0..FAULTS {
-        world.cause_fault().await;
+        world.cause_fault(rotting).await;
         let longest = world.random.choice([30, 300, 2000]).unwrap();
         let pause = world.millis(longest);
         world.pass(pause).await;

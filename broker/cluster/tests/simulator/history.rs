@@ -10,6 +10,8 @@ use tokio::time::Instant;
 pub const RETRY_DELAY: Duration = Duration::from_millis(1500);
 /// A new leader's time drifts by half a millisecond a second.
 const DRIFT: Duration = Duration::from_millis(5);
+/// How long a client goes on using a lock that it has not been able to renew.
+const LOCK_TRUSTED_FOR: Duration = Duration::from_secs(30);
 
 static PRINTS_EFFECTS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("PRINT_EFFECTS").is_some());
 
@@ -19,6 +21,8 @@ pub enum Outcome {
     Acked(u64),
     /// With the failures that it has had with this one, and when the consumer reported it.
     Failed(u64, u32, Instant),
+    /// One of two clients has got the lock of a queue, for which it asked at that time.
+    Locked(usize, Instant),
 }
 
 #[derive(Default)]
@@ -41,7 +45,11 @@ pub struct History {
     pub effects: BTreeMap<&'static str, u64>,
     /// Whether producers go on sending, and consumers failing.
     pub is_busy: bool,
+    pub is_consumer_paused: bool,
     pub last_commit: Instant,
+    /// For each of the two clients: when it was last given the lock, and when it last let go.
+    locked_at: [Option<Instant>; 2],
+    unlocked_at: [Option<Instant>; 2],
     /// When a node last started, and how far apart the clocks may have been.
     last_start: Option<(Instant, Duration)>,
 }
@@ -61,13 +69,16 @@ impl History {
             lines,
             effects,
             is_busy: true,
+            is_consumer_paused: false,
+            locked_at: [None; 2],
+            unlocked_at: [None; 2],
             last_commit: Instant::now(),
             last_start: None,
         }
     }
 
-    /// A node that is elected before it has heard from a leader has only its own clock. So the retries
-    /// that wait now may come early by the `spread` of the clocks.
+    /// If a node and its voters have heard no leader since their starts, it has only its own clock.
+    /// So the retries that wait now may come early by the `spread` of the clocks.
     pub fn note_start(&mut self, spread: Duration) {
         self.last_start = Some((Instant::now(), spread));
     }
@@ -126,9 +137,24 @@ impl History {
         self.note_place(message, address);
     }
 
+    pub fn note_unlock(&mut self, holder: usize) {
+        self.locked_at[holder] = None;
+        self.unlocked_at[holder] = Some(Instant::now());
+    }
+
+    fn note_lock(&mut self, holder: usize, asked_at: Instant) {
+        if self.unlocked_at[holder] >= Some(asked_at) {
+            return;
+        }
+        let is_trusted = self.locked_at[1 - holder].is_some_and(|at| at.elapsed() < LOCK_TRUSTED_FOR);
+        assert!(!is_trusted, "the queue has two holders");
+        self.locked_at[holder] = Some(Instant::now());
+        *self.effects.entry("lock granted").or_default() += 1;
+    }
+
     pub fn note_attempt(&mut self, outcome: &Outcome) {
         match *outcome {
-            Outcome::Sent(..) => {}
+            Outcome::Sent(..) | Outcome::Locked(..) => {}
             Outcome::Failed(message, ..) => self.lives[message as usize].failures_tried += 1,
             Outcome::Acked(message) => {
                 self.lives[message as usize].may_be_acked = true;
@@ -141,6 +167,7 @@ impl History {
         self.last_commit = Instant::now();
         match outcome {
             Outcome::Sent(message, address) => self.note_place(message, address),
+            Outcome::Locked(holder, asked_at) => self.note_lock(holder, asked_at),
             Outcome::Acked(message) => self.lives[message as usize].is_acked = true,
             Outcome::Failed(message, failures, at) => {
                 let life = &mut self.lives[message as usize];

@@ -9,8 +9,10 @@
 //! - `work.rs` is what clients do on the leader, and `history.rs` judges all that they are told.
 //! - `world.rs` starts, stops and compares the nodes.
 //! - `chaos.rs` has the random runs, and `reports.rs` the faults that other brokers have had.
+//! - `damage.rs` spoils files, and checks that they are repaired.
 
 mod chaos;
+mod damage;
 mod history;
 mod network;
 mod node;

@@ -19,8 +19,10 @@ pub struct Process {
     pub cluster: Cluster,
     /// That of its latest term.
     pub office: Arc<Mutex<Option<Office>>>,
-    /// Whether its disk has been told to fail. Nothing else may stop it.
+    /// Whether its disk has been told to fail. Nothing else but damage may stop it.
     pub is_sabotaged: Arc<AtomicBool>,
+    /// Whether it has stopped, and asked to be replaced.
+    pub is_beyond_repair: Arc<AtomicBool>,
 }
 
 pub struct Launch {
@@ -29,6 +31,7 @@ pub struct Launch {
     pub settings: Settings,
     pub config: Config,
     pub founds: bool,
+    pub may_be_damaged: Arc<AtomicBool>,
     pub history: Arc<Mutex<History>>,
 }
 
@@ -38,11 +41,20 @@ impl Process {
         let cluster =
             Cluster::new(launch.settings.clone(), Arc::new(machine.clone()), Arc::new(launch.disk.clone()));
         network.listen(&machine, &cluster);
-        let process = Self { machine, cluster, office: Arc::default(), is_sabotaged: Arc::default() };
+        let process = Self {
+            machine,
+            cluster,
+            office: Arc::default(),
+            is_sabotaged: Arc::default(),
+            is_beyond_repair: Arc::default(),
+        };
         let running = process.clone();
         tokio::spawn(process.machine.is_dead.clone().run_until_cancelled_owned(async move {
             let Err(error) = running.run(&launch).await;
-            assert!(running.is_sabotaged.load(Relaxed), "node {} has stopped: {error}", launch.node);
+            let is_damage = matches!(error, Error::BeyondRepair(_) | Error::AwaitsRepair(_));
+            let is_expected = if is_damage { &launch.may_be_damaged } else { &running.is_sabotaged };
+            assert!(is_expected.load(Relaxed), "node {} has stopped: {error}", launch.node);
+            running.is_beyond_repair.store(matches!(error, Error::BeyondRepair(_)), Relaxed);
             launch.history.lock().count("stopped by its disk", launch.node);
             running.kill(true);
         }));

@@ -14,7 +14,7 @@ const MOMENT: Duration = Duration::from_millis(200);
 const SECOND: Duration = Duration::from_secs(1);
 
 impl World {
-    async fn until_commits(&self) {
+    pub async fn until_commits(&self) {
         let before = self.history.lock().acknowledged();
         self.until("sends are acknowledged", async |world| world.history.lock().acknowledged() > before + 2)
             .await;
@@ -225,7 +225,12 @@ fn seeding_keeps_what_has_come_through_a_kill_of_either_side() {
         world.start(victim);
         world.pass(MOMENT).await;
         let has = files(&world, ".seed");
-        assert!(is_installed(&world) || had.iter().all(|name| has.contains(name)), "{had:?} must stay");
+        let is_needed = |name: &&String| {
+            let segment = name.strip_suffix(".seed").unwrap().to_owned();
+            (0..3).all(|other| other == node || world.segments_of(other).contains(&segment))
+        };
+        let has_all = had.iter().filter(is_needed).all(|name| has.contains(name));
+        assert!(is_installed(&world) || has_all, "{had:?} must stay");
         world.finish().await;
     });
 }
@@ -247,6 +252,73 @@ fn the_founder_may_die_as_soon_as_the_status_shows_followers() {
     run_all(8, async |seed| {
         let mut world = World::grown(3, seed).await;
         world.kill(0);
+        world.until_commits().await;
+        world.finish().await;
+    });
+}
+
+#[test]
+fn a_node_that_is_elected_just_after_its_start_brings_no_retry_early() {
+    run_all(8, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        let (leader, node) = (world.until_led().await, world.followers()[0]);
+        world.pass(SECOND).await;
+        world.network.change_weather(|weather| _ = weather.clock_skew.insert(node, ClockStep(1_000_000)));
+        // The third node falls behind, so that it cannot be elected.
+        world.cut_off(&world.followers()[1..]);
+        world.pass(MOMENT).await;
+        world.kill(leader);
+        world.kill(node);
+        world.network.heal();
+        world.start(node);
+        world.until_commits().await;
+        world.pass(SECOND).await;
+        world.finish().await;
+    });
+}
+
+#[test]
+fn a_classic_queue_never_has_two_holders_across_partitions() {
+    run_all(2, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        let granted = |world: &World| world.history.lock().effects.get("lock granted").copied();
+        for _ in 0..4 {
+            world.strand_leader().await;
+            let (before, began) = (granted(&world), Instant::now());
+            world.until("the new leader grants the lock", async |world| granted(world) > before).await;
+            assert!(began.elapsed() < 10 * SECOND);
+            world.make_whole().await;
+        }
+        world.finish().await;
+    });
+}
+
+#[test]
+fn a_node_that_is_too_slow_to_be_seeded_keeps_no_more_than_the_leader() {
+    run_all(1, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        let (leader, node) = (world.until_led().await, world.followers()[0]);
+        world.network.change_weather(|weather| _ = weather.slowest_disk.insert(node, SECOND));
+        world.wipe(node);
+        world.start(node);
+        let has_seed =
+            async |world: &World| world.segments_of(node).iter().any(|name| name.ends_with(".seed"));
+        world.until("a segment has come", has_seed).await;
+        let first = world.segments_of(node).remove(0);
+        world.until("it has dropped that", async |world| !world.segments_of(node).contains(&first)).await;
+        assert!(world.segments_of(leader)[0] > first);
+        world.finish().await;
+    });
+}
+
+#[test]
+fn a_leader_whose_successor_dies_during_the_handover_is_not_the_end() {
+    run_all(2, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        let (leader, successor) = (world.until_led().await, world.followers()[0]);
+        world.member(leader).transfer(Some(&address_of(successor))).await.unwrap();
+        world.cut_power(successor);
+        world.pass(SECOND).await;
         world.until_commits().await;
         world.finish().await;
     });

@@ -1,4 +1,5 @@
-//! A leader with one producer and one consumer. It goes on deciding while its last batch is on its way.
+//! A leader with one producer, one consumer, and two clients that want the same lock. It goes on
+//! deciding while its last batch is on its way.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -131,6 +132,23 @@ impl Leading {
             for _ in 0..self.random.u8(..3) {
                 unless_full(self.send(now))?;
             }
+            if self.random.u8(..4) == 0 {
+                self.contend_for_lock(now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One of two orderly consumers asks for the lock of a queue, or lets go of it.
+    fn contend_for_lock(&mut self, now: Time) -> Result<()> {
+        let holder = self.random.usize(..2);
+        let queues = vec![QueueName { broker: "b".into(), topic: NAME.into(), number: 0 }];
+        if self.random.u8(..8) == 0 {
+            self.history.lock().note_unlock(holder);
+            return self.engine.unlock_queues("orderly", &holder.to_string(), &queues, now);
+        }
+        if !self.engine.lock_queues("orderly", &holder.to_string(), queues, now)?.is_empty() {
+            self.wait_for_commit(Outcome::Locked(holder, Instant::now()));
         }
         Ok(())
     }
@@ -158,8 +176,19 @@ impl Leading {
                 Some((member, self.engine.subscribe(member, topic, Filter::all(), Start::Oldest, now)?));
         }
         let (member, subscription) = self.consumer.unwrap();
-        for delivery in self.engine.receive(member, subscription, &Want::default(), now)?.deliveries {
-            let found = delivery.found.open()?;
+        if self.history.lock().is_consumer_paused {
+            return Ok(());
+        }
+        let received = self.engine.receive(member, subscription, &Want::default(), now)?;
+        let (deliveries, damaged) = open_all(received.deliveries);
+        // It goes on as if it were alone, and only the cluster keeps the dead letters from the log.
+        self.engine.bury(damaged, now)?;
+        if self.office.has_met_damage() {
+            self.history.lock().count("damage met", self.node);
+            return Ok(());
+        }
+        for delivery in deliveries {
+            let found = delivery.found;
             let (message, failures) = (found.message.id.parse().unwrap(), delivery.reconsume_times);
             assert_eq!(found.message.body, body_of(message));
             self.history.lock().note_delivery(message, found.address, failures);

@@ -1,6 +1,7 @@
 //! The nodes of one run, and the checks at its end.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use reentry_cluster::{Member, Role, Settings};
 use reentry_engine::{Config, Follower, SealKey};
 use reentry_store::disk::{Disk, MemoryDisk};
-use reentry_store::{Options, ReplicaLog};
+use reentry_store::{Look, Options, ReplicaLog};
 use tokio::time::{Instant, sleep};
 
 use crate::history::History;
@@ -16,6 +17,7 @@ use crate::network::{Network, address_of, node_at};
 use crate::node::{Launch, Process};
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
+const TIME_TO_REPAIR: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Node {
@@ -31,7 +33,10 @@ pub struct World {
     pub catch_up_rate: u64,
     /// How far apart the clocks are, in a run where a node may be elected just after its start.
     pub clock_spread: Duration,
+    /// Whether a node may stop because of a damaged file.
+    pub may_be_damaged: Arc<AtomicBool>,
     size: usize,
+    scrub_every: Duration,
     config: Config,
 }
 
@@ -44,6 +49,10 @@ impl Drop for World {
 impl World {
     /// A cluster that has grown from one node, under load.
     pub async fn grown(size: usize, seed: u64) -> Self {
+        Self::scrubbed_every(Duration::from_hours(1), size, seed).await
+    }
+
+    pub async fn scrubbed_every(scrub_every: Duration, size: usize, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let store = Options {
             segment_size: random.choice([8 << 10, 16 << 10, 64 << 10]).unwrap(),
@@ -63,7 +72,9 @@ impl World {
             random,
             catch_up_rate: 10 << 20,
             clock_spread: Duration::ZERO,
+            may_be_damaged: Arc::default(),
             size,
+            scrub_every,
             config,
         };
         for node in 0..size {
@@ -83,11 +94,13 @@ impl World {
             peers: (0..self.size).filter(|&other| other != node).map(address_of).collect(),
             election_timeout: Duration::from_millis(500),
             catch_up_rate: self.catch_up_rate,
+            scrub_every: self.scrub_every,
             max_clock_skew: Duration::from_secs(3),
             store: config.store.clone(),
         };
-        let history = self.history.clone();
-        Process::start(&self.network, Launch { node, disk: disk.clone(), settings, config, founds, history })
+        let (history, may_be_damaged) = (self.history.clone(), self.may_be_damaged.clone());
+        let launch = Launch { node, disk: disk.clone(), settings, config, founds, may_be_damaged, history };
+        Process::start(&self.network, launch)
     }
 
     pub fn count(&self, effect: &'static str, node: usize) {
@@ -122,6 +135,10 @@ impl World {
     pub fn start(&mut self, node: usize) {
         if self.nodes[node].process.is_sabotaged.load(Relaxed) {
             self.cut_power(node);
+        }
+        if self.nodes[node].process.is_beyond_repair.load(Relaxed) {
+            self.count("beyond repair", node);
+            self.wipe(node);
         }
         if !self.nodes[node].process.is_alive() {
             self.count("started", node);
@@ -212,6 +229,23 @@ impl World {
         }
     }
 
+    /// Mends all faults, and waits until every node votes. A node may find only then that it is beyond repair.
+    pub async fn make_whole(&mut self) {
+        let is_any_down = |world: &Self| world.nodes.iter().any(|node| !node.process.is_alive());
+        let has_all_started = async |world: &Self| is_any_down(world) || world.is_whole().await;
+        loop {
+            self.mend_all();
+            self.until("every node votes", has_all_started).await;
+            if self.may_be_damaged.load(Relaxed) {
+                self.pass(TIME_TO_REPAIR).await;
+                self.until("every node votes", has_all_started).await;
+            }
+            if !is_any_down(self) {
+                return;
+            }
+        }
+    }
+
     pub fn segments_of(&self, node: usize) -> Vec<String> {
         let mut names = self.nodes[node].disk.list().unwrap();
         names.retain(|name| name.starts_with('0'));
@@ -221,8 +255,7 @@ impl World {
 
     /// Mends all faults. Every message must then come, and all nodes must have the same state.
     pub async fn finish(&mut self) {
-        self.mend_all();
-        self.until_whole().await;
+        self.make_whole().await;
         self.history.lock().is_busy = false;
         self.until("no message is owed", async |world| world.history.lock().owed().is_empty()).await;
         let keeps_no_more = async |world: &Self| {
@@ -232,12 +265,34 @@ impl World {
             (0..world.size).all(|node| world.segments_of(node).len() <= kept)
         };
         self.until("no follower keeps more than the leader", keeps_no_more).await;
+        self.until("all damage is repaired", async |world| (0..world.size).all(|it| world.is_intact(it)))
+            .await;
         let is_level = async |world: &Self| {
             let settled = |node| world.member(node).figures().settled;
             (1..world.size).all(|node| settled(node) == settled(0))
         };
         self.until("all nodes have the same entries", is_level).await;
         self.compare(self.member(0).figures().settled);
+    }
+
+    /// Whether all that the node has committed passes its checksums.
+    pub fn is_intact(&self, node: usize) -> bool {
+        let Node { disk, process } = &self.nodes[node];
+        let Some(member) = process.cluster.member() else { return false };
+        let copy = Arc::new(disk.after_power_cut(0));
+        let Ok(log) = ReplicaLog::open(copy, self.config.store.clone()) else { return false };
+        let is_intact = |number| {
+            let mut examination =
+                log.examine(number, member.figures().settled.min(log.durable_index())).unwrap();
+            loop {
+                match examination.look() {
+                    Look::GoesOn => examination.step().unwrap(),
+                    Look::Lacks(_) => examination.give_up().unwrap(),
+                    Look::Done => return !examination.has_gaps(),
+                }
+            }
+        };
+        log.check_snapshot().is_ok() && log.segment_numbers().into_iter().all(is_intact)
     }
 
     /// Cuts the power of all nodes, and brings what each has on its disk up to the entry `last`.

@@ -32,6 +32,10 @@ impl Files<'_> {
         self.0.append_membership(membership);
     }
 
+    pub fn replace_damaged_snapshot(self) {
+        self.0.replace_damaged_snapshot();
+    }
+
     pub fn want_snapshot(self) {
         self.0.want_snapshot();
     }

@@ -9,6 +9,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use reentry_cluster::{Figures, Stream};
@@ -35,10 +36,17 @@ pub(super) fn register_figures(registry: &mut Registry, figures: Figures) {
         ("cluster_voters", "How many nodes vote", figures.voters),
         ("cluster_voters_missing", "On the leader: how many voters do not answer", figures.voters_missing),
         ("cluster_committed", "The last entry that is committed and on this node's disk", figures.settled),
+        (
+            "cluster_damaged_segments",
+            "How many of this node's segments have damage of which no node has a good copy",
+            figures.damaged_segments,
+        ),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value));
     }
+    let help = "Damaged entries and headers that this node has written again from the copies of other nodes";
+    registry.register("cluster_repairs", help, ConstCounter::new(figures.repairs));
 }
 
 /// Whether a connection that begins so asks for something that each node answers itself.

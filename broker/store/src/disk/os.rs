@@ -209,7 +209,8 @@ impl OsMapping {
     fn bytes(&self, range: Range<usize>) -> &[u8] {
         assert!(range.start <= range.end && range.end <= self.0.len(), "{range:?} is outside the file");
         // SAFETY: The range is within the mapping, which lives as long as `self`. The store never shrinks
-        // a segment or writes to bytes that it has lent, and the directory lock keeps other brokers out.
+        // a segment, and the directory lock keeps other brokers out. The only write to bytes that are lent
+        // is a repair, which changes none but those that fail their checksum, and so are never used.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(range.start), range.len()) }
     }
 }

@@ -121,6 +121,11 @@ impl Entry {
         SealedEntry { segment: self.segment, position: self.position, index: self.header.index, bytes }
     }
 
+    /// The bytes that take the place of a damaged copy. A durable mark of zero claims nothing.
+    pub(crate) fn for_repair(&self) -> Vec<u8> {
+        self.with_durable_mark(0).bytes
+    }
+
     /// Its form for the network.
     pub fn pack(&self) -> PackedEntry {
         let segment_header = self.segment.encode().into();

@@ -4,11 +4,28 @@
 //! It learns only of entries that are committed and on this node's disk. So no reader ever sees a
 //! part of a file that may still be cut.
 
+use std::sync::Arc;
+
 use super::format::kind;
-use super::{Entry, Log, Progress, Segment};
+use super::{Entry, EntryId, Log, Progress, Segment, Suspects, Witness};
 use crate::Result;
 
 impl Log {
+    /// From now on, each record that fails its checksum is noted there.
+    pub fn report_to(&mut self, suspects: Arc<Suspects>) {
+        self.witness = Arc::new(Witness { disk: self.witness.disk.clone(), suspects: Some(suspects) });
+    }
+
+    pub fn has_found_snapshot_damaged(&self) -> bool {
+        self.witness.has_found_snapshot_damaged()
+    }
+
+    /// Learns the term and the end of its last entry. A node may lead again before any other entry follows.
+    pub fn end_with(&mut self, id: EntryId, position: usize) {
+        self.term = id.term;
+        self.open_position = position;
+    }
+
     /// Moves the end of the log past an entry that another node has made.
     pub fn follow(&mut self, entry: &Entry) -> Result<()> {
         let id = entry.id();
@@ -16,7 +33,7 @@ impl Log {
         if entry.segment.number != self.head.number {
             self.close_head();
             self.head = entry.segment;
-            self.segments.insert(self.head.number, Segment::open(&*self.disk, self.head.number)?.0);
+            self.segments.insert(self.head.number, Segment::open(&*self.witness.disk, self.head.number)?.0);
         }
         self.open_position = entry.end();
         self.term = id.term;
@@ -33,7 +50,7 @@ impl Log {
         let mut new_segments = Vec::new();
         for entry in self.unwritten.iter().take_while(|entry| entry.index <= index) {
             if entry.index == entry.segment.first_index {
-                new_segments.push(Segment::open(&*self.disk, entry.segment.number)?.0);
+                new_segments.push(Segment::open(&*self.witness.disk, entry.segment.number)?.0);
             }
         }
         Ok(Progress { written_index: index, durable_index: index, new_segments })

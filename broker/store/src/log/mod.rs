@@ -11,6 +11,7 @@ mod location;
 mod recovery;
 mod scan;
 mod segment;
+mod suspects;
 mod unchecked;
 mod writer;
 
@@ -22,12 +23,13 @@ use bytes::Bytes;
 pub use batch::Batch;
 pub use entry::{Entry, EntryId, PackedEntry, Records};
 pub use format::FORMAT_VERSION;
-pub(crate) use format::{EntryHeader, FIRST_ENTRY, Frame, LONE_TERM, SegmentHeader};
+pub(crate) use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame, LONE_TERM, SegmentHeader};
 pub use location::Location;
 pub use recovery::Replay;
 pub(crate) use recovery::{RecoveredLog, Segments, Start};
 pub(crate) use scan::{Piece, scan};
 pub(crate) use segment::{Segment, damage};
+pub use suspects::Suspects;
 pub use unchecked::Unchecked;
 pub(crate) use writer::most_allocated_ahead;
 pub use writer::{Progress, Writer};
@@ -36,6 +38,7 @@ use crate::disk::{Disk, File};
 use crate::{Error, Result, work};
 use batch::SealedEntry;
 use format::kind;
+use suspects::Witness;
 
 /// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
 const FULL_ENTRY: usize = 1 << 20;
@@ -43,7 +46,7 @@ const FULL_ENTRY: usize = 1 << 20;
 const MAX_SPARE_BUFFER: usize = 8 << 20;
 
 pub(crate) struct Log {
-    disk: Arc<dyn Disk>,
+    witness: Arc<Witness>,
     segment_size: usize,
     segments: BTreeMap<u32, Segment>,
     /// How much was written to each segment before the head, and to all of them.
@@ -101,7 +104,7 @@ impl Log {
             segments.range(..head.number).map(|(&number, segment)| (number, segment.data_end as u64));
         let closed = BTreeMap::from_iter(closed);
         Self {
-            disk,
+            witness: Arc::new(Witness { disk, suspects: None }),
             segment_size,
             segments,
             closed_bytes: closed.values().sum(),
@@ -298,9 +301,7 @@ impl Log {
         let framed = self.framed_at(location);
         work::count_bytes(framed.as_ref().map_or(0, |(_, record)| record.len()));
         let checked = framed.filter(|(frame, record)| frame.matches(location, record));
-        checked
-            .map(|(_, record)| record)
-            .ok_or_else(|| self.damage(location, "the record fails its checksum"))
+        checked.map(|(_, record)| record).ok_or_else(|| self.witness.failed_checksum(location))
     }
 
     /// It touches no page of a segment.
@@ -310,11 +311,11 @@ impl Log {
             Some(bytes) => bytes.get(..framed_size).map(Bytes::copy_from_slice),
             None => self.segments.get(&location.segment).and_then(|it| it.get(start..start + framed_size)),
         };
-        Unchecked { disk: self.disk.clone(), location, framed: framed.unwrap_or_default() }
+        Unchecked { witness: self.witness.clone(), location, framed: framed.unwrap_or_default() }
     }
 
     pub fn damage(&self, location: Location, problem: &str) -> Error {
-        damage(&*self.disk, location.segment, location.position as usize, problem)
+        self.witness.damage(location, problem)
     }
 
     fn framed_at(&self, location: Location) -> Option<(Frame, Bytes)> {

@@ -115,7 +115,7 @@ impl Segments {
     pub fn stop_at(mut self, start: Start, segment_size: usize) -> Result<Log> {
         self.require_all_from(start)?;
         self.all.split_off(&(start.segment + 1));
-        // This is exact only if the segment is closed. Otherwise the next entry corrects it.
+        // This is exact only if the segment is closed. Otherwise its owner corrects it, or the next entry does.
         let position = self.head().data_end;
         Ok(Log::new(self.disk, self.all, segment_size, position, start.applied_index))
     }

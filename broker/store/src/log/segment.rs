@@ -144,6 +144,14 @@ impl Segment {
     }
 }
 
+impl Error {
+    /// The number of the segment in which it has found damage, if that is what it says.
+    pub fn damaged_segment(&self) -> Option<u32> {
+        let Self::LogDamaged { path, .. } = self else { return None };
+        Segment::number_of(path.file_name()?.to_str()?)
+    }
+}
+
 pub(crate) fn damage(disk: &dyn Disk, segment: u32, position: usize, problem: impl Into<String>) -> Error {
     let path = disk.path(&Segment::name(segment));
     Error::LogDamaged { path, position: position as u64, problem: problem.into() }

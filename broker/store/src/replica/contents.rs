@@ -48,6 +48,12 @@ impl Contents {
         self.id_of(self.last_index().max(self.outline.purged_index()))
     }
 
+    /// The last entry and the position after it, if that is the entry `index`.
+    pub fn end_if_at(&self, index: u64) -> Option<(EntryId, usize)> {
+        let end = self.end.filter(|end| end.index == index)?;
+        Some((self.id_of(index)?, end.position))
+    }
+
     pub fn id_of(&self, index: u64) -> Option<EntryId> {
         if index <= self.outline.purged_index() || index > self.last_index() {
             return self.outline.purged.filter(|purged| purged.index == index);

@@ -6,11 +6,13 @@
 
 mod contents;
 mod cut;
+mod examination;
 mod open;
 mod outline;
 mod reader;
 mod seed;
 mod store;
+mod walk;
 
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use contents::Contents;
+pub use examination::{Copies, Examination, Look};
 pub use open::Directory;
 pub use outline::{Identity, Membership, Vote};
 pub use reader::Reader;
@@ -25,7 +28,7 @@ pub use seed::{Seed, SeedFile, SeedPart, Sowing};
 
 use crate::Result;
 use crate::disk::{Disk, Reserved};
-use crate::log::{Entry, EntryId, Segment, Writer};
+use crate::log::{Entry, EntryId, Segment, Suspects, Writer};
 
 /// A handle to the log. Only the methods that say so wait for the disk.
 #[derive(Clone)]
@@ -38,6 +41,7 @@ struct Shared {
     contents: Mutex<Contents>,
     /// Whoever holds it may change the files.
     writer: Mutex<Tail>,
+    suspects: Arc<Suspects>,
 }
 
 enum Tail {
@@ -56,6 +60,16 @@ impl ReplicaLog {
     /// The cluster and the node that it belongs to.
     pub fn identity(&self) -> Identity {
         self.0.contents.lock().outline.identity
+    }
+
+    /// The damage that the readers of its stores have met.
+    pub fn suspects(&self) -> &Suspects {
+        &self.0.suspects
+    }
+
+    /// The numbers of its segments, in order.
+    pub fn segment_numbers(&self) -> Vec<u32> {
+        self.0.contents.lock().segments.iter().map(|segment| segment.number).collect()
     }
 
     /// The last vote that was saved.
@@ -140,8 +154,9 @@ impl ReplicaLog {
         let _tail = self.0.writer.lock();
         let numbers = Segment::numbers(self.disk())?;
         let newest = numbers.last().copied().unwrap_or_default();
-        let mut contents = self.0.contents.lock();
-        contents.segments.retain(|it| it.number > newest || numbers.binary_search(&it.number).is_ok());
+        let is_there = |number| number > newest || numbers.binary_search(&number).is_ok();
+        self.0.contents.lock().segments.retain(|segment| is_there(segment.number));
+        self.0.suspects.keep_segments(is_there);
         Ok(())
     }
 

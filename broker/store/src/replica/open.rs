@@ -76,7 +76,7 @@ fn recover(reserved: &Reserved, mut outline: Outline) -> Result<(Contents, Tail)
     Ok((Contents::new(outline, segments, end), tail))
 }
 
-fn last_known_commit(disk: &dyn Disk, outline: &Outline) -> u64 {
+pub(super) fn last_known_commit(disk: &dyn Disk, outline: &Outline) -> u64 {
     let of_snapshot = || Snapshot::start_of(Snapshot::open(disk).ok().flatten().as_ref()).applied_index;
     checkpoint::load(disk).map_or_else(of_snapshot, |saved| saved.applied_index).max(outline.purged_index())
 }
@@ -90,7 +90,7 @@ impl ReplicaLog {
         remove_drafts(&disk)?;
         let (contents, tail) = recover(&disk, outline)?;
         let (contents, writer) = (Mutex::new(contents), Mutex::new(tail));
-        Ok(Self(Arc::new(Shared { disk, segment_size, contents, writer })))
+        Ok(Self(Arc::new(Shared { disk, segment_size, contents, writer, suspects: Arc::default() })))
     }
 
     /// Makes a [`Directory::Empty`] a member that has no entries yet.

@@ -1,11 +1,12 @@
 //! The file `raft`: whose log this is, its vote, and where its terms and memberships begin.
 //!
-//! With it, Raft can learn all that it needs at a start without reading a segment.
+//! With it, Raft can learn all that it needs at a start without reading a segment. No other node can
+//! repair it, so the file has two copies, each in blocks of its own.
 
 use bytes::Bytes;
 use prost::Message;
 
-use crate::disk::{Context, Disk, create_atomically};
+use crate::disk::{BLOCK, Context, Disk, create_atomically};
 use crate::log::{EntryId, FORMAT_VERSION, Frame};
 use crate::open::RAFT_FILE;
 use crate::{Error, Location, Result};
@@ -87,10 +88,9 @@ impl Outline {
         let file = disk.open(RAFT_FILE).context("open", disk, RAFT_FILE)?;
         let mut bytes = vec![0; file.size().context("read", disk, RAFT_FILE)? as usize];
         file.read_at(&mut bytes, 0).context("read", disk, RAFT_FILE)?;
-        let framed = bytes.strip_prefix(&MAGIC);
-        let record = framed.and_then(|framed| Frame::record_at(Location::from_word(0), framed));
+        let (first, second) = bytes.split_at(bytes.len() / 2);
         let path = disk.path(RAFT_FILE);
-        match record.and_then(|record| Self::decode(record).ok()) {
+        match Self::of_copy(first).or_else(|| Self::of_copy(second)) {
             Some(outline) if outline.format > FORMAT_VERSION => {
                 Err(Error::NewerFormat { path, version: outline.format })
             }
@@ -101,9 +101,15 @@ impl Outline {
         }
     }
 
+    fn of_copy(copy: &[u8]) -> Option<Self> {
+        Self::decode(Frame::record_at(Location::from_word(0), copy.strip_prefix(&MAGIC)?)?).ok()
+    }
+
     pub fn save(&self, disk: &dyn Disk) -> Result<()> {
         let record = self.encode_to_vec();
-        let bytes = [&MAGIC[..], &Frame::encode(Location::from_word(0), &record), &record].concat();
+        let mut copy = [&MAGIC[..], &Frame::encode(Location::from_word(0), &record), &record].concat();
+        copy.resize(copy.len().next_multiple_of(BLOCK as usize), 0);
+        let bytes = copy.repeat(2);
         create_atomically(disk, RAFT_FILE, |file| file.write_at(&bytes, 0).context("write", disk, RAFT_FILE))
             .map(drop)
     }

@@ -1,82 +1,15 @@
 //! Reads entries by their index.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
-
 use super::ReplicaLog;
+use super::walk::{Place, Walk};
 use crate::Result;
-use crate::disk::{Context, Disk, File};
-use crate::log::{Entry, EntryHeader, FIRST_ENTRY, Segment, SegmentHeader, damage};
-
-const READ_AHEAD: usize = 128 << 10;
+use crate::disk::Context;
+use crate::log::{Entry, Segment, damage};
 
 /// It remembers where it has stopped. So reading in order is quick, and a jump walks through one segment.
 pub struct Reader {
     log: ReplicaLog,
     next: Option<Place>,
-}
-
-#[derive(Clone, Copy)]
-struct Place {
-    segment: u32,
-    position: usize,
-    index: u64,
-}
-
-impl Place {
-    fn after(entry: &Entry) -> Self {
-        Self { segment: entry.segment.number, position: entry.end(), index: entry.id().index + 1 }
-    }
-}
-
-/// A walk through a segment. It copies, as the end of a mapped file could be cut under its reader.
-struct Walk<'a> {
-    disk: &'a dyn Disk,
-    segment: SegmentHeader,
-    file: Arc<dyn File>,
-    at: Place,
-    /// The bytes from there on, as far as they have been read.
-    ahead: Bytes,
-}
-
-impl Walk<'_> {
-    fn read_ahead(&mut self, bytes: usize) -> Result<()> {
-        if self.ahead.len() < bytes {
-            let mut buffer = vec![0; bytes.max(READ_AHEAD).min(self.segment.size - self.at.position)];
-            let read = self.file.read_at(&mut buffer, self.at.position as u64);
-            read.context("read", self.disk, &Segment::name(self.segment.number))?;
-            self.ahead = buffer.into();
-        }
-        Ok(())
-    }
-
-    fn lost_entry(&self) -> crate::Error {
-        let problem = format!("entry {} was once on disk, but is now missing or altered", self.at.index);
-        damage(self.disk, self.segment.number, self.at.position, problem)
-    }
-
-    fn size_of_entry(&mut self) -> Result<usize> {
-        self.read_ahead(EntryHeader::SIZE)?;
-        let header = EntryHeader::decode(&self.segment, self.at.position, &self.ahead);
-        let size = header.filter(|header| header.index == self.at.index).map(|header| header.entry_size());
-        size.filter(|size| self.at.position + size <= self.segment.size).ok_or_else(|| self.lost_entry())
-    }
-
-    fn pass(&mut self, size: usize) {
-        self.ahead = self.ahead.slice(size.min(self.ahead.len())..);
-        self.at.position += size;
-        self.at.index += 1;
-    }
-
-    fn take_entry(&mut self) -> Result<Entry> {
-        let size = self.size_of_entry()?;
-        self.read_ahead(size)?;
-        let entry = Entry::checked(self.segment, self.at.position, self.ahead.slice(..size));
-        let entry = entry.ok_or_else(|| self.lost_entry())?;
-        self.pass(size);
-        Ok(entry)
-    }
 }
 
 impl ReplicaLog {
@@ -131,13 +64,9 @@ impl Reader {
         };
         let name = Segment::name(segment.number);
         let file = disk.open(&name).context("open", disk, &name)?;
-        let start = Place { segment: segment.number, position: FIRST_ENTRY, index: segment.first_index };
         let at = self.next.filter(|next| next.segment == segment.number && next.index <= index);
-        let mut walk = Walk { disk, segment, file, at: at.unwrap_or(start), ahead: Bytes::new() };
-        while walk.at.index < index {
-            let size = walk.size_of_entry()?;
-            walk.pass(size);
-        }
+        let mut walk = Walk::new(disk, segment, file, at.unwrap_or(Place::start_of(&segment)));
+        walk.skip_to(index)?;
         Ok((walk, last_in_file))
     }
 

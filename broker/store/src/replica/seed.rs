@@ -77,24 +77,20 @@ fn name_of(segment: u32) -> String {
 }
 
 impl SeedFile {
+    /// Whether all of its parts have been read.
+    pub fn is_at_end(&self) -> bool {
+        self.position == self.end
+    }
+
     /// Reads the next part. It waits for the disk.
-    pub fn next_part(&mut self) -> Result<Option<SeedPart>> {
-        if self.position == self.end {
-            return Ok(None);
-        }
+    pub fn next_part(&mut self) -> Result<SeedPart> {
         let position = self.position;
         let mut bytes = vec![0; PART_SIZE.min(self.end - position) as usize];
         let read = self.file.read_at(&mut bytes, position).and_then(|()| self.file.size());
         let file_size = read.context("read", self.log.disk(), &name_of(self.segment))?;
         self.position += bytes.len() as u64;
-        let completes_segment = self.is_closed && self.position == self.end;
-        Ok(Some(SeedPart {
-            segment: self.segment,
-            file_size,
-            position,
-            bytes: bytes.into(),
-            completes_segment,
-        }))
+        let completes_segment = self.is_closed && self.is_at_end();
+        Ok(SeedPart { segment: self.segment, file_size, position, bytes: bytes.into(), completes_segment })
     }
 }
 
@@ -184,13 +180,17 @@ impl ReplicaLog {
 
 /// The side that receives. Each of these waits for the disk.
 impl ReplicaLog {
-    /// Begins to receive a seed, and gives the closed segments that need not come again.
-    pub fn begin_sowing(&self, committed: u64) -> Result<(Sowing, Vec<u32>)> {
+    /// Begins to receive a seed, and gives the closed segments that need not come again. `wanted` are those
+    /// that the sender has, in order. It has removed any other that has come before.
+    pub fn begin_sowing(&self, committed: u64, wanted: &[u32]) -> Result<(Sowing, Vec<u32>)> {
         let disk = self.disk();
-        remove_files(disk, |name| name.ends_with(PASSING_SUFFIX))?;
+        let is_stale = |number| wanted.last() >= Some(&number) && wanted.binary_search(&number).is_err();
+        remove_files(disk, |name| {
+            name.ends_with(PASSING_SUFFIX) || whole_segment(name).is_some_and(is_stale)
+        })?;
         let mut had = self.closed_segments(committed.min(self.durable_index()))?;
         for name in disk.list().context("list", disk, "")? {
-            had.extend(name.strip_suffix(WHOLE_SUFFIX).and_then(Segment::number_of));
+            had.extend(whole_segment(&name));
         }
         Ok((Sowing { log: self.clone(), file: None }, had))
     }
@@ -219,6 +219,10 @@ impl ReplicaLog {
     pub fn drop_seeds(&self) -> Result<()> {
         remove_files(self.disk(), is_of_seed)
     }
+}
+
+fn whole_segment(name: &str) -> Option<u32> {
+    name.strip_suffix(WHOLE_SUFFIX).and_then(Segment::number_of)
 }
 
 fn is_of_seed(name: &str) -> bool {

@@ -20,7 +20,11 @@ impl ReplicaLog {
             Segments::open(&disk)?.ok_or_else(|| Segments::missing(&*disk))?
         };
         let base = Base::choose(self.0.disk.clone(), options, Base::read_files(&*disk)?, &segments)?;
-        let log = segments.stop_at(base.start, base.options.segment_size)?;
+        let mut log = segments.stop_at(base.start, base.options.segment_size)?;
+        if let Some((id, position)) = self.0.contents.lock().end_if_at(base.start.applied_index) {
+            log.end_with(id, position);
+        }
+        log.report_to(self.0.suspects.clone());
         base.into_store(log)
     }
 }
@@ -36,6 +40,11 @@ impl Store {
     /// on the disk.
     pub fn progress_up_to(&self, index: u64) -> Result<Progress> {
         self.log.progress_up_to(index)
+    }
+
+    /// Has a new snapshot written if [`ReplicaLog::check_snapshot`] has found the last one damaged.
+    pub fn replace_damaged_snapshot(&mut self) {
+        self.wants_snapshot |= self.log.has_found_snapshot_damaged();
     }
 
     /// Adds an entry that says who the members of the cluster are.

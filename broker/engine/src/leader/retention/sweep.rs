@@ -19,6 +19,7 @@ impl Leader {
     pub fn sweep(&mut self, now: Time) -> Result<bool> {
         let quota = self.quota();
         self.measure_room(now)?;
+        self.state.files().replace_damaged_snapshot();
         let mut has_more = self.ring_waiting_alarms(quota.part(16), now);
         has_more |= self.survey_holders(quota.part(16));
         has_more |= self.empty_chosen_segment(quota.part(4), now)?;
