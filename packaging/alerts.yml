@@ -5,7 +5,10 @@ groups:
     rules:
       - alert: ReentryIsDown
         # No other rule can fire while the broker serves no metrics.
-        expr: up == 0 and on (job, instance) last_over_time(reentry_stored_total[1d])
+        # A follower in a cluster has only the metrics of the cluster.
+        expr: >
+          up == 0 and on (job, instance)
+          (last_over_time(reentry_stored_total[1d]) or last_over_time(reentry_cluster_term[1d]))
         for: 2m
         annotations:
           summary: "The broker at {{ $labels.instance }} does not answer."
@@ -65,3 +68,34 @@ groups:
         for: 15m
         annotations:
           summary: "{{ $labels.protocol }} clients are refused again and again ({{ $labels.kind }}). The broker's log names them."
+  - name: reentry-cluster
+    rules:
+      - alert: ReentryNodeHasNoLeader
+        expr: reentry_cluster_has_leader == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a majority, and refuses its clients. See: reentry cluster status"
+      - alert: ReentryNodeIsMissing
+        expr: reentry_cluster_voters_missing > 0
+        for: 5m
+        annotations:
+          summary: "A node does not answer its leader. See: reentry cluster status"
+      - alert: ReentryClusterIsTooSmall
+        expr: reentry_cluster_voters < 3 and reentry_cluster_leader == 1
+        for: 1h
+        annotations:
+          summary: Fewer than three nodes vote, so the cluster cannot lose any.
+      - alert: ReentryLeaderChangesOften
+        # A rolling restart of five nodes has at most five elections.
+        expr: changes(reentry_cluster_term[15m]) > 5
+        annotations:
+          summary: The leader changes again and again. If the network or the disks often stall, raise election_timeout.
+      - alert: ReentryDiskLosesData
+        # A repair at a start is counted before the first scrape, so this looks at the count and not at its increase.
+        expr: reentry_cluster_repairs_total > 0
+        annotations:
+          summary: "{{ $labels.instance }} has repaired damage from other nodes since its start. Check its disk."
+      - alert: ReentryDamageIsBeyondRepair
+        expr: reentry_cluster_damaged_segments > 0
+        annotations:
+          summary: "{{ $labels.instance }} has damage of which no node has a good copy. Its log names the file."

@@ -2,6 +2,7 @@
 
 import { withQuery } from "./api.js";
 import { button, empty, handler, link, present, showTrouble, title } from "./dom.js";
+import { cluster } from "./pages/cluster.js";
 import { failed } from "./pages/failed.js";
 import { group, groups, queues } from "./pages/groups.js";
 import { jobs } from "./pages/jobs.js";
@@ -19,6 +20,7 @@ const PAGES = [
   [/^topics\/([^/]+)$/, topic],
   [/^queues$/, queues],
   [/^jobs$/, jobs],
+  [/^cluster$/, cluster],
   [/^messages$/, message],
   [/^send$/, send],
 ];

@@ -32,7 +32,7 @@ pub use error::Error;
 pub use listeners::grpc::server_builder;
 pub use reentry_engine::{Config, Flush};
 pub use server::{Addresses, Broker};
-pub use settings::{Advertise, ClusterSettings, Settings, TlsFiles, User};
+pub use settings::{Advertise, ClusterSettings, Network, Settings, TlsFiles, User};
 
 /// What RocketMQ's clients are told that this broker is called.
 const BROKER_NAME: &str = "reentry";

@@ -1,4 +1,5 @@
 mod cluster;
+mod network;
 mod secrets;
 mod user;
 
@@ -13,6 +14,7 @@ use tonic::codegen::http::uri::Authority;
 
 pub use cluster::ClusterSettings;
 pub(crate) use cluster::host_and_port;
+pub use network::Network;
 pub use user::User;
 
 use crate::error::Error;
@@ -56,6 +58,8 @@ pub struct Settings {
     pub handshake_time: Duration,
     /// Where classic clients are told that the broker is, if not where they reached it.
     pub advertise: Option<Advertise>,
+    /// The balancers. Each connection from one of them must begin with a PROXY header, which names its client.
+    pub proxy_protocol_from: Vec<Network>,
     /// The operator's certificate. Without one, it makes a self-signed one in the data directory.
     pub tls: Option<TlsFiles>,
     /// Its place in a cluster. Without one, it is alone.
@@ -117,6 +121,7 @@ impl Default for Settings {
             max_buffer_memory: 256 << 20,
             handshake_time: Duration::from_secs(10),
             advertise: None,
+            proxy_protocol_from: Vec::new(),
             tls: None,
             cluster: None,
             engine: Config::default(),

@@ -94,7 +94,7 @@ async fn wait_for_leader(admin: &Admin, wanted: Option<&str>, patience: Duration
     bail!("{} does not lead yet; see `reentry cluster status`", wanted.unwrap_or("the node"))
 }
 
-async fn print_nodes(admin: &Admin, format: Format) -> Result<()> {
+pub async fn print_nodes(admin: &Admin, format: Format) -> Result<()> {
     let nodes = admin.cluster_nodes().await?.into_iter().map(|node| Ok(ClusterNode::from(node)));
     let row = |node: ClusterNode| {
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reentry_client::Delivery;
-use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, Command};
+
+use super::signals::end_with_this_process;
 
 /// As much as the broker keeps of a reason.
 const REASON_BYTES: usize = 1000;
@@ -21,8 +22,7 @@ const STDERR_GRACE: Duration = Duration::from_millis(100);
 pub async fn run(command: &str, delivery: &Delivery) -> Result<Result<(), String>> {
     let mut shell = Command::new("sh");
     // If this process dies, the message goes to another consumer, so the command must stop too.
-    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
-    unsafe { shell.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    end_with_this_process(&mut shell);
     let mut child = shell
         .args(["-c", command])
         .env("REENTRY_MESSAGE_ID", &delivery.id)

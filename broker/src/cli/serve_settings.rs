@@ -108,6 +108,9 @@ struct Given {
     /// Where classic clients are told that the broker is [default: where they reached it]
     #[arg(long, env = "REENTRY_ADVERTISE", value_name = "HOST[:PORT]")]
     advertise: Option<String>,
+    /// The addresses or ranges of balancers that send a PROXY header, with commas between
+    #[arg(long, env = "REENTRY_PROXY_PROTOCOL_FROM", value_name = "NETWORKS", value_delimiter = ',')]
+    proxy_protocol_from: Option<Vec<String>>,
     /// Acknowledge once on disk, or at once and sync within 500 ms [default: sync]
     #[arg(long, env = "REENTRY_FLUSH")]
     flush: Option<FlushMode>,
@@ -181,6 +184,9 @@ struct Given {
     /// How much a new node is sent each second, beside new writes [default: 100MiB]
     #[arg(long, env = "REENTRY_CATCH_UP_RATE", value_name = "SIZE")]
     catch_up_rate: Option<ByteSize>,
+    /// The time in which a node reads all of its files, to find damage and repair it [default: 7d]
+    #[arg(long, env = "REENTRY_SCRUB_EVERY", value_name = "TIME")]
+    scrub_every: Option<TextDuration>,
     /// A new leader keeps the last one's time if its own clock is no further from that [default: 2s]
     #[arg(long, env = "REENTRY_MAX_CLOCK_SKEW", value_name = "TIME")]
     max_clock_skew: Option<TextDuration>,
@@ -255,6 +261,10 @@ impl Options {
         if let Some(text) = given.advertise.or(file.advertise) {
             settings.advertise = Some(text.parse().map_err(|problem| anyhow!("advertise: {problem}"))?);
         }
+        for text in given.proxy_protocol_from.or(file.proxy_protocol_from).unwrap_or_default() {
+            let network = text.trim().parse().map_err(|problem| anyhow!("proxy_protocol_from: {problem}"))?;
+            settings.proxy_protocol_from.push(network);
+        }
         let engine = &mut settings.engine;
         set!(engine.flush, flush, Flush::from);
         set!(engine.delay_levels, delay_levels, |levels| levels.0);
@@ -280,6 +290,7 @@ impl Options {
                 cluster.peers = peers.iter().map(|peer| peer.trim().into()).collect();
                 set!(cluster.election_timeout, election_timeout, |time| time.0);
                 set!(cluster.catch_up_rate, catch_up_rate, |size| size.as_u64());
+                set!(cluster.scrub_every, scrub_every, |time| time.0);
                 set!(cluster.max_clock_skew, max_clock_skew, |time| time.0);
             }
             (Some(_), None) => bail!("cluster_address needs cluster_key, a file from `reentry cluster key`"),

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -49,4 +50,10 @@ pub fn survive_harmless_signals() -> io::Result<()> {
     // The handler stays installed when its stream is dropped.
     drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
     Ok(())
+}
+
+/// Has the command get SIGTERM when this process ends, in whatever way.
+pub fn end_with_this_process(command: &mut Command) {
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
 }

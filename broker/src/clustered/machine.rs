@@ -3,11 +3,10 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use reentry_cluster::{Cluster, Host, RelayedClient, Stream};
 use reentry_engine::Time;
 use reentry_store::disk::with_patience;
@@ -20,13 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::key::NODE_NAME;
 use crate::Error;
-use crate::net::{Arrival, Port, Socket};
+use crate::net::{Arrival, Port, Seldom, Socket};
 use crate::node::patience;
 use crate::settings::{Settings, host_and_port};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
 const MOST_HANDSHAKES: usize = 512;
-const LOG_EVERY: Duration = Duration::from_secs(10);
 /// The leader must notice a node that has gone silent, as that node's clients hold messages.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(2))
@@ -41,13 +39,11 @@ pub(super) struct Machine {
 
 /// A handshake that fails is tried again many times a second, but logged only now and then.
 #[derive(Clone, Default)]
-struct Complaints(Arc<Mutex<Option<Instant>>>);
+struct Complaints(Seldom);
 
 impl Complaints {
     fn note(&self, other_end: impl std::fmt::Display, error: &io::Error) {
-        let mut logged_at = self.0.lock();
-        if error.kind() == io::ErrorKind::InvalidData && logged_at.is_none_or(|at| at.elapsed() > LOG_EVERY) {
-            *logged_at = Some(Instant::now());
+        if error.kind() == io::ErrorKind::InvalidData && self.0.is_time() {
             tracing::warn!("{other_end} is not a node with the same cluster_key: {error}");
         }
     }

@@ -1,9 +1,11 @@
 //! Ports that take TLS and cleartext alike, and the limits on their connections.
 
+mod balancers;
 mod connection;
 pub(crate) mod memory;
 mod port;
 mod ports;
+mod seldom;
 mod socket;
 pub(crate) mod tls;
 
@@ -18,6 +20,7 @@ pub(crate) use connection::Connection;
 use memory::{Cause, Pool};
 pub(crate) use port::{Arrival, Port};
 pub(crate) use ports::{Doors, PortName, Ports};
+pub(crate) use seldom::Seldom;
 use socket::NotOpened;
 pub(crate) use socket::Socket;
 
@@ -45,7 +48,10 @@ pub(crate) struct Gate {
 /// How many connections the settings and the system allow, if each takes so many descriptors.
 pub(crate) fn most_connections(settings: &Settings, descriptors_for_each: usize) -> usize {
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(OTHER_DESCRIPTORS));
+    let has_balancers = !settings.proxy_protocol_from.is_empty();
+    let for_headers = if has_balancers { PortName::ALL.len() * balancers::MOST_WAITING } else { 0 };
+    let others = OTHER_DESCRIPTORS + for_headers as u64;
+    let possible = descriptors.map_or(u64::MAX, |limit| limit.saturating_sub(others));
     settings.max_connections.min(possible as usize / descriptors_for_each).min(Semaphore::MAX_PERMITS)
 }
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Mutex, mpsc};
 use tokio_rustls::TlsAcceptor;
 
+use super::balancers::Balancers;
 use super::socket::Socket;
 use crate::{Advertise, Error};
 
@@ -23,16 +24,19 @@ pub(crate) struct Port {
     pub(super) protocol: &'static str,
     source: Source,
     address: SocketAddr,
+    balancers: Option<Balancers>,
 }
 
 enum Source {
-    Sockets {
-        listener: TcpListener,
-        /// For clients that resolve `localhost` to `::1`.
-        ipv6_loopback: Option<TcpListener>,
-    },
+    Sockets(Sockets),
     /// In a cluster, the sockets outlast the listeners.
     Handed(Mutex<mpsc::UnboundedReceiver<Arrival>>),
+}
+
+struct Sockets {
+    listener: TcpListener,
+    /// For clients that resolve `localhost` to `::1`.
+    ipv6_loopback: Option<TcpListener>,
 }
 
 /// A connection that has just arrived.
@@ -59,6 +63,28 @@ fn reaches_ipv4_loopback(bind: IpAddr) -> bool {
     bind == Ipv4Addr::LOCALHOST || bind.is_unspecified()
 }
 
+impl Sockets {
+    async fn accept(&self, address: SocketAddr) -> (TcpStream, SocketAddr) {
+        loop {
+            let accepted = match &self.ipv6_loopback {
+                None => self.listener.accept().await,
+                Some(twin) => tokio::select! {
+                    accepted = self.listener.accept() => accepted,
+                    accepted = twin.accept() => accepted,
+                },
+            };
+            match accepted {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    // Out of file descriptors, most likely: trying again at once would only spin.
+                    tracing::warn!("cannot accept a connection on {address}: {error}");
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        }
+    }
+}
+
 impl Port {
     /// `purpose` names the port in an error.
     pub fn bind(protocol: &'static str, purpose: &'static str, wanted: SocketAddr) -> Result<Self, Error> {
@@ -70,8 +96,9 @@ impl Port {
             let address = listener.local_addr().map_err(|cause| failure(wanted, cause))?;
             let port = |ipv6_loopback| Self {
                 protocol,
-                source: Source::Sockets { listener, ipv6_loopback },
+                source: Source::Sockets(Sockets { listener, ipv6_loopback }),
                 address,
+                balancers: None,
             };
             if address.is_ipv6() || !reaches_ipv4_loopback(address.ip()) {
                 return Ok(port(None));
@@ -99,10 +126,12 @@ impl Port {
     /// A port like this one, and the way to hand it its connections.
     pub(super) fn stand_in(&self) -> (Self, mpsc::UnboundedSender<Arrival>) {
         let (door, arrivals) = mpsc::unbounded_channel();
-        (
-            Self { protocol: self.protocol, source: Source::Handed(arrivals.into()), address: self.address },
-            door,
-        )
+        let source = Source::Handed(arrivals.into());
+        (Self { protocol: self.protocol, source, address: self.address, balancers: None }, door)
+    }
+
+    pub(super) fn behind(self, balancers: Option<Balancers>) -> Self {
+        Self { balancers, ..self }
     }
 
     /// Some protocols must be agreed on in the handshake.
@@ -116,28 +145,21 @@ impl Port {
     }
 
     pub async fn next_arrival(&self) -> Arrival {
+        let sockets = match &self.source {
+            Source::Sockets(sockets) => sockets,
+            Source::Handed(arrivals) => match arrivals.lock().await.recv().await {
+                Some(arrival) => return arrival,
+                None => return std::future::pending().await,
+            },
+        };
         loop {
-            let arrived = match &self.source {
-                Source::Sockets { listener, ipv6_loopback: None } => listener.accept().await,
-                Source::Sockets { listener, ipv6_loopback: Some(twin) } => tokio::select! {
-                    accepted = listener.accept() => accepted,
-                    accepted = twin.accept() => accepted,
-                },
-                Source::Handed(arrivals) => match arrivals.lock().await.recv().await {
-                    Some(arrival) => return arrival,
-                    None => return std::future::pending().await,
-                },
+            let (socket, remote) = match &self.balancers {
+                Some(balancers) => balancers.next(|| sockets.accept(self.address)).await,
+                None => sockets.accept(self.address).await,
             };
-            match arrived.and_then(|(socket, remote)| Ok((socket.local_addr()?, remote, socket))) {
-                Ok((local, remote, socket)) => {
-                    let [local, remote] = [local, remote].map(|address| self.as_ipv4_if_possible(address));
-                    return Arrival { socket: Socket::Fresh(socket), local, remote, relay: None };
-                }
-                Err(error) => {
-                    // Out of file descriptors, most likely: trying again at once would only spin.
-                    tracing::warn!("cannot accept a connection on {}: {error}", self.address);
-                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-                }
+            if let Ok(local) = socket.local_addr() {
+                let [local, remote] = [local, remote].map(|address| self.as_ipv4_if_possible(address));
+                return Arrival { socket: Socket::Fresh(socket), local, remote, relay: None };
             }
         }
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use tokio::sync::mpsc;
 
+use super::balancers::Balancers;
 use super::port::{Arrival, Port};
 use crate::{Error, Settings};
 
@@ -19,7 +20,7 @@ pub(crate) enum PortName {
 }
 
 impl PortName {
-    const ALL: [Self; 6] = [Self::Grpc, Self::Classic, Self::Namesrv, Self::Vip, Self::Amqp, Self::Http];
+    pub const ALL: [Self; 6] = [Self::Grpc, Self::Classic, Self::Namesrv, Self::Vip, Self::Amqp, Self::Http];
 
     /// What the nodes of a cluster call it.
     pub fn as_str(self) -> &'static str {
@@ -47,7 +48,9 @@ impl PortName {
             Self::Amqp => ("amqp", "AMQP", settings.amqp_port),
             Self::Http => ("http", "HTTP", settings.http_port),
         };
-        number.map(|number| Port::bind(protocol, purpose, (settings.bind, number).into())).transpose()
+        let Some(number) = number else { return Ok(None) };
+        let port = Port::bind(protocol, purpose, (settings.bind, number).into())?;
+        Ok(Some(port.behind(Balancers::of(settings))))
     }
 }
 

@@ -73,6 +73,12 @@ impl ClusterDesk {
         self.asked_to_found.cancelled().await;
     }
 
+    /// There are none on a broker without `cluster_address`.
+    pub(in crate::service) async fn nodes(&self) -> Vec<v1::ClusterNode> {
+        let Some(cluster) = &self.cluster else { return Vec::new() };
+        cluster.status().await.into_iter().map(describe).collect()
+    }
+
     pub(in crate::service) fn figures(&self) -> Option<Figures> {
         Some(self.cluster.as_ref()?.member().map(Member::figures).unwrap_or_default())
     }
@@ -93,7 +99,8 @@ impl Operator {
     }
 
     pub async fn status(&self) -> Result<v1::ClusterNodes> {
-        Ok(v1::ClusterNodes { nodes: self.cluster()?.status().await.into_iter().map(describe).collect() })
+        self.cluster()?;
+        Ok(v1::ClusterNodes { nodes: self.desk.nodes().await })
     }
 
     pub fn figures(&self) -> Result<Option<Figures>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
@@ -324,4 +325,54 @@ fn of_two_nodes_that_are_told_to_found_a_cluster_at_most_one_does() {
         tries.map(|it| it.join().unwrap().status.success())
     });
     assert_ne!(founded, [true, true]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_repairs_its_backlog_from_the_others_for_a_consumer_and_for_a_reader() {
+    const MESSAGES: usize = 300;
+    let nodes = Nodes::grown();
+    let (client, leader) = (nodes.client().await, nodes.leader());
+    let body_of = |number: usize| format!("<{number:04}>").repeat(2000);
+    let producer = client.producer();
+    for number in 0..MESSAGES {
+        producer.send(Message::new("t", body_of(number)).message_group("one")).await.unwrap();
+    }
+    let damage = |number: usize| {
+        let files = std::fs::read_dir(nodes.data(leader)).unwrap().map(|entry| entry.unwrap().path());
+        let mark = format!("<{number:04}>");
+        let found = files.filter(|path| path.extension().is_some_and(|it| it == "log")).find_map(|path| {
+            let position = std::fs::read(&path).unwrap().windows(6).position(|it| it == mark.as_bytes())?;
+            Some((path, position as u64))
+        });
+        let (path, position) = found.unwrap();
+        std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"rotten", position).unwrap();
+    };
+
+    damage(10);
+    damage(MESSAGES - 1);
+    let mut consumer = client.consumer("g").subscribe("t").stream().await.unwrap();
+    let mut next = 0;
+    while next < MESSAGES {
+        let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+        assert_eq!(delivery.reconsume_times, 0);
+        // A message comes again if its ack was lost with the term.
+        assert!((0..=next).any(|number| delivery.body == body_of(number)));
+        next += usize::from(delivery.body == body_of(next));
+        lease.settle(Outcome::Success);
+    }
+
+    damage(150);
+    let read = crate::read_all(&client, "t").await;
+    assert!(read.iter().map(|it| it.body.clone()).eq((0..MESSAGES).map(body_of)));
+}
+
+#[test]
+fn the_demo_loses_its_leader_and_gets_its_retry() {
+    let mut demo = reentry();
+    // The settings of the user's own broker must not reach the nodes.
+    demo.args(["demo", "--cluster", "--fast"]).env("REENTRY_FLUSH", "async");
+    let story = run(&mut demo, b"").text();
+    for part in ["back in 3s", "is killed with SIGKILL", "delivery 2  success", "unreachable"] {
+        assert!(story.contains(part), "{part:?} is missing from:\n{story}");
+    }
 }

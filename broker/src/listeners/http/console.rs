@@ -22,6 +22,7 @@ pub(super) fn routes(document: String) -> Router {
         "dom.js",
         "format.js",
         "listing.js",
+        "pages/cluster.js",
         "pages/failed.js",
         "pages/groups.js",
         "pages/jobs.js",

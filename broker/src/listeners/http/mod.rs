@@ -19,6 +19,7 @@ mod jobs;
 mod listing;
 mod metrics;
 mod metrics_by_name;
+mod nodes;
 mod overview;
 mod producers;
 mod refusals;

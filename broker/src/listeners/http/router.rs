@@ -11,8 +11,8 @@ use utoipa_axum::router::OpenApiRouter;
 use super::error::ApiError;
 use super::guard::{self, Guard};
 use super::{
-    console, document, failed, find, groups, health, jobs, metrics, overview, producers, refusals, send,
-    topics,
+    console, document, failed, find, groups, health, jobs, metrics, nodes, overview, producers, refusals,
+    send, topics,
 };
 use crate::service::Service;
 
@@ -39,6 +39,7 @@ fn api_routes() -> OpenApiRouter {
         .merge(groups::routes())
         .merge(jobs::routes())
         .merge(producers::routes())
+        .merge(nodes::routes())
         .route_layer(middleware::map_request(refuse_query));
     without_query
         .merge(topics::list_route())

@@ -48,6 +48,12 @@ impl Service {
 }
 
 impl Caller {
+    /// The nodes of the cluster. A lone broker has none.
+    pub async fn cluster_nodes(&self) -> Result<Vec<reentry_proto::v1::ClusterNode>> {
+        self.check_administering_all()?;
+        Ok(self.service().cluster_desk().nodes().await)
+    }
+
     pub fn config(&self) -> Result<Config> {
         self.run(&[Need::AdminOfAll], |engine, _| Ok(engine.config().clone()))
     }

@@ -1,8 +1,10 @@
 use reentry_proto::v1::{self, NodeRole};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// A node of a cluster. Only its address, id and role are known unless it answers.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ClusterNode {
     /// Its `cluster_address`.
     pub address: String,
@@ -11,16 +13,22 @@ pub struct ClusterNode {
     /// `leader`, `follower`, `learner`, `unreachable`, or `outside` for a broker that is in no cluster.
     pub role: &'static str,
     /// How many log entries it has fewer than the node with the most.
+    #[schema(required)]
     pub lag: Option<u64>,
     /// The term of the last log entry on its disk.
+    #[schema(required)]
     pub last_term: Option<u64>,
     /// The index of that entry.
+    #[schema(required)]
     pub last_index: Option<u64>,
     /// The free space of its file system.
+    #[schema(required)]
     pub free_bytes: Option<u64>,
     /// How far its clock is ahead of that of the node which was asked.
+    #[schema(required)]
     pub clock_offset_ms: Option<i64>,
     /// Its release.
+    #[schema(required)]
     pub version: Option<String>,
 }
 

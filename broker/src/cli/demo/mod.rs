@@ -1,7 +1,10 @@
 //! `reentry demo`: the life of a failing message, on a real broker and through the real client.
 
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+mod cluster;
+mod countdown;
+mod processes;
+
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -14,6 +17,7 @@ use tokio::sync::mpsc;
 
 use super::output::{print, print_table};
 use super::signals::interruption;
+use countdown::with_countdown;
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
@@ -21,12 +25,13 @@ const FAILING_ORDER: &str = "order 2";
 const REASON: &str = "the card was declined";
 const MAX_RETRIES: u32 = 2;
 const ORDERS: u32 = 3;
-/// Moves a terminal's cursor to the start of its line, and erases the line.
-const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(Args)]
 pub struct Options {
-    /// Make every delay a twentieth as long
+    /// Run three nodes, and kill the leader while a message waits for its retry
+    #[arg(long)]
+    cluster: bool,
+    /// Make the delays shorter
     #[arg(long)]
     fast: bool,
     /// Keep the broker and its console running at the end, until Ctrl-C
@@ -40,6 +45,9 @@ pub async fn run(options: Options) -> Result<()> {
         .prefix("reentry-demo-")
         .tempdir()
         .context("cannot make a temporary directory")?;
+    if options.cluster {
+        return cluster::run(directory.path(), options.fast, options.stay, interrupted).await;
+    }
     let mut settings = Settings::on_free_ports(directory.path());
     if options.fast {
         for delay in &mut settings.engine.delay_levels {
@@ -99,7 +107,8 @@ async fn consume(client: &Client) -> Result<()> {
     let started = Instant::now();
     let mut due = None;
     for _ in 0..ORDERS + MAX_RETRIES {
-        let order = with_countdown(handled.recv(), due).await.context("the consumer stopped")?;
+        let order =
+            with_countdown(handled.recv(), FAILING_ORDER, due).await.context("the consumer stopped")?;
         let name = order.text().unwrap_or_default();
         let failures = order.reconsume_times;
         let outcome = if name != FAILING_ORDER {
@@ -120,31 +129,6 @@ async fn consume(client: &Client) -> Result<()> {
         ))?;
     }
     Ok(consumer.shutdown().await?)
-}
-
-/// Waits for `awaited`, and meanwhile counts the seconds down to `due` on standard error. A terminal
-/// shows the count in one place. Any other output gets a line every five seconds.
-async fn with_countdown<T>(awaited: impl Future<Output = T>, due: Option<Instant>) -> T {
-    let mut awaited = std::pin::pin!(awaited);
-    let is_terminal = io::stderr().is_terminal();
-    let mut last_shown = None;
-    loop {
-        if let Ok(value) = tokio::time::timeout(Duration::from_millis(100), &mut awaited).await {
-            if is_terminal {
-                _ = write!(io::stderr(), "{CLEAR_LINE}");
-            }
-            return value;
-        }
-        let Some(due) = due else { continue };
-        let seconds = due.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as u64;
-        let text = format!("           {FAILING_ORDER}  comes back in {seconds} s");
-        if is_terminal {
-            _ = write!(io::stderr(), "{CLEAR_LINE}{text}");
-        } else if seconds > 0 && seconds.is_multiple_of(5) && last_shown != Some(seconds) {
-            _ = writeln!(io::stderr(), "{text}");
-            last_shown = Some(seconds);
-        }
-    }
 }
 
 async fn show_dead_letter(client: &Client) -> Result<()> {

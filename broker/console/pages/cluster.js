@@ -1,0 +1,34 @@
+import { get } from "../api.js";
+import { badge, empty, live, section, table, title } from "../dom.js";
+import { plural, size } from "../format.js";
+
+const TONES = { leader: "green", follower: "blue", learner: "amber", unreachable: "red", outside: "amber" };
+const ALONE = "This broker is alone, and has one copy of its data. The manual's page on clusters shows how to run three nodes.";
+
+/** A node that does not answer has only an address and a role. */
+const ifKnown = (value, show) => (value === null ? "" : show(value));
+
+/** A node that does not answer may be a learner. Counting it as a voter errs on the safe side. */
+function margin(nodes) {
+  const countOf = (...roles) => nodes.filter((node) => roles.includes(node.role)).length;
+  const [voting, silent] = [countOf("leader", "follower"), countOf("unreachable")];
+  const spare = voting - Math.floor((voting + silent) / 2) - 1;
+  return spare > 0 ? `The cluster can lose ${plural(spare, "node")}.` : "The cluster cannot lose any more nodes.";
+}
+
+function draw(nodes) {
+  if (nodes.every((node) => node.role === "outside")) return section("", empty(ALONE));
+  const columns = {
+    Node: (node) => node.address,
+    Role: (node) => badge(node.role, TONES[node.role]),
+    "Entries behind": (node) => ifKnown(node.lag, Number),
+    "Free space": (node) => ifKnown(node.free_bytes, size),
+    Clock: (node) => ifKnown(node.clock_offset_ms, (millis) => `${millis > 0 ? "+" : ""}${millis} ms`),
+    Version: (node) => ifKnown(node.version, String),
+  };
+  return section(margin(nodes), table(columns, nodes));
+}
+
+export async function cluster() {
+  return [title("Cluster"), await live(() => get("cluster/nodes"), draw, 1000)];
+}
