@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Stream};
-use crate::joining::{ASK_EVERY, draw_id, find_cluster, reports_of};
+use crate::joining::{ASK_EVERY, find_cluster, reports_of};
 use crate::member::{Leadership, Member};
 use crate::operating::{NodeStatus, Role};
 use crate::peers::appends::take_appends;
@@ -23,6 +23,7 @@ use crate::peers::seeding::take_seed;
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Answer, Call, Client, Hello, Members, Nothing, Report, Welcome, answer, call};
 use crate::raft::convert::raft_membership;
+use crate::random::draw_id;
 use crate::repair::repair_at_start;
 use crate::replica::Replica;
 use crate::settings::Settings;

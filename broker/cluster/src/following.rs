@@ -136,7 +136,7 @@ impl Following<'_> {
 
     async fn open(&mut self) -> Result<()> {
         let replica = &self.member.0.replica;
-        let options = Options { seed: crate::joining::draw_id(), ..replica.settings.store };
+        let options = Options { seed: crate::random::draw_id(), ..replica.settings.store };
         let follower = replica.on_disk(|log| Follower::open(log, options)).await?;
         for repair in follower.store().repairs() {
             tracing::warn!("{repair}");

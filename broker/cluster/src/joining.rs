@@ -14,11 +14,6 @@ use crate::peers::wire::{Hello, Join, Nothing, Report, answer, call::Kind};
 pub(crate) const ASK_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// A random number that is not zero.
-pub(crate) fn draw_id() -> u64 {
-    getrandom::u64().expect("the system has randomness").max(1)
-}
-
 async fn ask(host: &dyn Host, address: &str, hello: &Hello, question: Kind) -> Option<Report> {
     match within(PATIENCE, call(host, address, hello, question)).await {
         Ok(answer::Kind::Report(report)) => Some(report),

@@ -21,6 +21,7 @@ mod office;
 mod operating;
 mod peers;
 mod raft;
+mod random;
 mod repair;
 mod replica;
 mod scrub;

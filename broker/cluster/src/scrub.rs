@@ -6,7 +6,7 @@ use std::time::Duration;
 use reentry_store::ReplicaLog;
 use tokio::time::sleep;
 
-use crate::joining::draw_id;
+use crate::random::draw_id;
 use crate::replica::Replica;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -11,13 +11,13 @@ use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::histogram::Histogram;
 use reentry_cluster::Office;
 use reentry_engine::{Error, Leader, Result, Time, unless_fatal, work};
+use reentry_store::MAX_UNWRITTEN;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::clock::{self, Clock};
 use super::holds::Holds;
-use super::sweeps::may_hold_sends;
 use super::watchers::Watchers;
 
 /// After this time under the lock every quota is spent, however little it has counted.
@@ -123,6 +123,12 @@ impl State {
             self.engine.deal_turns(self.clock.peek())?;
         }
         result
+    }
+
+    /// It is asked after every hold of the lock, so that most sends need no hold of their own to find out.
+    fn may_hold_sends(&self) -> bool {
+        let engine = &self.engine;
+        engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep() || engine.awaits_sweep()
     }
 
     pub fn wants_commit(&self) -> bool {
@@ -252,7 +258,7 @@ impl Node {
         }
         let sooner = state.engine.next_deadline().filter(|&deadline| deadline < state.timer_wakes_at);
         state.timer_wakes_at = sooner.unwrap_or(state.timer_wakes_at);
-        self.0.may_hold_sends.store(may_hold_sends(&state.engine), Relaxed);
+        self.0.may_hold_sends.store(state.may_hold_sends(), Relaxed);
         let ended = Instant::now();
         state.holds.add(ended - began);
         if ended - state.handed_over_at >= HAND_OVER_EVERY {

@@ -24,11 +24,6 @@ fn has_more_after(step: Result<bool>) -> Result<bool> {
     }))
 }
 
-/// It is asked after every hold of the lock, so that most sends need no hold of their own to find out.
-pub(super) fn may_hold_sends(engine: &Leader) -> bool {
-    engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep() || engine.awaits_sweep()
-}
-
 impl Node {
     /// Waits while the disk is far behind, or retention is about to make room. It comes before a send.
     pub async fn room(&self) -> Result<()> {
