@@ -35,6 +35,8 @@ tests:
     input_series:
       - { series: 'up{job="mq", instance="down"}', values: 1x4 0x30 }
       - { series: 'reentry_stored_total{job="mq", instance="down"}', values: 0x4 stale }
+      - { series: 'up{job="mq", instance="follower"}', values: 1x4 0x30 }
+      - { series: 'reentry_cluster_term{job="mq", instance="follower"}', values: 2x4 stale }
       - { series: 'up{job="mq", instance="running"}', values: 1x35 }
       - { series: 'reentry_stored_total{job="mq", instance="running"}', values: 0x35 }
       - { series: 'up{job="other", instance="no broker"}', values: 0x35 }
@@ -44,6 +46,8 @@ tests:
         exp_alerts:
           - exp_labels: { job: mq, instance: down }
             exp_annotations: { summary: The broker at down does not answer. }
+          - exp_labels: { job: mq, instance: follower }
+            exp_annotations: { summary: The broker at follower does not answer. }
 
   - name: failing deliveries
     interval: 1m
@@ -150,3 +154,85 @@ tests:
           - exp_labels: { protocol: amqp, kind: TlsHandshake }
             exp_annotations:
               summary: amqp clients are refused again and again (TlsHandshake). The broker's log names them.
+
+  - name: a node without a leader
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_has_leader{instance="alone"}', values: 0x5 }
+      - { series: 'reentry_cluster_has_leader{instance="electing"}', values: 1x4 0 }
+    alert_rule_test:
+      - alertname: ReentryNodeHasNoLeader
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: alone }
+            exp_annotations:
+              summary: "alone cannot reach a majority, and refuses its clients. See: reentry cluster status"
+
+  - name: a missing node
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_voters_missing{instance="lasting"}', values: 1x10 }
+      - { series: 'reentry_cluster_voters_missing{instance="restart"}', values: 0x8 1x1 }
+    alert_rule_test:
+      - alertname: ReentryNodeIsMissing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { instance: lasting }
+            exp_annotations:
+              summary: "A node does not answer its leader. See: reentry cluster status"
+
+  - name: too few voters
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_voters{instance="two"}', values: 2x70 }
+      - { series: 'reentry_cluster_leader{instance="two"}', values: 1x70 }
+      - { series: 'reentry_cluster_voters{instance="follower"}', values: 2x70 }
+      - { series: 'reentry_cluster_leader{instance="follower"}', values: 0x70 }
+      - { series: 'reentry_cluster_voters{instance="three"}', values: 3x70 }
+      - { series: 'reentry_cluster_leader{instance="three"}', values: 1x70 }
+    alert_rule_test:
+      - alertname: ReentryClusterIsTooSmall
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { instance: two }
+            exp_annotations:
+              summary: "Fewer than three nodes vote, so the cluster cannot lose any."
+
+  - name: many elections
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_term{instance="restless"}', values: 1+1x10 }
+      - { series: 'reentry_cluster_term{instance="upgraded"}', values: 1+1x5 6x4 }
+    alert_rule_test:
+      - alertname: ReentryLeaderChangesOften
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { instance: restless }
+            exp_annotations:
+              summary: "The leader changes again and again. If the network or the disks often stall, raise election_timeout."
+
+  - name: repairs
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_repairs_total{instance="rotting"}', values: 3x2 }
+      - { series: 'reentry_cluster_repairs_total{instance="sound"}', values: 0x2 }
+    alert_rule_test:
+      - alertname: ReentryDiskLosesData
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: rotting }
+            exp_annotations:
+              summary: "rotting has repaired damage from other nodes since its start. Check its disk."
+
+  - name: damage beyond repair
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_damaged_segments{instance="damaged"}', values: 1x2 }
+      - { series: 'reentry_cluster_damaged_segments{instance="sound"}', values: 0x2 }
+    alert_rule_test:
+      - alertname: ReentryDamageIsBeyondRepair
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: damaged }
+            exp_annotations:
+              summary: "damaged has damage of which no node has a good copy. Its log names the file."
