@@ -1,77 +1,107 @@
-"""Stock clients on a follower, while the leader is killed."""
+"""Stock clients and the console, while the leader changes."""
 
 import json
-import os
-import shutil
-import subprocess
+import re
+import signal
+import time
 from contextlib import suppress
 
 import pika
 import pytest
-from brokers import eventually
+import yaml
+from brokers import ROOT, eventually
 from drivers import Driver, bodies, succeeds
-
-BINARY = os.environ["BINARY_UNDER_TEST"]
-
-
-class Node:
-    def __init__(self, home, host, hosts):
-        self.host, self.data = host, home / host
-        self.grpc, self.namesrv = f"{host}:8081", f"{host}:9876"
-        flags = ["--bind", host, "--data-dir", self.data, "--segment-size", "8MiB"]
-        flags += ["--cluster-address", f"{host}:7000", "--cluster-key", home / "cluster.key"]
-        flags += ["--cluster-peers", ",".join(f"{peer}:7000" for peer in hosts)]
-        # Clients that start beside the nodes can keep them from the processor for a while.
-        flags += ["--election-timeout", "2s"]
-        self.process = subprocess.Popen([BINARY, "serve", *flags], stdout=subprocess.PIPE, text=True)
-        assert "ready" in self.process.stdout.readline()
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def cli(self, *arguments):
-        return subprocess.check_output([BINARY, *arguments, "--server", self.grpc], text=True)
-
-    def roles(self):
-        return [json.loads(line)["role"] for line in self.cli("cluster", "status", "--json").splitlines()]
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    """The first one leads."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-    hosts = [f"127.1.{worker}.{number}" for number in (1, 2, 3)]
-    subprocess.run([BINARY, "cluster", "key", tmp_path / "cluster.key"], check=True)
-    started = []
-    try:
-        started.extend(Node(tmp_path, host, hosts) for host in hosts)
-        started[0].cli("cluster", "init")
-        eventually(lambda: started[0].roles() == ["leader", "follower", "follower"])
-        started[0].cli("topic", "create", "t", "--queues", "2")
-        yield started
-    finally:
-        for node in started:
-            node.kill()
-            shutil.rmtree(node.data)
+from prometheus_client.parser import text_string_to_metric_families
+from remoting import Remoting, code, consumer, messages, pull_fields
+from wires import Http
 
 
 @pytest.mark.parametrize("client", ["java", "go", "java5", "go2"])
 def test_a_rocketmq_client_goes_on_after_the_leader_is_killed(nodes, client, tmp_path):
     leader, follower, other = nodes
-    producer, consumer = Driver(client, follower, tmp_path / "a"), Driver(client, other, tmp_path / "b")
+    producer, pusher = Driver(client, follower, tmp_path / "a"), Driver(client, other, tmp_path / "b")
     try:
         producer.producer("t")
-        consumer.push("g", "t")
+        pusher.push("g", "t")
         producer.send("t", "before")
-        assert bodies(consumer.pushed(1)) == ["before"]
+        assert bodies(pusher.pushed(1)) == ["before"]
         leader.kill()
         eventually(lambda: succeeds(lambda: producer.send("t", "after")))
         # The first message comes again if its ack was not committed.
-        eventually(lambda: bodies(consumer.pushed(1)) == ["after"], 120)
+        eventually(lambda: bodies(pusher.pushed(1)) == ["after"], 120)
     finally:
         producer.kill()
-        consumer.kill()
+        pusher.kill()
+
+
+@pytest.mark.parametrize("change", ["transfer", "kill", "freeze"])
+def test_a_classic_connection_keeps_its_membership_its_lock_and_its_waiting_pull(nodes, change):
+    leader, follower, other = nodes
+    # A leader that hands over must keep its own clients too.
+    first = Remoting(leader if change == "transfer" else follower)
+    queue = {"brokerName": "reentry", "topic": "t", "queueId": 0}
+
+    def gets_lock(connection, name):
+        asked = {"consumerGroup": "g", "clientId": name, "mqSet": [queue]}
+        return json.loads(connection.ok(code.LOCK_QUEUES, asked)[1])["lockOKMQSet"] == [queue]
+
+    first.heartbeat("first", consumer("g", "t"))
+    assert gets_lock(first, "first")
+    first.write(code.PULL, b"", pull_fields("g", "t", sysFlag=6, suspendTimeoutMillis=60_000), opaque=77)
+    first.ok(code.CLUSTER_INFO)
+    if change == "transfer":
+        leader.cli("cluster", "transfer")
+    else:
+        leader.process.send_signal(signal.SIGKILL if change == "kill" else signal.SIGSTOP)
+    eventually(lambda: "leader" in other.roles()[1:])
+
+    rival = Remoting(other)
+    assert not gets_lock(rival, "rival")
+    rival.send("t", b"after")
+    header, body = first.response()
+    assert header["opaque"] == 77
+    # A leader that stops in good order ends the waits itself.
+    has_ended_wait = change == "transfer" and header["code"] == code.NOTHING_NEW
+    assert [it.body for it in (first.pull("g", "t") if has_ended_wait else messages(body))] == [b"after"]
+    assert json.loads(rival.ok(code.CONSUMER_LIST, consumerGroup="g")[1])["consumerIdList"] == ["first"]
+    assert gets_lock(first, "first")
+
+
+def test_a_classic_client_that_is_refused_for_good_is_still_disconnected(nodes):
+    for node in nodes[:2]:
+        connection = Remoting(node)
+        connection.write_frame(b"no JSON", b"")
+        with pytest.raises(ConnectionResetError):
+            connection.response()
+
+
+@pytest.mark.parametrize("client", ["java5", "go2"])
+def test_an_orderly_consumer_does_not_wait_out_its_pull_or_its_lock(nodes, client, tmp_path):
+    leader, follower, _ = nodes
+    pusher = Driver(client, leader, tmp_path)
+    try:
+        pusher.push("g", "t", orderly=True)
+        Remoting(follower).send("t", b"before")
+        assert bodies(pusher.pushed(1)) == ["before"]
+        leader.cli("cluster", "transfer")
+        began = time.monotonic()
+        Remoting(follower).send("t", b"after")
+        eventually(lambda: bodies(pusher.pushed(1)) == ["after"])
+        # Either wait would take 30 s.
+        assert time.monotonic() - began < 15
+    finally:
+        pusher.kill()
+
+
+def test_each_node_has_the_metrics_that_the_manual_and_the_alerts_name(nodes):
+    explained = set(re.findall(r"`(reentry_cluster_\w+)`", (ROOT / "docs/cluster.md").read_text()))
+    rules = yaml.safe_load((ROOT / "packaging/alerts.yml").read_text())["groups"][1]["rules"]
+    named = {name for rule in rules for name in re.findall(r"reentry_\w+", rule["expr"])}
+    assert named and named <= explained
+    for node in nodes[:2]:
+        families = text_string_to_metric_families(Http(node).ok("GET", "/metrics"))
+        served = {sample.name for family in families for sample in family.samples}
+        assert {name for name in served if name.startswith("reentry_cluster_")} == explained
 
 
 def test_confirmed_amqp_messages_outlive_the_leader_and_a_held_one_comes_again(nodes):

@@ -324,3 +324,17 @@ def test_a_bar_selects_just_what_it_counted(serve, open_console, kind, bar, coun
     expect(page.get_by_role("link", name="Export")).to_have_attribute("href", re.compile("topic=t"))
     page.get_by_role("button", name=f"{VERBS[kind.command][0]} these").click()
     assert done_by_jobs(broker) == [count]
+
+
+def test_the_page_on_the_cluster_shows_a_node_go(nodes, serve, open_console):
+    page = open_console(nodes[1])
+    page.get_by_role("link", name="Cluster").click()
+    expect(page.locator("tbody .badge")).to_have_text(["leader", "follower", "follower"])
+    expect(page.locator("main")).to_contain_text("can lose 1 node")
+    nodes[2].kill()
+    expect(page.locator("tbody .badge")).to_have_text(["leader", "follower", "unreachable"])
+    expect(page.locator("main")).to_contain_text("cannot lose any more")
+
+    page = open_console(serve())
+    page.get_by_role("link", name="Cluster").click()
+    expect(page.locator("main")).to_contain_text("This broker is alone")

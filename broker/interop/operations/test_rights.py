@@ -215,7 +215,7 @@ def test_classic(broker, name, code):
 
 
 HTTP = {
-    "get /metrics|get /overview|get /producers": ("X", None),
+    "get /metrics|get /overview|get /producers|get /cluster/nodes": ("X", None),
     "get /topics|get /groups|get /overview/groups|get /jobs": ("", None),
     "get /topics/{topic}|get /messages": ("C", None),
     "put /topics/{topic}|delete /topics/{topic}": ("T", {}),

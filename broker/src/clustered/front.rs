@@ -4,17 +4,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use reentry_cluster::{Client, Cluster, Leadership, Member, RelayedClient, Stream};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use reentry_cluster::{Client, Cluster, Leadership, Member, RelayedClient};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, duplex};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::relay::relay;
+use super::keeper::keep;
+use super::relay::{Upstream, relay};
 use crate::listeners::{grpc, http};
 use crate::net::{self, Arrival, Doors, PortName, Ports, Socket};
+use crate::node::Node;
 use crate::service::ClusterDesk;
 use crate::{Error, Settings};
 
@@ -26,6 +29,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const DESCRIPTORS_PER_CLIENT: usize = 2;
 /// Enough for the start of an HTTP request.
 const PEEK_SIZE: usize = 64;
+/// What may wait between a classic client's keeper and the listener on the same node, in each direction.
+const LOCAL_BUFFER: usize = 64 << 10;
+/// The requests that keepers may have to repeat take at most this part of `max_buffer_memory`.
+const PARTS_OF_BUFFER_MEMORY: usize = 4;
 const NO_LEADER: &str = "this node cannot reach a majority of its cluster; see `reentry cluster status`";
 const NO_CLUSTER: &str = "this node waits to join a cluster: no peer with the same cluster_key is in one; see `reentry cluster init`";
 
@@ -39,11 +46,33 @@ struct Shared {
     ports: Ports,
     tls: rustls::ServerConfig,
     places: Arc<Semaphore>,
-    /// Those of the listeners on this node, while it serves.
-    doors: watch::Sender<Option<Doors>>,
+    memory_for_keepers: Arc<Semaphore>,
+    entrance: watch::Sender<Option<Entrance>>,
     /// When the node last served, or knew of a leader.
     led_at: Mutex<Instant>,
     closed: CancellationToken,
+}
+
+/// The way to the listeners on this node, while it serves.
+struct Entrance {
+    doors: Doors,
+    /// See [`Upstream::term`].
+    term: u64,
+    node: Node,
+}
+
+/// Where a client is, and which port it has reached.
+#[derive(Clone, Copy)]
+struct Visitor {
+    port: PortName,
+    local: SocketAddr,
+    remote: SocketAddr,
+}
+
+impl Visitor {
+    fn arrival(self, stream: Box<dyn reentry_cluster::Stream>) -> Arrival {
+        Arrival { socket: Socket::Secured(stream), local: self.local, remote: self.remote, relay: None }
+    }
 }
 
 impl Front {
@@ -54,14 +83,16 @@ impl Front {
         settings: Settings,
         closed: CancellationToken,
     ) -> Result<Self, Error> {
+        let memory_for_keepers = settings.max_buffer_memory / PARTS_OF_BUFFER_MEMORY;
         Ok(Self(Arc::new(Shared {
             cluster,
             desk,
             tls: net::tls::load(&settings)?,
             places: Semaphore::new(net::most_connections(&settings, DESCRIPTORS_PER_CLIENT)).into(),
+            memory_for_keepers: Semaphore::new(memory_for_keepers.min(Semaphore::MAX_PERMITS)).into(),
             settings,
             ports,
-            doors: watch::Sender::new(None),
+            entrance: watch::Sender::new(None),
             led_at: Mutex::new(Instant::now()),
             closed,
         })))
@@ -85,8 +116,19 @@ impl Front {
         self.0.ports.stand_ins()
     }
 
-    pub fn serve(&self, doors: Option<Doors>) {
-        self.0.doors.send_replace(doors);
+    pub fn serve(&self, doors: Doors, node: Node) {
+        self.0.entrance.send_replace(Some(Entrance { doors, term: fastrand::u64(..), node }));
+    }
+
+    pub fn stop_serving(&self) {
+        self.0.entrance.send_replace(None);
+    }
+
+    /// A door to the listeners on this node, and their term, if it serves.
+    fn door(&self, name: PortName) -> Option<(mpsc::UnboundedSender<Arrival>, u64)> {
+        let entrance = self.0.entrance.borrow();
+        let Entrance { doors, term, .. } = entrance.as_ref().filter(|it| !it.node.is_stopping())?;
+        Some((doors.get(&name)?.clone(), *term))
     }
 
     fn other_leader(&self) -> Option<(&Member, String)> {
@@ -97,7 +139,7 @@ impl Front {
 
     async fn keep_noting_leader(self) {
         loop {
-            if self.0.doors.borrow().is_some() || self.other_leader().is_some() {
+            if self.0.entrance.borrow().is_some() || self.other_leader().is_some() {
                 *self.0.led_at.lock() = Instant::now();
             }
             sleep(LOOK_EVERY).await;
@@ -115,8 +157,8 @@ impl Front {
 
     /// Gives the client back unless this node serves.
     fn let_in(&self, name: PortName, arrival: Arrival) -> Option<Arrival> {
-        match &*self.0.doors.borrow() {
-            Some(doors) => doors.get(&name)?.send(arrival).err().map(|closed| closed.0),
+        match self.door(name) {
+            Some((door, _)) => door.send(arrival).err().map(|closed| closed.0),
             None => Some(arrival),
         }
     }
@@ -125,7 +167,10 @@ impl Front {
         let port = &self.0.ports.0[&name];
         let tls = port.acceptor(self.0.tls.clone());
         loop {
-            let Some(arrival) = self.let_in(name, port.next_arrival().await) else { continue };
+            let arrival = port.next_arrival().await;
+            // A classic client needs its keeper on the leader too.
+            let arrival = if name.is_classic() { Some(arrival) } else { self.let_in(name, arrival) };
+            let Some(arrival) = arrival else { continue };
             let Ok(place) = self.0.places.clone().try_acquire_owned() else { continue };
             let (front, tls) = (self.clone(), tls.clone());
             self.spawn(async move {
@@ -144,7 +189,12 @@ impl Front {
         let start =
             timeout(patience, stream.fill_buf()).await.ok()?.ok().filter(|start| !start.is_empty())?;
         let is_for_this_node = name == PortName::Http && http::asks_this_node(start);
-        let mut arrival = Arrival { socket: Socket::Secured(Box::new(stream)), local, remote, relay: None };
+        let visitor = Visitor { port: name, local, remote };
+        if name.is_classic() {
+            keep(stream, self.0.memory_for_keepers.clone(), || self.find_leader(visitor)).await;
+            return Some(());
+        }
+        let mut arrival = visitor.arrival(Box::new(stream));
 
         let give_up_at = Instant::now() + 2 * LONGEST_HOLD;
         loop {
@@ -162,17 +212,55 @@ impl Front {
                 return None;
             }
             arrival = self.let_in(name, arrival)?;
-            if let Some((member, address)) = self.other_leader()
-                && let Ok(leader) = member.relay(&address, self.describe(name, local, remote)).await
-            {
-                self.relay_while_it_leads(arrival.socket.into_stream(), leader, member, address).await;
+            if let Some(leader) = self.reach_other_leader(visitor).await {
+                relay(arrival.socket.into_stream(), leader).await;
                 return Some(());
             }
             sleep(TRY_EVERY).await;
         }
     }
 
-    fn describe(&self, name: PortName, local: SocketAddr, remote: SocketAddr) -> Client {
+    /// Waits through an election. Gives `None` if the client is to be turned away.
+    async fn find_leader(&self, visitor: Visitor) -> Option<Upstream> {
+        let give_up_at = Instant::now() + 2 * LONGEST_HOLD;
+        loop {
+            if let Some((door, term)) = self.door(visitor.port) {
+                let (near, far) = duplex(LOCAL_BUFFER);
+                if door.send(visitor.arrival(Box::new(far))).is_ok() {
+                    return Some(Upstream {
+                        stream: Box::new(near),
+                        term,
+                        replaced: std::future::pending().boxed(),
+                    });
+                }
+            }
+            if self.lack().is_some() || Instant::now() > give_up_at {
+                return None;
+            }
+            if let Some(leader) = self.reach_other_leader(visitor).await {
+                return Some(leader);
+            }
+            sleep(TRY_EVERY).await;
+        }
+    }
+
+    /// The leader sends its term as soon as it serves.
+    async fn reach_other_leader(&self, visitor: Visitor) -> Option<Upstream> {
+        let (member, address) = self.other_leader()?;
+        let (mut leadership, still) = (member.leadership(), Leadership::At(address.clone()));
+        let mut replaced = async move { _ = leadership.wait_for(|now| *now != still).await }.boxed();
+        let connecting = async {
+            let mut stream = member.relay(&address, self.describe(visitor)).await.ok()?;
+            Some((timeout(LONGEST_HOLD, stream.read_u64()).await.ok()?.ok()?, stream))
+        };
+        let (term, stream) = tokio::select! {
+            connected = connecting => connected?,
+            () = &mut replaced => return None,
+        };
+        Some(Upstream { stream, term, replaced })
+    }
+
+    fn describe(&self, Visitor { port: name, local, remote }: Visitor) -> Client {
         let advertise = self.0.settings.advertise.as_ref();
         let own_port = self.0.ports.address(PortName::Classic).map(|address| address.port());
         let port = advertise.and_then(|advertise| advertise.port).or(own_port).unwrap_or_default();
@@ -184,22 +272,6 @@ impl Front {
         Client { port: name.as_str().into(), remote_address, local_address, broker_address }
     }
 
-    async fn relay_while_it_leads(
-        &self,
-        client: impl Stream,
-        leader: impl Stream,
-        member: &Member,
-        address: String,
-    ) {
-        let mut leadership = member.leadership();
-        let still = Leadership::At(address);
-        let has_changed = async { _ = leadership.wait_for(|now| *now != still).await };
-        tokio::select! {
-            () = relay(client, leader) => {}
-            () = has_changed => {}
-        }
-    }
-
     async fn keep_taking(self, mut relayed: mpsc::UnboundedReceiver<RelayedClient>) {
         while let Some(client) = relayed.recv().await {
             let front = self.clone();
@@ -208,15 +280,25 @@ impl Front {
     }
 
     /// A node that has just been elected may not serve yet, so the client waits for that.
-    async fn take(&self, RelayedClient { client, stream }: RelayedClient) -> Option<()> {
-        let arrival = Arrival {
-            socket: Socket::Secured(stream),
+    async fn take(&self, RelayedClient { client, mut stream }: RelayedClient) -> Option<()> {
+        let port = PortName::parse(&client.port)?;
+        let visitor = Visitor {
+            port,
             local: client.local_address.parse().ok()?,
             remote: client.remote_address.parse().ok()?,
-            relay: Some(client.broker_address.parse().ok()?),
         };
-        let mut doors = self.0.doors.subscribe();
-        timeout(LONGEST_HOLD, async { doors.wait_for(Option::is_some).await.map(drop) }).await.ok()?.ok()?;
-        self.let_in(PortName::parse(&client.port)?, arrival).map(drop)
+        let mut changes = self.0.entrance.subscribe();
+        let serving = async {
+            loop {
+                if let Some(door) = self.door(port) {
+                    return Some(door);
+                }
+                changes.changed().await.ok()?;
+            }
+        };
+        let (door, term) = timeout(LONGEST_HOLD, serving).await.ok()??;
+        stream.write_u64(term).await.and(stream.flush().await).ok()?;
+        door.send(Arrival { relay: Some(client.broker_address.parse().ok()?), ..visitor.arrival(stream) })
+            .ok()
     }
 }

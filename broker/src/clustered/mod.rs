@@ -4,6 +4,7 @@
 //! for one term, and exist only on the leader. So a change of leader is like a restart on another machine.
 
 mod front;
+mod keeper;
 mod key;
 mod machine;
 mod relay;

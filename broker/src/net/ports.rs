@@ -34,6 +34,10 @@ impl PortName {
         }
     }
 
+    pub fn is_classic(self) -> bool {
+        matches!(self, Self::Classic | Self::Namesrv | Self::Vip)
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|name| name.as_str() == text)
     }

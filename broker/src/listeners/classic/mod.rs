@@ -6,6 +6,7 @@ pub mod codes;
 mod connection;
 mod dispatch;
 mod fields;
+mod following;
 mod groups;
 mod lenient;
 mod meter;
@@ -34,6 +35,8 @@ use parking_lot::Mutex;
 use crate::net::{Gate, Port};
 use crate::service::Service;
 use crate::settings::Settings;
+pub(crate) use following::{Conversation, Framing, Resumption};
+pub(crate) use responses::IDLE_LIMIT;
 use session::Shared;
 
 /// Serves until the broker stops and its connections have ended.

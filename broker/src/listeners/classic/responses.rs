@@ -17,7 +17,7 @@ use crate::net::memory::Parcel;
 use crate::service::{Commit, Service};
 
 /// Clients send a heartbeat, or ask for routes, every 30 s.
-pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(120);
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const WORTH_A_WRITE: usize = 128 << 10;
 
 /// A response whose records have yet to be encoded.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -86,6 +87,53 @@ struct JsonHeader<Text, Map> {
     #[serde(skip_serializing_if = "Option::is_none")]
     remark: Option<Text>,
     ext_fields: Option<Map>,
+}
+
+/// The few numbers by which a frame can be paired with its response. Reading them parses no field.
+#[derive(Clone, Copy)]
+pub(super) struct Head {
+    pub code: i32,
+    pub opaque: i32,
+    is_binary: bool,
+    flags: i32,
+}
+
+impl Head {
+    /// The size of the frame that `start` begins, without its body, if enough of it is there to tell.
+    pub fn size_in(start: &[u8]) -> Option<usize> {
+        start.get(5..8).map(|mut length| 8 + length.get_uint(3) as usize)
+    }
+
+    /// `start` is a frame without its body. It gives `None` if that is malformed.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let mut header = start.get(8..)?;
+        if start[4] == 0 {
+            let JsonHeader::<IgnoredAny, IgnoredAny> { code, opaque, flag, .. } =
+                serde_json::from_str(&text(header)).ok()?;
+            return Some(Self { code, opaque, is_binary: false, flags: flag });
+        }
+        let code = header.try_get_i16().ok()?.into();
+        let _language_and_version = header.try_get_uint(3).ok()?;
+        Some(Self {
+            code,
+            opaque: header.try_get_i32().ok()?,
+            is_binary: true,
+            flags: header.try_get_i32().ok()?,
+        })
+    }
+
+    pub fn is_response(self) -> bool {
+        self.flags & RESPONSE != 0
+    }
+
+    pub fn wants_response(self) -> bool {
+        self.flags & (RESPONSE | ONEWAY) == 0
+    }
+
+    /// Makes `response` the one to this request.
+    pub fn answer_with(self, response: Command) -> Command {
+        Command { flags: RESPONSE, opaque: self.opaque, is_binary: self.is_binary, ..response }
+    }
 }
 
 impl Command {

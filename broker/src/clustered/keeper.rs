@@ -1,0 +1,163 @@
+//! Keeps the connection of a classic client open while the leader changes.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use futures_util::future::{Either, select};
+use parking_lot::Mutex;
+use reentry_cluster::Stream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::relay::{BUFFER_SIZE, TIME_FOR_THE_REST, Upstream};
+use crate::listeners::classic::{Conversation, Framing, IDLE_LIMIT, Resumption};
+
+/// The bytes of one direction that have been read, and have not passed yet.
+#[derive(Default)]
+struct Flow {
+    waiting: BytesMut,
+    framing: Framing,
+}
+
+/// Which side has ended the exchange with one leader.
+enum End {
+    Client,
+    Leader,
+}
+
+impl Flow {
+    /// Gives false at the end of the stream. Cancelling it loses nothing.
+    async fn read(&mut self, from: &mut (impl AsyncRead + Unpin)) -> bool {
+        self.waiting.reserve(BUFFER_SIZE / 2);
+        matches!(from.read_buf(&mut self.waiting).await, Ok(1..))
+    }
+}
+
+async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    timeout(IDLE_LIMIT, async { to.write_all(bytes).await.and(to.flush().await) }).await?
+}
+
+struct Keeper<R, W> {
+    from_client: R,
+    to_client: W,
+    requests: Flow,
+    conversation: Mutex<Conversation>,
+}
+
+/// `find_leader` waits through an election, and gives `None` if no leader comes.
+pub(super) async fn keep<F: Future<Output = Option<Upstream>>>(
+    client: impl Stream,
+    memory: Arc<Semaphore>,
+    find_leader: impl Fn() -> F,
+) {
+    let (from_client, to_client) = split(client);
+    let conversation = Mutex::new(Conversation::new(memory));
+    let mut keeper = Keeper { from_client, to_client, requests: Flow::default(), conversation };
+    keeper.run(find_leader).await;
+    _ = timeout(TIME_FOR_THE_REST, keeper.to_client.shutdown()).await;
+}
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
+    /// It ends with `None` when the connection is to be closed.
+    async fn run<F: Future<Output = Option<Upstream>>>(&mut self, find_leader: impl Fn() -> F) -> Option<()> {
+        let mut leader = find_leader().await?;
+        let mut first_frames = Vec::new();
+        loop {
+            let term = leader.term;
+            if let End::Client = self.exchange(leader, first_frames).await {
+                return None;
+            }
+            // If the same term goes on, its listener has closed the connection on purpose.
+            leader = find_leader().await.filter(|next| next.term != term)?;
+            let Resumption { for_leader, for_client } = self.conversation.get_mut().resume()?;
+            write(&mut self.to_client, &for_client).await.ok()?;
+            self.skip_rest_of_request().await?;
+            if for_leader.is_empty() && self.requests.waiting.is_empty() {
+                // The leader would close a connection that says nothing.
+                drop(leader);
+                timeout(IDLE_LIMIT, self.requests.read(&mut self.from_client)).await.ok()?.then_some(())?;
+                leader = find_leader().await?;
+            }
+            first_frames = for_leader;
+        }
+    }
+
+    /// The start of it has gone to the last leader, and the client has been refused.
+    async fn skip_rest_of_request(&mut self) -> Option<()> {
+        let mut left = std::mem::take(&mut self.requests.framing).left_of_frame();
+        loop {
+            let skipped = left.min(self.requests.waiting.len());
+            self.requests.waiting.advance(skipped);
+            left -= skipped;
+            if left == 0 {
+                return Some(());
+            }
+            timeout(IDLE_LIMIT, self.requests.read(&mut self.from_client)).await.ok()?.then_some(())?;
+        }
+    }
+
+    async fn exchange(
+        &mut self,
+        Upstream { stream, mut replaced, .. }: Upstream,
+        first_frames: Vec<u8>,
+    ) -> End {
+        let Self { from_client, to_client, requests, conversation } = self;
+        let conversation = &*conversation;
+        let (mut from_leader, mut to_leader) = split(stream);
+        let pass_requests = async {
+            let mut passing = BytesMut::from(&*first_frames);
+            loop {
+                if write(&mut to_leader, &passing).await.is_err() {
+                    return End::Leader;
+                }
+                let count = conversation.lock().follow_client(&mut requests.framing, &requests.waiting);
+                passing = requests.waiting.split_to(count);
+                if count == 0 {
+                    // It shares its memory with what waits, which could otherwise not be used again.
+                    passing = BytesMut::new();
+                    if !requests.read(from_client).await {
+                        _ = to_leader.shutdown().await;
+                        return End::Client;
+                    }
+                }
+            }
+        };
+        // This is never cancelled within a write, or the client would get half of a frame.
+        let pass_responses = async {
+            let mut responses = Flow::default();
+            loop {
+                let has_more = tokio::select! {
+                    biased;
+                    has_more = responses.read(&mut from_leader) => has_more,
+                    () = &mut replaced => false,
+                };
+                if !has_more {
+                    return if responses.framing.left_of_frame() == 0 { End::Leader } else { End::Client };
+                }
+                let count = conversation.lock().follow_leader(&mut responses.framing, &responses.waiting);
+                if write(to_client, &responses.waiting[..count]).await.is_err() {
+                    return End::Client;
+                }
+                responses.waiting.advance(count);
+            }
+        };
+        match select(pin!(pass_requests), pin!(pass_responses)).await {
+            Either::Left((End::Leader, responses)) => responses.await,
+            Either::Left((End::Client, responses)) => {
+                responses.await;
+                End::Client
+            }
+            Either::Right((End::Leader, _)) => End::Leader,
+            Either::Right((End::Client, requests)) => {
+                _ = timeout(TIME_FOR_THE_REST, requests).await;
+                End::Client
+            }
+        }
+    }
+}
