@@ -346,3 +346,10 @@ fn check_reports_a_state_that_breaks_its_invariants() {
     );
     assert!(!checked.status.success() && checked.stderr.contains("the state that they give is inconsistent"));
 }
+
+#[test]
+fn a_topic_whose_limit_is_refused_is_not_made() {
+    let server = Server::start(&[]);
+    server.run(&["topic", "create", "%RETRY%g", "--max-age", "1h"]).fails_with("the broker alone shapes");
+    assert!(!server.run(&["topic", "show", "%RETRY%g"]).status.success());
+}

@@ -3,7 +3,7 @@
 //! | Folder | What is in it |
 //! |---|---|
 //! | `parts` | The pieces of the state, each with its own invariants |
-//! | `apply` | What each record does. This is the only code that changes a state |
+//! | `apply` | What each record does. Only this changes a state, apart from restoring and salvaging |
 //! | `query` | Questions, which take `&State` and so change nothing |
 //! | `check` | The invariants between the pieces, and the digest |
 //!

@@ -20,8 +20,8 @@ use crate::model::{Address, GroupId, Item, MemberId, RunTime, Seal, Subscription
 
 /// All that follows from the log: topics, groups, leases, retries, timers, jobs and exchanges.
 ///
-/// It changes only when it is given a record, by [`State::apply`]. What grows with the number of
-/// messages is in tables on disk. The rest is in memory, and a checkpoint saves it.
+/// Once it is open, it changes only when it is given a record, by [`State::apply`]. What grows with the
+/// number of messages is in tables on disk. The rest is in memory, and a checkpoint saves it.
 pub struct State {
     pub(super) store: Store,
     /// The start of the latest leader.

@@ -128,8 +128,10 @@ impl Caller {
             TYPES.iter().find(|(wire, _)| Some((*wire).into()) == request.topic_type).map(|(_, ours)| *ours);
         let name = &request.name;
         self.commit(&[Need::Admin(name)], |engine, now| {
+            let max_age = request.max_age.map(Duration::from_micros);
+            Leader::check_topic_limits(name, max_age, request.max_bytes)?;
             engine.set_topic(name, request.queues, accepts, now)?;
-            engine.limit_topic(name, request.max_age.map(Duration::from_micros), request.max_bytes, now)?;
+            engine.limit_topic(name, max_age, request.max_bytes, now)?;
             describe_topic(engine, &self.principal, name)
         })
         .await

@@ -128,6 +128,14 @@ impl Leader {
         Ok(TopicSet { id, name: name.into(), queues, first_queues: queues, ..TopicSet::default() })
     }
 
+    /// Refuses if [`Leader::limit_topic`] would, so that a topic is not made for a request that then fails.
+    pub fn check_topic_limits(name: &str, max_age: Option<Duration>, max_bytes: Option<u64>) -> Result<()> {
+        let has_limit = max_age.is_some_and(|age| !age.is_zero()) || max_bytes.is_some_and(|bytes| bytes > 0);
+        let may_drop = matches!(Role::of(name), Role::Plain | Role::DeadLetters | Role::Undecided);
+        require!(may_drop || !has_limit, IllegalTopic, "the broker alone shapes the topic {name}");
+        Ok(())
+    }
+
     /// Lets a topic drop messages beyond an age or a size, even unread ones. Zero is no limit, and
     /// what is `None` stays as it is.
     pub fn limit_topic(
@@ -138,6 +146,7 @@ impl Leader {
         now: Time,
     ) -> Result<()> {
         let topic = self.state.topic(self.state.find_topic(name)?);
+        Self::check_topic_limits(name, max_age, max_bytes)?;
         let set = TopicSet {
             max_age: max_age.map_or(topic.max_age, micros),
             max_bytes: max_bytes.unwrap_or(topic.max_bytes),
@@ -146,8 +155,6 @@ impl Leader {
         if set == topic.settings() {
             return Ok(());
         }
-        let may_drop = matches!(topic.role, Role::Plain | Role::DeadLetters | Role::Undecided);
-        require!(may_drop, IllegalTopic, "the broker alone shapes the topic {name}");
         self.record(now, Event::TopicSet(set))
     }
 
