@@ -294,7 +294,8 @@ impl Cluster {
             }
             (call::Kind::Fetch(place), Some(Member(member))) => {
                 let (place, settled) = (Location::from_word(place), member.replica.settled());
-                answer::Kind::Copies(member.replica.on_disk(move |log| log.copies_from(place, settled)).await)
+                let copies = member.replica.on_disk(move |log| log.copies_from(place, settled)).await;
+                answer::Kind::Copies(copies.map_err(io::Error::other)?)
             }
             (call::Kind::Join(join), Some(member)) => {
                 member.note_join(join);

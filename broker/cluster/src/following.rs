@@ -59,9 +59,10 @@ impl Member {
         let replica = &self.0.replica;
         let mut stop = std::pin::pin!(stop.fuse());
         let mut last_failure = None;
+        let mut unrepaired = None;
         loop {
             tokio::select! {
-                ready = self.get_ready(last_failure.take()) => ready?,
+                ready = self.get_ready(last_failure.take(), &mut unrepaired) => ready?,
                 halt = self.halted() => return Err(halt),
                 () = &mut stop => return Ok(None),
             }
@@ -91,10 +92,14 @@ impl Member {
     }
 
     /// Repairs what the last engine has found damaged, and waits until there is an entry to open one on.
-    async fn get_ready(&self, last_failure: Option<reentry_store::Error>) -> Result<()> {
+    async fn get_ready(
+        &self,
+        last_failure: Option<reentry_store::Error>,
+        unrepaired: &mut Option<String>,
+    ) -> Result<()> {
         let replica = &self.0.replica;
         if let Some(failure) = last_failure {
-            replica.repair(failure).await?;
+            replica.repair(failure, unrepaired).await?;
         }
         replica.clear_suspects().await?;
         replica.wait_until(|| replica.settled() > 0).await;

@@ -120,7 +120,7 @@ impl Examiner<'_> {
             let path = self.examination().path();
             tracing::warn!("{} was damaged, and has been repaired from other nodes", path.display());
         }
-        Ok(Verdict { repairs, is_final, has_gaps: self.examination().has_gaps() })
+        Ok(Verdict { repairs, is_final, has_gaps: !self.examination().gaps().is_empty() })
     }
 }
 
@@ -177,7 +177,7 @@ impl Replica {
         }
         self.repairs.fetch_add(verdict.repairs, Relaxed);
         if verdict.is_final {
-            self.log.suspects().set_beyond_repair(number, verdict.has_gaps);
+            self.log.suspects().set_gaps(number, examination.gaps());
             if verdict.has_gaps {
                 tracing::error!(
                     "{} is damaged, and no other node has a good copy",
@@ -210,10 +210,16 @@ impl Replica {
         Ok(())
     }
 
-    /// Repairs what has stopped the engine of a follower, so that it is worth another try.
-    pub async fn repair(&self, failure: reentry_store::Error) -> Result<()> {
+    /// Repairs what has stopped the engine of a follower, so that it is worth another try. Another task may
+    /// have done that already. So it gives up only if the same failure has come `before` with nothing to repair.
+    pub async fn repair(&self, failure: reentry_store::Error, before: &mut Option<String>) -> Result<()> {
         let Some(number) = failure.damaged_segment() else { return Err(Error::of_own_files(failure)) };
         let has_repaired = self.examine_until_final(number, IfMissing::Restore).await?;
-        if has_repaired { Ok(()) } else { Err(Error::BeyondRepair(failure)) }
+        let unrepaired = (!has_repaired).then(|| failure.to_string());
+        if unrepaired.is_some() && *before == unrepaired {
+            return Err(Error::BeyondRepair(failure));
+        }
+        *before = unrepaired;
+        Ok(())
     }
 }

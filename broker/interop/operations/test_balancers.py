@@ -24,13 +24,16 @@ def address_seen(connection):
 
 @pytest.mark.parametrize("header", [VERSION_1, VERSION_2], ids=["version 1", "version 2"])
 def test_a_balancer_names_its_client_however_the_header_is_cut_up(serve, header):
-    broker = serve("--proxy-protocol-from", "10.0.0.1, 127.0.0.0/8")
-    silent, connection = Remoting(broker), Remoting(broker)
+    broker = serve("--proxy-protocol-from", "10.0.0.1, 127.0.0.0/8", "--handshake-time", "1h")
+    # They must not keep the port from others.
+    silent = [Remoting(broker) for _ in range(40)]
+    connection = Remoting(broker)
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for start in range(0, len(header), 5):
         connection.socket.sendall(header[start : start + 5])
     assert address_seen(connection) == "192.0.2.7:4321"
-    silent.socket.close()
+    for other in silent:
+        other.socket.close()
 
 
 def test_a_balancer_may_ask_for_itself_but_not_without_a_header(serve):

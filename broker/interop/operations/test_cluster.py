@@ -12,7 +12,7 @@ import yaml
 from brokers import ROOT, eventually
 from drivers import Driver, bodies, succeeds
 from prometheus_client.parser import text_string_to_metric_families
-from remoting import Remoting, code, consumer, messages, pull_fields
+from remoting import Remoting, code, consumer, pull_fields
 from wires import Http
 
 
@@ -35,7 +35,7 @@ def test_a_rocketmq_client_goes_on_after_the_leader_is_killed(nodes, client, tmp
 
 
 @pytest.mark.parametrize("change", ["transfer", "kill", "freeze"])
-def test_a_classic_connection_keeps_its_membership_its_lock_and_its_waiting_pull(nodes, change):
+def test_a_classic_connection_keeps_its_membership_and_its_lock_and_has_its_pull_answered(nodes, change):
     leader, follower, other = nodes
     # A leader that hands over must keep its own clients too.
     first = Remoting(leader if change == "transfer" else follower)
@@ -58,11 +58,10 @@ def test_a_classic_connection_keeps_its_membership_its_lock_and_its_waiting_pull
     rival = Remoting(other)
     assert not gets_lock(rival, "rival")
     rival.send("t", b"after")
-    header, body = first.response()
-    assert header["opaque"] == 77
-    # A leader that stops in good order ends the waits itself.
-    has_ended_wait = change == "transfer" and header["code"] == code.NOTHING_NEW
-    assert [it.body for it in (first.pull("g", "t") if has_ended_wait else messages(body))] == [b"after"]
+    header, _ = first.response()
+    assert (header["opaque"], header["code"]) == (77, code.NOTHING_NEW)
+    assert header["extFields"]["nextBeginOffset"] == "0"
+    assert [it.body for it in first.pull("g", "t")] == [b"after"]
     assert json.loads(rival.ok(code.CONSUMER_LIST, consumerGroup="g")[1])["consumerIdList"] == ["first"]
     assert gets_lock(first, "first")
 

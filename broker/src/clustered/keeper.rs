@@ -131,6 +131,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
         // This is never cancelled within a write, or the client would get half of a frame.
         let pass_responses = async {
             let mut responses = Flow::default();
+            // A client that sends oneway and closes at once must have all of it read, though writes fail.
+            let mut has_hung_up = false;
             loop {
                 let has_more = tokio::select! {
                     biased;
@@ -138,11 +140,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
                     () = &mut replaced => false,
                 };
                 if !has_more {
-                    return if responses.framing.left_of_frame() == 0 { End::Leader } else { End::Client };
+                    let may_go_on = responses.framing.left_of_frame() == 0 && !has_hung_up;
+                    return if may_go_on { End::Leader } else { End::Client };
                 }
                 let count = conversation.lock().follow_leader(&mut responses.framing, &responses.waiting);
-                if write(to_client, &responses.waiting[..count]).await.is_err() {
-                    return End::Client;
+                match write(to_client, &responses.waiting[..count]).await {
+                    Err(error) if error.kind() == io::ErrorKind::TimedOut => return End::Client,
+                    written => has_hung_up |= written.is_err(),
                 }
                 responses.waiting.advance(count);
             }
@@ -153,11 +157,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
                 responses.await;
                 End::Client
             }
-            Either::Right((End::Leader, _)) => End::Leader,
-            Either::Right((End::Client, requests)) => {
-                _ = timeout(TIME_FOR_THE_REST, requests).await;
-                End::Client
-            }
+            Either::Right((end, _)) => end,
         }
     }
 }

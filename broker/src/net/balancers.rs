@@ -7,15 +7,17 @@ use std::time::Duration;
 use proxy_header::{ParseConfig, ProxyHeader};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::seldom::Seldom;
 use crate::{Network, Settings};
 
 /// How many connections of one port may wait for their headers. A balancer sends its header at once.
 pub(super) const MOST_WAITING: usize = 32;
+/// While that many wait, those that have waited for this long make way.
+const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const LARGEST_HEADER: usize = 16 + u16::MAX as usize;
 const BYTES_PER_LOOK: usize = 512;
 
@@ -27,6 +29,7 @@ pub(super) struct Balancers {
     networks: Vec<Network>,
     patience: Duration,
     waiting: Mutex<JoinSet<Option<Accepted>>>,
+    is_crowded: watch::Sender<bool>,
     complaints: Seldom,
 }
 
@@ -59,14 +62,26 @@ impl Balancers {
             networks: settings.proxy_protocol_from.clone(),
             patience: settings.handshake_time,
             waiting: Mutex::default(),
+            is_crowded: watch::Sender::new(false),
             complaints: Seldom::default(),
         })
+    }
+
+    /// It ends when a connection that arrives now has waited too long for its header.
+    fn overdue(&self) -> impl Future<Output = ()> + use<> {
+        let (patience, mut is_crowded) = (self.patience, self.is_crowded.subscribe());
+        let crowded_out = async move {
+            sleep(PATIENCE_IN_A_CROWD).await;
+            _ = is_crowded.wait_for(|&is_crowded| is_crowded).await;
+        };
+        async move { _ = timeout(patience, crowded_out).await }
     }
 
     /// Gives the next connection whose client is known. Cancelling it loses none.
     pub async fn next<F: Future<Output = Accepted>>(&self, accept: impl Fn() -> F) -> Accepted {
         let mut waiting = self.waiting.lock().await;
         loop {
+            self.is_crowded.send_replace(waiting.len() >= MOST_WAITING);
             tokio::select! {
                 Some(introduced) = waiting.join_next() => {
                     if let Ok(Some(accepted)) = introduced {
@@ -77,7 +92,7 @@ impl Balancers {
                     if !self.networks.iter().any(|network| network.contains(remote.ip().to_canonical())) {
                         return (socket, remote);
                     }
-                    waiting.spawn(introduce(socket, remote, self.patience, self.complaints.clone()));
+                    waiting.spawn(introduce(socket, remote, self.overdue(), self.complaints.clone()));
                 }
             }
         }
@@ -87,13 +102,18 @@ impl Balancers {
 async fn introduce(
     mut socket: TcpStream,
     balancer: SocketAddr,
-    patience: Duration,
+    overdue: impl Future<Output = ()>,
     complaints: Seldom,
 ) -> Option<Accepted> {
-    match timeout(patience, read_header(&mut socket)).await {
-        Ok(Ok(client)) => Some((socket, client.unwrap_or(balancer))),
+    let header = tokio::select! {
+        biased;
+        header = read_header(&mut socket) => Some(header),
+        () = overdue => None,
+    };
+    match header {
+        Some(Ok(client)) => Some((socket, client.unwrap_or(balancer))),
         // It has hung up, as a plain check of the port does.
-        Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidData => None,
+        Some(Err(error)) if error.kind() != io::ErrorKind::InvalidData => None,
         _ => {
             if complaints.is_time() {
                 let balancer = balancer.ip();

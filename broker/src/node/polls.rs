@@ -78,8 +78,11 @@ impl Node {
     pub async fn ends_reading(&self, messages: &[Found], until: Instant) -> Result<bool> {
         if messages.is_empty() {
             tokio::task::yield_now().await;
-            return Ok(Instant::now() > until + OVERTIME);
+            if Instant::now() <= until + OVERTIME {
+                return Ok(false);
+            }
         }
+        // In a cluster this also fails if the reader has passed over a record that can be repaired.
         self.run(|engine, _| {
             engine.note_read(messages.len());
             Ok(true)

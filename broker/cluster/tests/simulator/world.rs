@@ -288,7 +288,7 @@ impl World {
                 match examination.look() {
                     Look::GoesOn => examination.step().unwrap(),
                     Look::Lacks(_) => examination.give_up().unwrap(),
-                    Look::Done => return !examination.has_gaps(),
+                    Look::Done => return examination.gaps().is_empty(),
                 }
             }
         };

@@ -94,7 +94,6 @@ impl Leader {
     }
 
     fn begin_term(&mut self, past: Past, now: Time) -> Result<()> {
-        self.forgetting.last_term_ended = self.state.steady(self.state.last_record_at());
         self.catch_up_with_state(now);
         self.follow_clock_at_start(now)?;
         self.record_start(&past, now)?;

@@ -40,6 +40,7 @@ fn a_lock_outlasts_a_restart_even_with_a_clock_that_has_leapt() {
     assert!(broker.gets_lock("a"));
     broker.now = broker.now + HOUR;
     broker.restart();
+    broker.restart();
     broker.now = broker.now + 29 * SECOND;
     assert!(!broker.gets_lock("b"));
     broker.now = broker.now + SECOND;

@@ -9,6 +9,7 @@ use bytes::BytesMut;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::codes::*;
+use super::pull::nothing_new;
 use super::request::answer;
 use super::wire::{Command, Head, frame_size};
 
@@ -19,18 +20,15 @@ const MOST_INTRODUCING: usize = 256;
 /// What a kept frame takes beside its bytes.
 const COST_OF_COPY: usize = 128;
 
-/// Whether a request may be asked again, though the last leader may have served it.
-fn may_be_repeated(code: i32) -> bool {
-    matches!(
-        code,
-        PULL | LITE_PULL
-            | POP
-            | ROUTE
-            | QUERY_ASSIGNMENT
-            | CONSUMER_LIST
-            | QUERY_CONSUMER_OFFSET
-            | LOCK_QUEUES
-    ) || says_who_it_is(code)
+/// Whether a request is of use after a change of leader. These do no harm if the last leader has served them.
+fn is_worth_a_copy(code: i32) -> bool {
+    matches!(code, POP | ROUTE | QUERY_ASSIGNMENT | CONSUMER_LIST | QUERY_CONSUMER_OFFSET | LOCK_QUEUES)
+        || is_pull(code)
+        || says_who_it_is(code)
+}
+
+fn is_pull(code: i32) -> bool {
+    matches!(code, PULL | LITE_PULL)
 }
 
 fn says_who_it_is(code: i32) -> bool {
@@ -41,6 +39,12 @@ fn says_who_it_is(code: i32) -> bool {
 struct KeptFrame {
     bytes: Box<[u8]>,
     _memory: OwnedSemaphorePermit,
+}
+
+impl KeptFrame {
+    fn request(&self) -> Option<Command> {
+        Command::decode(&mut BytesMut::from(&*self.bytes)).ok()?
+    }
 }
 
 /// Finds where frames begin in the bytes of one direction.
@@ -91,7 +95,7 @@ pub(crate) struct Conversation {
     memory: Arc<Semaphore>,
     /// The last heartbeat, and each unregistering since.
     introduction: Vec<Arc<KeptFrame>>,
-    /// By their opaque numbers. Each has a copy if it is to be repeated.
+    /// By their opaque numbers.
     outstanding: HashMap<i32, (Head, Option<Arc<KeptFrame>>)>,
     has_lost_track: bool,
 }
@@ -109,7 +113,7 @@ impl Conversation {
 
     /// Gives how many of the client's `bytes` may pass. The rest must come again, with more.
     pub fn follow_client(&mut self, framing: &mut Framing, bytes: &[u8]) -> usize {
-        let wants_whole = |head: Head| !head.is_response() && may_be_repeated(head.code);
+        let wants_whole = |head: Head| !head.is_response() && is_worth_a_copy(head.code);
         framing.pass(bytes, wants_whole, |head, whole| match head {
             Some(head) if head.is_response() => {}
             Some(head) if !self.has_lost_track && self.outstanding.len() < MOST_OUTSTANDING => {
@@ -157,8 +161,8 @@ impl Conversation {
         }
     }
 
-    /// Repeats what may be repeated, and refuses the rest with a code on which producers try again. Gives
-    /// `None` if the connection cannot go on.
+    /// Repeats what may be repeated, ends the pulls, and refuses the rest with a code on which producers try
+    /// again. Gives `None` if the connection cannot go on.
     pub fn resume(&mut self) -> Option<Resumption> {
         if self.has_lost_track {
             return None;
@@ -167,7 +171,7 @@ impl Conversation {
         let mut for_client = Vec::new();
         let mut repeated = HashSet::new();
         for frame in &self.introduction {
-            let request = Command::decode(&mut BytesMut::from(&*frame.bytes)).ok()??;
+            let request = frame.request()?;
             // The client may have had its response already.
             if self.outstanding.contains_key(&request.opaque) {
                 repeated.insert(request.opaque);
@@ -178,14 +182,17 @@ impl Conversation {
         }
         self.outstanding.retain(|opaque, (head, copy)| match copy {
             _ if repeated.contains(opaque) => true,
-            // An earlier heartbeat would undo the last one.
-            Some(frame) if !says_who_it_is(head.code) => {
+            // An earlier heartbeat would undo the last one, and a pull would commit an old offset again.
+            Some(frame) if !says_who_it_is(head.code) && !is_pull(head.code) => {
                 for_leader.extend(&frame.bytes);
                 true
             }
             _ => {
-                let refusal = answer(UNAVAILABLE, "the leader has changed; the request may have been served");
-                head.answer_with(refusal).encode(&mut for_client);
+                let pull = copy.as_ref().filter(|_| is_pull(head.code)).and_then(|frame| frame.request());
+                let refusal =
+                    || answer(UNAVAILABLE, "the leader has changed; the request may have been served");
+                let response = pull.and_then(|pull| nothing_new(&pull).ok()).unwrap_or_else(refusal);
+                head.answer_with(response).encode(&mut for_client);
                 false
             }
         });
@@ -198,7 +205,7 @@ mod tests {
     use super::*;
 
     fn request(code: i32, opaque: i32) -> Command {
-        let mut request = Command::new(code).with("topic", "t").with_body("{}");
+        let mut request = Command::new(code).with("queueOffset", 5).with_body("{}");
         request.opaque = opaque;
         request.is_binary = opaque % 2 == 0;
         request
@@ -229,11 +236,11 @@ mod tests {
     }
 
     #[test]
-    fn a_new_leader_gets_the_heartbeat_and_the_pulls_and_the_client_hears_of_its_sends() {
-        let codes = [HEARTBEAT, HEARTBEAT, UNREGISTER, PULL, PULL, SEND_V2, SEND_V2, SEND_BACK];
+    fn a_new_leader_gets_the_heartbeat_and_the_client_hears_of_its_pulls_and_sends() {
+        let codes = [HEARTBEAT, HEARTBEAT, UNREGISTER, PULL, PULL, SEND_V2, SEND_V2, SEND_BACK, POP];
         let mut requests =
             Vec::from_iter(codes.into_iter().zip(0..).map(|(code, opaque)| request(code, opaque)));
-        requests.push(request(SEND_V2, 8).oneway());
+        requests.push(request(SEND_V2, 9).oneway());
         for step in [1, 7, 10_000] {
             let memory = Arc::new(Semaphore::new(1 << 20));
             let mut conversation = Conversation::new(memory.clone());
@@ -242,11 +249,10 @@ mod tests {
             assert_eq!(conversation.follow_leader(&mut Framing::default(), &responses), responses.len());
 
             let Resumption { for_leader, for_client } = conversation.resume().unwrap();
-            assert_eq!(
-                outline(&for_leader),
-                [(HEARTBEAT, 1, true), (UNREGISTER, 2, false), (PULL, 4, false)]
-            );
-            assert_eq!(outline(&for_client), [(UNAVAILABLE, 6, false)]);
+            assert_eq!(outline(&for_leader), [(HEARTBEAT, 1, true), (UNREGISTER, 2, false), (POP, 8, false)]);
+            let mut told = outline(&for_client);
+            told.sort_unstable();
+            assert_eq!(told, [(UNAVAILABLE, 6, false), (NOTHING_NEW, 4, false)]);
             drop(conversation);
             assert_eq!(memory.available_permits(), 1 << 20);
         }

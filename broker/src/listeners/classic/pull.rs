@@ -49,6 +49,19 @@ fn response(
     (response, records)
 }
 
+/// Ends a pull without the engine, so that its client asks again from the same offset.
+pub(super) fn nothing_new(request: &Command) -> Outcome {
+    let offset = request.parsed("queueOffset")?;
+    let nothing = PullResult {
+        status: PullStatus::NothingNew,
+        messages: Vec::new(),
+        next: offset,
+        first: 0,
+        end: offset,
+    };
+    Ok(response(nothing, request).0)
+}
+
 impl Session {
     /// Each member's own filter applies, also where the group's members disagree.
     fn filter_for(&self, request: &Command, reading: &Reading, flags: i32) -> Outcome<Filter> {

@@ -1,6 +1,7 @@
 //! The damage that readers have met on a node of a cluster, where another node may have a good copy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,6 +12,9 @@ use super::location::Location;
 use super::segment::damage;
 use crate::Error;
 use crate::disk::Disk;
+
+/// The first may have been repaired by the scrub in the meantime. After this many, no repair can help.
+const MOST_FALSE_ALARMS: u8 = 2;
 
 /// A *suspect* is a record that has failed its checksum, and whose segment has not been examined since.
 /// While there is one, the store's owner must not commit or show anything: it may have acted on the damage.
@@ -24,10 +28,18 @@ pub struct Suspects {
 #[derive(Default)]
 struct Notes {
     open: BTreeSet<Location>,
-    /// Records that failed though their segment was intact, so that no repair can help.
-    excused: BTreeSet<Location>,
-    /// Segments with damage of which no node has a good copy.
-    beyond_repair: BTreeSet<u32>,
+    /// How often each record has failed though its segment was intact.
+    false_alarms: BTreeMap<Location, u8>,
+    /// By segment: the damage of which no node has a good copy.
+    gaps: BTreeMap<u32, Vec<Range<Location>>>,
+}
+
+impl Notes {
+    fn is_beyond_repair(&self, location: Location) -> bool {
+        let mut gaps = self.gaps.get(&location.segment).into_iter().flatten();
+        gaps.any(|gap| gap.contains(&location))
+            || self.false_alarms.get(&location) >= Some(&MOST_FALSE_ALARMS)
+    }
 }
 
 impl Suspects {
@@ -41,36 +53,38 @@ impl Suspects {
         self.notes.lock().open.first().map(|location| location.segment)
     }
 
-    /// Closes those of a segment that has been examined. Unless that `has_changed` it, the same
-    /// records are never suspected again.
+    /// Closes those of a segment that has been examined, whether or not that `has_changed` it.
     pub fn close(&self, segment: u32, has_changed: bool) {
-        let Notes { open, excused, .. } = &mut *self.notes.lock();
-        let closed = Vec::from_iter(open.extract_if(.., |location| location.segment == segment));
-        if !has_changed {
-            excused.extend(closed);
+        let Notes { open, false_alarms, .. } = &mut *self.notes.lock();
+        for location in open.extract_if(.., |location| location.segment == segment) {
+            if has_changed {
+                false_alarms.remove(&location);
+            } else {
+                *false_alarms.entry(location).or_default() += 1;
+            }
         }
         self.has_any.store(!open.is_empty(), Release);
     }
 
-    /// Damage in a segment that is beyond repair is treated as on a lone broker.
-    pub fn set_beyond_repair(&self, segment: u32, is_beyond_repair: bool) {
-        let segments = &mut self.notes.lock().beyond_repair;
-        if is_beyond_repair {
-            segments.insert(segment);
+    /// Sets the damage in a segment that is beyond repair. It is treated as on a lone broker.
+    pub fn set_gaps(&self, segment: u32, gaps: &[Range<Location>]) {
+        let all = &mut self.notes.lock().gaps;
+        if gaps.is_empty() {
+            all.remove(&segment);
         } else {
-            segments.remove(&segment);
+            all.insert(segment, gaps.into());
         }
     }
 
-    /// How many segments are beyond repair.
+    /// How many segments have such damage.
     pub fn count_beyond_repair(&self) -> usize {
-        self.notes.lock().beyond_repair.len()
+        self.notes.lock().gaps.len()
     }
 
     pub(crate) fn keep_segments(&self, is_there: impl Fn(u32) -> bool) {
         let mut notes = self.notes.lock();
-        notes.excused.retain(|location| is_there(location.segment));
-        notes.beyond_repair.retain(|&segment| is_there(segment));
+        notes.false_alarms.retain(|location, _| is_there(location.segment));
+        notes.gaps.retain(|&segment, _| is_there(segment));
     }
 
     pub(crate) fn note_damaged_snapshot(&self) {
@@ -79,7 +93,7 @@ impl Suspects {
 
     fn note(&self, location: Location) {
         let mut notes = self.notes.lock();
-        if !notes.excused.contains(&location) && !notes.beyond_repair.contains(&location.segment) {
+        if !notes.is_beyond_repair(location) {
             notes.open.insert(location);
             self.has_any.store(true, Release);
         }
@@ -109,5 +123,35 @@ impl Witness {
     /// Whether the snapshot has been found damaged since the last call.
     pub fn has_found_snapshot_damaged(&self) -> bool {
         self.suspects.as_ref().is_some_and(|suspects| suspects.is_snapshot_damaged.swap(false, Relaxed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_suspected(suspects: &Suspects, position: usize, has_changed: bool) -> bool {
+        suspects.note(Location::new(1, position));
+        let is_suspected = suspects.has_any();
+        suspects.close(1, has_changed);
+        is_suspected
+    }
+
+    #[test]
+    fn only_the_records_in_a_gap_are_given_up() {
+        let suspects = Suspects::default();
+        let gap = Location::new(1, 100)..Location::new(1, 200);
+        suspects.set_gaps(1, &[gap]);
+        assert_eq!(
+            [99, 100, 199, 200].map(|it| is_suspected(&suspects, it, true)),
+            [true, false, false, true]
+        );
+    }
+
+    #[test]
+    fn a_record_that_no_repair_helps_ends_only_two_terms() {
+        let suspects = Suspects::default();
+        let turns = [false, true, false, false, false].map(|changed| is_suspected(&suspects, 8, changed));
+        assert_eq!(turns, [true, true, true, true, false]);
     }
 }

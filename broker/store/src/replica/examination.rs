@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::ReplicaLog;
@@ -59,7 +60,9 @@ pub struct Examination {
     look: Look,
     copies: VecDeque<Entry>,
     repairs: u64,
-    has_gaps: bool,
+    /// At a start, a repair after a gap could wipe out the proof that the gap was once on the disk.
+    stops_at_gap: bool,
+    gaps: Vec<Range<Location>>,
 }
 
 fn header_of(file: &dyn File, number: u32) -> Option<SegmentHeader> {
@@ -95,7 +98,8 @@ impl Examination {
             look: Look::GoesOn,
             copies: VecDeque::new(),
             repairs: 0,
-            has_gaps: false,
+            stops_at_gap: limit.is_none(),
+            gaps: Vec::new(),
         };
         if let Some(header) = header {
             examination.go_by(header)?;
@@ -129,9 +133,9 @@ impl Examination {
         self.repairs
     }
 
-    /// Whether it has had to leave any damage.
-    pub fn has_gaps(&self) -> bool {
-        self.has_gaps
+    /// The damage that it has had to leave.
+    pub fn gaps(&self) -> &[Range<Location>] {
+        &self.gaps
     }
 
     fn name(&self) -> String {
@@ -194,7 +198,7 @@ impl Examination {
 
     fn check_some(&mut self) -> Result<Look> {
         let (Some(header), Some(file)) = (self.header, self.file.clone()) else {
-            return Ok(if self.has_gaps { Look::Done } else { Look::Lacks(self.place()) });
+            return Ok(if self.gaps.is_empty() { Look::Lacks(self.place()) } else { Look::Done });
         };
         let disk = self.disk.clone();
         let mut walk = Walk::new(&*disk, header, file.clone(), self.at);
@@ -231,7 +235,8 @@ impl Examination {
 
     /// Whether the node that has sent `copies` is far enough to have what is lacking, if there is any.
     pub fn is_answered_by(&self, copies: &Copies) -> bool {
-        copies.committed >= self.at.index
+        let without_header = || self.last_of_segment.or(self.limit).unwrap_or(self.outline.purged_index());
+        copies.committed >= if self.header.is_some() { self.at.index } else { without_header() }
     }
 
     /// Takes another node's copies, and gives whether they have what is lacking.
@@ -263,8 +268,9 @@ impl Examination {
     /// No node has what is lacking. So either the segment ends here, or the damage stays and is passed.
     pub fn give_up(&mut self) -> Result<()> {
         self.look = Look::GoesOn;
+        let rest_of_segment = self.place()..Location::new(self.at.segment + 1, 0);
         let (Some(header), Some(file)) = (self.header, &self.file) else {
-            self.has_gaps = true;
+            self.gaps.push(rest_of_segment);
             return Ok(());
         };
         let start = self.at.position;
@@ -273,14 +279,20 @@ impl Examination {
             file.read_at(&mut rest, start as u64).map(|()| rest)
         };
         let rest = read_rest().context("read", &*self.disk, &self.name())?;
-        self.has_gaps |= self.is_head || self.last_of_segment.is_some() || rest.iter().any(|&byte| byte != 0);
+        let is_damage = self.is_head || self.last_of_segment.is_some() || rest.iter().any(|&byte| byte != 0);
         let next = (ENTRY_ALIGNMENT..rest.len()).step_by(ENTRY_ALIGNMENT).find_map(|skip| {
             let later = EntryHeader::decode(&header, start + skip, &rest[skip..])?;
             Some(Place { position: start + skip, index: later.index, ..self.at })
         });
-        match next {
-            Some(next) => self.at = next,
-            None => self.limit = Some(0),
+        match next.filter(|_| !self.stops_at_gap) {
+            Some(next) => {
+                self.at = next;
+                self.gaps.push(rest_of_segment.start..self.place());
+            }
+            None => {
+                self.limit = Some(0);
+                self.gaps.extend(is_damage.then_some(rest_of_segment));
+            }
         }
         Ok(())
     }
@@ -304,28 +316,41 @@ impl ReplicaLog {
         }
     }
 
-    /// The intact entries from a place on, for the examination on another node.
-    pub fn copies_from(&self, place: Location, committed: u64) -> Copies {
+    /// The intact entries from a place on, for the examination on another node. It fails if it cannot tell.
+    pub fn copies_from(&self, place: Location, committed: u64) -> Result<Copies> {
         let mut entries = Vec::new();
-        if let Some(mut walk) = self.walk_from(place) {
+        if let Some(mut walk) = self.walk_from(place)? {
             while walk.at.position < place.position() + BYTES_PER_STEP
                 && walk.at.index <= self.durable_index()
-                && let Ok(entry) = walk.take_entry()
             {
-                entries.push(entry.pack());
+                match walk.take_entry() {
+                    Ok(entry) => entries.push(entry.pack()),
+                    Err(Error::LogDamaged { .. }) => break,
+                    Err(failure) => return Err(failure),
+                }
             }
         }
-        Copies { entries, committed }
+        Ok(Copies { entries, committed })
     }
 
-    fn walk_from(&self, place: Location) -> Option<Walk<'_>> {
+    /// Gives `None` unless an entry begins there.
+    fn walk_from(&self, place: Location) -> Result<Option<Walk<'_>>> {
         let (number, position) = (place.segment(), place.position());
-        let header = *self.0.contents.lock().segments.iter().find(|segment| segment.number == number)?;
-        let file = self.disk().open(&Segment::name(number)).ok()?;
+        let header = self.0.contents.lock().segments.iter().find(|segment| segment.number == number).copied();
+        let Some(header) = header else { return Ok(None) };
+        let name = Segment::name(number);
         let mut bytes = [0; EntryHeader::SIZE];
-        file.read_at(&mut bytes, position as u64).ok()?;
-        let index = EntryHeader::decode(&header, position, &bytes)?.index;
-        Some(Walk::new(self.disk(), header, file, Place { segment: number, position, index }))
+        let read =
+            self.disk().open(&name).and_then(|file| file.read_at(&mut bytes, position as u64).map(|()| file));
+        let file = match read {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
+                return Ok(None);
+            }
+            read => read.context("read", self.disk(), &name)?,
+        };
+        let start = |entry: EntryHeader| Place { segment: number, position, index: entry.index };
+        Ok(EntryHeader::decode(&header, position, &bytes)
+            .map(|it| Walk::new(self.disk(), header, file, start(it))))
     }
 
     /// Reads the whole snapshot. If it is damaged, the store that is open writes a new one.

@@ -106,12 +106,10 @@ impl Leader {
         Ok(true)
     }
 
-    /// This leader's clock may be far ahead of the last one's. So a lock that was in force when the last
-    /// term ended stays so, for as long as its holder may trust it.
+    /// This leader's clock may be far ahead of the last one's. So no lock runs out while its holder may still
+    /// trust a renewal from an earlier term.
     fn is_in_force(&self, lock: QueueLock, now: Time) -> bool {
-        let is_inherited = self.state.steady(lock.until) > self.forgetting.last_term_ended;
-        let may_be_trusted = self.state.steady(now) < self.forgetting.term_began + micros(TRUSTED_FOR);
-        now < lock.until || is_inherited && may_be_trusted
+        now < lock.until || self.state.steady(now) < self.forgetting.term_began + micros(TRUSTED_FOR)
     }
 
     fn begin_locked(&self, group: &str, holder: &str, until: Option<Time>) -> Locked {

@@ -53,6 +53,4 @@ pub(crate) struct Forgetting {
     pub locks: Walk<LockKey>,
     /// In steady time.
     pub term_began: u64,
-    /// The steady time of the last record before this term.
-    pub last_term_ended: u64,
 }
