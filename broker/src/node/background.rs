@@ -3,7 +3,7 @@
 //! A send needs the lock three times, and a thread of the runtime more often still. So it must not
 //! wait for a slow step each time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use reentry_engine::Result;
 use tokio::task::yield_now;
@@ -21,9 +21,8 @@ impl Node {
         let _turn = self.0.background_turn.lock().await;
         let mut held = Duration::ZERO;
         let value = self.with_state(|state| {
-            let began = Instant::now();
             let result = act(state);
-            held = began.elapsed();
+            held = state.held_since.elapsed();
             result
         })?;
         if held < LONGEST_HOLD {

@@ -46,9 +46,9 @@ impl Clock {
         self.at(Instant::now())
     }
 
-    /// The time for a call of the engine, which is first told if the broker has been paused.
-    pub fn read(&mut self, engine: &mut Leader) -> Result<Time> {
-        let instant = Instant::now();
+    /// The time for a call of the engine that begins at `instant`. The engine is first told if the broker
+    /// has been paused.
+    pub fn read(&mut self, engine: &mut Leader, instant: Instant) -> Result<Time> {
         let now = self.at(instant);
         let gap = instant.duration_since(self.last_read);
         self.last_read = instant;

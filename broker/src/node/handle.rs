@@ -60,6 +60,8 @@ pub(super) struct State {
     pub closing: bool,
     pub timer_wakes_at: Time,
     pub holds: Holds,
+    /// When the current hold of the lock began.
+    pub held_since: Instant,
     pub handed_over_at: Instant,
 }
 
@@ -107,10 +109,12 @@ impl State {
         if self.closing {
             return Err(stopped());
         }
+        let mut instant = self.held_since;
         if let Some(office) = &self.office {
             wait_for_lease(office)?;
+            instant = Instant::now();
         }
-        let now = self.clock.read(&mut self.engine)?;
+        let now = self.clock.read(&mut self.engine, instant)?;
         let result = call(&mut self.engine, now);
         // The answer would lack a record that another node can repair.
         if self.office.as_ref().is_some_and(Office::has_met_damage) { Err(stopped()) } else { result }
@@ -128,7 +132,7 @@ impl State {
     /// It is asked after every hold of the lock, so that most sends need no hold of their own to find out.
     fn may_hold_sends(&self) -> bool {
         let engine = &self.engine;
-        engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep() || engine.awaits_sweep()
+        engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep()
     }
 
     pub fn wants_commit(&self) -> bool {
@@ -232,6 +236,7 @@ impl Node {
         let mut guard = self.0.state.lock();
         let state = guard.as_mut().ok_or_else(stopped)?;
         let began = Instant::now();
+        state.held_since = began;
         work::set_deadline(Some(began + LONGEST_HOLD));
         let outcome = catch_unwind(AssertUnwindSafe(|| state.act_and_deal(act)));
         work::set_deadline(None);
@@ -291,7 +296,7 @@ impl Node {
     pub(super) async fn keep_time(self) {
         let tick = |state: &mut State| {
             state.clock.follow_wall_clock(&mut state.engine)?;
-            let now = state.clock.read(&mut state.engine)?;
+            let now = state.clock.read(&mut state.engine, Instant::now())?;
             // A refusal concerns one alarm, and time must go on for all others.
             if let Err(refusal) = unless_fatal(state.engine.tick(now))? {
                 tracing::error!("work that was due was refused: {refusal}");

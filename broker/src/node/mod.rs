@@ -92,6 +92,7 @@ impl Node {
             closing: false,
             timer_wakes_at: Time(0),
             holds: Holds::default(),
+            held_since: Instant::now(),
             handed_over_at: Instant::now(),
         };
         let node = Self(Arc::new(Shared {
