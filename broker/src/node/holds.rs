@@ -23,7 +23,7 @@ pub(crate) struct Holds {
 
 impl Holds {
     pub(super) fn add(&mut self, length: Duration) {
-        self.counts[BOUNDS.partition_point(|&bound| bound < length)] += 1;
+        self.counts[BOUNDS.iter().take_while(|&&bound| bound < length).count()] += 1;
         self.total += length;
     }
 

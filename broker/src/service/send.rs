@@ -24,6 +24,7 @@ pub(crate) struct SentMessage {
 }
 
 /// Stores all of `batch` or none of it, and tells `stored` of each message.
+#[inline]
 pub(super) fn store_batch(
     engine: &mut Leader,
     route: Route,

@@ -14,8 +14,9 @@ use super::receipt::Receipt;
 use crate::error::{Error, FlushError, Result};
 use crate::random::random_id;
 
-/// Requests are kept small enough that the broker works on one while the next is on its way.
-const REQUEST_BYTES: usize = 256 << 10;
+/// Requests are kept small enough that the broker works on one while the next is on its way. With
+/// its framing, one fills two of the broker's HTTP/2 frames.
+const REQUEST_BYTES: usize = 123 << 10;
 const REQUEST_MESSAGES: usize = 1024;
 
 type FlushReply = oneshot::Sender<Result<(), FlushError>>;

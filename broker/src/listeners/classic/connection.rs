@@ -46,7 +46,7 @@ pub(super) async fn serve(connection: Connection, is_vip: bool, shared: Arc<Shar
     let (line, waiting) = mpsc::channel(MAX_WAITING_WRITES);
     // A task of its own, or a client that keeps the reader busy would get no responses meanwhile.
     let writing = tokio::spawn(responses::write(writer, waiting, outgoing));
-    let responses = Responses { at_once: Vec::new(), on_commit: Vec::new(), line };
+    let responses = Responses::new(line);
     // A client that sends oneway and closes at once must have all of it read, though writes fail.
     let read = tokio::select! {
         read = requests.read_requests(reader, responses, &mut software) => read,
@@ -146,7 +146,7 @@ impl Reader {
         };
         match response {
             Response::Now(response) if !command.is_oneway() => {
-                response.answering(&command).encode(&mut responses.on_commit)
+                responses.put_on_commit(&response.answering(&command))
             }
             Response::Now(_) => {}
             // Most pulls of a busy consumer need no wait, and so no task.

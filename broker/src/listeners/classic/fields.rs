@@ -18,14 +18,17 @@ pub struct Fields {
 
 impl Fields {
     /// The value of a field.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
         self.position(name).map(|nth| &self.text[self.spans[nth][1]..self.spans[nth][2]])
     }
 
+    #[inline]
     fn position(&self, name: &str) -> Option<usize> {
         // Most names are one letter, for which this beats a call to compare.
         let is_named = |other: &[u8]| other.len() == name.len() && other.iter().copied().eq(name.bytes());
-        self.spans.iter().rposition(|&[start, end, _]| is_named(&self.text.as_bytes()[start..end]))
+        let text = self.text.as_bytes();
+        self.spans.iter().rposition(|&[start, end, _]| text.get(start..end).is_some_and(is_named))
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Display) {
@@ -39,6 +42,16 @@ impl Fields {
         let start = self.text.len();
         self.text.push_str(name);
         write!(self.text, "{value}").expect("a string grows");
+        self.spans.push([start, start + name.len(), self.text.len()]);
+    }
+
+    /// The same without the cost of formatting.
+    #[inline]
+    pub(super) fn push_text(&mut self, name: &str, value: &str) {
+        self.make_room();
+        let start = self.text.len();
+        self.text.push_str(name);
+        self.text.push_str(value);
         self.spans.push([start, start + name.len(), self.text.len()]);
     }
 

@@ -115,7 +115,7 @@ pub(super) fn message(properties: &Properties, body: Bytes) -> Message {
     message
 }
 
-fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
+fn put_host(out: &mut impl BufMut, host: SocketAddr) {
     match host.ip() {
         IpAddr::V4(ip) => out.put_slice(&ip.octets()),
         IpAddr::V6(ip) => out.put_slice(&ip.octets()),
@@ -125,10 +125,13 @@ fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
 
 /// The id in a send's response, from which a client knows where to ask for the message and by what.
 pub(super) fn offset_id(store_host: SocketAddr, physical_offset: u64) -> String {
-    let mut bytes = Vec::with_capacity(28);
-    put_host(&mut bytes, store_host);
-    bytes.put_u64(physical_offset);
-    hex::encode_upper(bytes)
+    const LARGEST: usize = 28;
+    let mut bytes = [0; LARGEST];
+    let mut rest = &mut bytes[..];
+    put_host(&mut rest, store_host);
+    rest.put_u64(physical_offset);
+    let length = LARGEST - rest.len();
+    hex::encode_upper(&bytes[..length])
 }
 
 /// The physical offset in an [`offset_id`].

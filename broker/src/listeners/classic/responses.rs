@@ -26,11 +26,24 @@ pub(super) type Ready = Outcome<(Command, Vec<Record>)>;
 /// The frames that answer one read.
 pub(super) struct Responses {
     pub at_once: Vec<u8>,
-    pub on_commit: Vec<u8>,
-    pub line: mpsc::Sender<(Parcel, Commit)>,
+    on_commit: Vec<u8>,
+    /// How much waited for the last commit. A buffer of that size seldom has to grow.
+    last_size: usize,
+    line: mpsc::Sender<(Parcel, Commit)>,
 }
 
 impl Responses {
+    pub fn new(line: mpsc::Sender<(Parcel, Commit)>) -> Self {
+        Self { at_once: Vec::new(), on_commit: Vec::new(), last_size: 0, line }
+    }
+
+    pub fn put_on_commit(&mut self, response: &Command) {
+        if self.on_commit.is_empty() {
+            self.on_commit.reserve(self.last_size.min(WORTH_A_WRITE));
+        }
+        response.encode(&mut self.on_commit);
+    }
+
     pub fn len(&self) -> usize {
         self.at_once.len() + self.on_commit.len()
     }
@@ -44,6 +57,7 @@ impl Responses {
         if self.len() == 0 {
             return Ok(());
         }
+        self.last_size = self.on_commit.len();
         let on_commit = peer.outflow.parcel(take(&mut self.on_commit));
         peer.send(take(&mut self.at_once)).await;
         // All that came together is answered together, once its effects are on disk.

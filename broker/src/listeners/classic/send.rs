@@ -172,7 +172,8 @@ impl Session {
             true => send.batch(&request.body, self)?,
             false => vec![send.outgoing(&send.properties, send.flag, request.body.clone(), self)?],
         };
-        let response = success().with("transactionId", &batch[0].message.id);
+        let mut response = success();
+        response.fields.push_text("transactionId", &batch[0].message.id);
         Ok(match self.classic.send(&producer, &send.sending(), batch)? {
             Sent::Stored(stored) => self.with_stored(response, send.topic, &stored),
             Sent::AsFailure { physical_offset, offset } => self.stored_as(physical_offset, offset),
@@ -180,6 +181,7 @@ impl Session {
     }
 
     /// Completes the response to a send. It has the id of the first message as its `transactionId`.
+    #[inline]
     pub(super) fn with_stored(&self, mut response: Command, topic: &str, stored: &Stored) -> Command {
         if let Some((due, ticket)) = stored.recall {
             let handle = recall::handle(topic, due, &response.fields["transactionId"], ticket);
@@ -200,7 +202,13 @@ impl Session {
 }
 
 /// Adds to a response where a send is stored.
-fn with_place(response: Command, offset_ids: &str, queue: u32, offset: u64) -> Command {
-    let response = response.with("msgId", offset_ids).with("queueId", queue).with("queueOffset", offset);
-    response.with("MSG_REGION", REGION).with("TRACE_ON", "true")
+#[inline]
+fn with_place(mut response: Command, offset_ids: &str, queue: u32, offset: u64) -> Command {
+    let fields = &mut response.fields;
+    fields.push_text("msgId", offset_ids);
+    fields.push_text("queueId", itoa::Buffer::new().format(queue));
+    fields.push_text("queueOffset", itoa::Buffer::new().format(offset));
+    fields.push_text("MSG_REGION", REGION);
+    fields.push_text("TRACE_ON", "true");
+    response
 }

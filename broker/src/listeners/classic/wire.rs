@@ -159,6 +159,7 @@ impl Command {
     }
 
     /// Makes it the response to `request`.
+    #[inline]
     pub fn answering(self, request: &Self) -> Self {
         Self { flags: RESPONSE, opaque: request.opaque, is_binary: request.is_binary, ..self }
     }

@@ -63,7 +63,8 @@ impl ClassicCaller {
         }
         let principal = &self.caller.principal;
         self.caller.node().run(|engine, now| {
-            for light_queue in batch.iter().flat_map(|outgoing| outgoing.message.light_queues()) {
+            let with_reserved = batch.iter().filter(|outgoing| !outgoing.message.reserved.is_empty());
+            for light_queue in with_reserved.flat_map(|outgoing| outgoing.message.light_queues()) {
                 principal.check(engine, &[Need::Publish(light_queue)])?;
             }
             let route = engine.route(producer.topic, sending.queue, now)?.for_any_type();

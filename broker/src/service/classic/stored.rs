@@ -26,6 +26,7 @@ pub(crate) enum Sent {
 }
 
 /// Stores all of `batch` or none of it.
+#[inline]
 pub(super) fn store(engine: &mut Leader, route: Route, batch: Vec<Outgoing>, now: Time) -> Result<Stored> {
     let is_single = batch.len() == 1;
     let mut first = None;

@@ -8,6 +8,7 @@ mod entry;
 mod following;
 mod format;
 mod location;
+mod prefetch;
 mod recovery;
 mod scan;
 mod segment;
@@ -38,6 +39,7 @@ use crate::disk::{Disk, File};
 use crate::{Error, Result, work};
 use batch::SealedEntry;
 use format::kind;
+use prefetch::prefetch_room;
 use suspects::Witness;
 
 /// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
@@ -189,6 +191,8 @@ impl Log {
         frame.copy_from_slice(&encoded);
         self.open_frames.extend(encoded);
         self.filled_index = self.sealed_index + 1;
+        // The next record is often as large as this one.
+        prefetch_room(&mut self.open, size);
         location
     }
 
