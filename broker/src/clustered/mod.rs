@@ -9,6 +9,7 @@ mod key;
 mod machine;
 mod relay;
 mod supervisor;
+mod ways;
 
 pub use key::make_cluster_key;
 pub(crate) use supervisor::Supervised;

@@ -175,12 +175,12 @@ impl Supervisor {
     async fn serve(&self, origin: Origin) -> Result<Serving, Error> {
         let (ports, doors) = self.front.stand_ins();
         let serving = Serving::start(origin, ports, self.desk.clone(), self.settings.clone()).await?;
-        self.front.serve(doors, serving.node.clone());
+        self.front.ways().serve(doors, serving.node.clone());
         Ok(serving)
     }
 
     async fn end(&self, serving: Serving) -> Result<(), Error> {
-        self.front.stop_serving();
+        self.front.ways().stop_serving();
         serving.shutdown(DRAIN_TIME).await
     }
 
