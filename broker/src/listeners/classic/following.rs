@@ -207,7 +207,8 @@ mod tests {
     fn request(code: i32, opaque: i32) -> Command {
         let mut request = Command::new(code).with("queueOffset", 5).with_body("{}");
         request.opaque = opaque;
-        request.is_binary = opaque % 2 == 0;
+        // A binary header has only 16 bits for the code.
+        request.is_binary = opaque % 2 == 0 && code != POP;
         request
     }
 
