@@ -126,6 +126,15 @@ impl Transport {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
+        let attempt = || self.within(wait + CALL_TIMEOUT, call());
+        self.keep_trying(patience, attempt).await.map(Response::into_inner)
+    }
+
+    /// Makes attempts while the broker cannot be reached, for about the time of `patience`.
+    pub async fn keep_trying<T, F>(&self, patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let mut give_up_at = Instant::now() + patience;
         if self.dialler.nodes.is_some() {
             // The time to find out that one node is frozen must not be taken from the next.
@@ -133,15 +142,14 @@ impl Transport {
         }
         let mut backoff = Backoff::default();
         loop {
-            match self.within(wait + CALL_TIMEOUT, call()).await {
-                Ok(response) => return Ok(response.into_inner()),
+            match attempt().await {
                 Err(error @ Error::Unavailable { .. }) if Instant::now() < give_up_at => {
                     if backoff.tries == 0 {
                         tracing::warn!("trying again: {error}");
                     }
                     backoff.wait().await
                 }
-                Err(error) => return Err(error),
+                result => return result,
             }
         }
     }

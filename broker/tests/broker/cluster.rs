@@ -289,6 +289,12 @@ fn a_node_with_another_key_is_not_let_in() {
     let status = nodes.run(2, &["cluster", "status", "--json"]).json();
     let roles = BTreeSet::from_iter(status.iter().map(|node| node["role"].as_str().unwrap()));
     assert_eq!(roles, ["outside"].into());
+
+    // Each connection goes to the next node in the list, so the consumer's reaches the one outside.
+    nodes.run(0, &["send", "t", "x"]).text();
+    let servers = format!("{},{}", nodes.server(0), nodes.server(2));
+    let consume = ["consume", "t", "--group", "g", "--count", "1", "--server", &servers];
+    assert_eq!(run(reentry().args(consume), b"").text(), "x\n");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::lease::Lease;
 use super::window::Window;
 use crate::error::{Error, Result};
 use crate::message::Delivery;
-use crate::transport::Transport;
+use crate::transport::{CONNECT_TIMEOUT, Transport};
 
 /// Gives a group's messages one by one, fetched ahead. Acks travel in batches.
 ///
@@ -38,7 +38,8 @@ impl StreamConsumer {
         concurrency: usize,
         prefetch: usize,
     ) -> Result<Self> {
-        let connection = driver::open(&transport, &membership).await?;
+        let connection =
+            transport.keep_trying(CONNECT_TIMEOUT, || driver::open(&transport, &membership)).await?;
         // The broker sends no more than its credit allows, so this channel stays small.
         let (sender, deliveries) = mpsc::unbounded_channel();
         let window = Window::new(concurrency, prefetch);
