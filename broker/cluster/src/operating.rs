@@ -128,9 +128,10 @@ impl Member {
         for (id, address, report, answered_at) in reports {
             let role = match &report {
                 None => Role::Unreachable,
+                // A node can be elected before its promotion ends. The cluster still needs the old voters then.
+                Some(_) if !voters.contains(&id) => Role::Learner,
                 Some(report) if report.is_serving => Role::Leader,
-                Some(_) if voters.contains(&id) => Role::Follower,
-                Some(_) => Role::Learner,
+                Some(_) => Role::Follower,
             };
             let lag = most.zip(report.as_ref()).map_or(0, |(most, report)| most - report.durable_index);
             let time = report.as_ref().map_or(answered_at, |report| Time(report.time));
