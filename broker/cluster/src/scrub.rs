@@ -1,6 +1,7 @@
 //! Reads all files of a node now and then, so that damage is repaired while another node has a good copy.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use reentry_store::ReplicaLog;
@@ -11,13 +12,21 @@ use crate::replica::Replica;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const FEWEST_PAUSES_PER_ROUND: u32 = 16;
-/// It comes after the oldest segment.
+/// It comes after the oldest segment, and stands for the file `raft` too.
 const SNAPSHOT: u32 = 0;
 
 /// The file that follows `last`. A round goes from new to old, so that new segments cannot keep it from ending.
 fn next_file(segments: &[u32], last: u32) -> u32 {
     let older = segments.iter().rfind(|&&number| number < last || last == SNAPSHOT);
     older.copied().unwrap_or(SNAPSHOT)
+}
+
+async fn check_other_files(replica: &Replica) -> reentry_store::Result<()> {
+    if let Some(path) = replica.on_disk(ReplicaLog::repair_outline).await? {
+        replica.repairs.fetch_add(1, Relaxed);
+        tracing::warn!("{} was damaged, and has been written again", path.display());
+    }
+    replica.on_disk(ReplicaLog::check_snapshot).await
 }
 
 /// It spreads the files evenly over `scrub_every`.
@@ -36,7 +45,7 @@ pub(crate) async fn keep_scrubbing(replica: Arc<Replica>) {
             files_due -= 1.0;
             last = next_file(&segments, last);
             let checked = match last {
-                SNAPSHOT => replica.on_disk(ReplicaLog::check_snapshot).await,
+                SNAPSHOT => check_other_files(&replica).await,
                 number => replica.examine(number).await.map(drop),
             };
             if let Err(failure) = checked {

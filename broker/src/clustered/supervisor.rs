@@ -151,13 +151,13 @@ impl Supervisor {
             }
             Directory::Empty if !own.peers.is_empty() => {
                 tracing::info!(
-                    "this node waits for a peer that is in a cluster, or for `reentry cluster init`"
+                    "this node waits for a peer with the same cluster_key that is in a cluster, or for `reentry cluster init`"
                 );
                 Ok(Beginning::Waiting { is_empty: true })
             }
             Directory::Stray => {
                 tracing::warn!(
-                    "the data directory is from a cluster, but is no member. To make a new cluster of it, run `reentry cluster init`. To join the old one, empty it"
+                    "the data directory is from a cluster, but is no member. To join the old cluster, empty it. To make a new cluster of it, run `reentry cluster init`"
                 );
                 self.cluster.note_data();
                 Ok(Beginning::Waiting { is_empty: false })

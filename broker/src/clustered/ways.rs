@@ -25,7 +25,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LOCAL_BUFFER: usize = 64 << 10;
 pub(super) const NO_LEADER: &str =
     "this node cannot reach a majority of its cluster; see `reentry cluster status`";
-const NO_CLUSTER: &str = "this node waits to join a cluster: no peer with the same cluster_key is in one; see `reentry cluster init`";
+const NO_CLUSTER: &str =
+    "this node waits to join a cluster, or for `reentry cluster init`; its log says more";
 
 pub(super) struct Ways {
     cluster: Cluster,

@@ -165,6 +165,23 @@ fn the_scrub_repairs_what_nobody_reads_and_a_seed_copies_no_damage() {
 }
 
 #[test]
+fn the_scrub_saves_the_vote_again_while_the_node_still_knows_it() {
+    run_all(2, async |seed| {
+        let mut world = World::scrubbed_every(2 * SECOND, 3, seed).await;
+        let node = world.followers()[0];
+        // With no load, nothing else writes the file.
+        world.history.lock().is_busy = false;
+        world.pass(20 * SECOND).await;
+        let half = world.nodes[node].disk.open("raft").unwrap().size().unwrap() / 2;
+        (0..=seed % 2).for_each(|copy| world.flip_bit(node, "raft", copy * half + 30));
+        world.until("it is repaired", async |world| world.repairs_of(node) == 1).await;
+        world.cut_power(node);
+        world.finish().await;
+        assert!(!world.history.lock().effects.contains_key("beyond repair"));
+    });
+}
+
+#[test]
 fn damage_on_all_nodes_costs_only_its_own_messages() {
     run_all(1, async |seed| {
         let world = World::scrubbed_every(NEVER, 3, seed).await;

@@ -14,6 +14,7 @@ mod seed;
 mod store;
 mod walk;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,6 +30,7 @@ pub use seed::{Seed, SeedFile, SeedPart, Sowing};
 use crate::Result;
 use crate::disk::{Disk, Reserved};
 use crate::log::{Entry, EntryId, Segment, Suspects, Writer};
+use crate::open::RAFT_FILE;
 
 /// A handle to the log. Only the methods that say so wait for the disk.
 #[derive(Clone)]
@@ -175,6 +177,15 @@ impl ReplicaLog {
             contents.outline.clone()
         };
         outline.save(self.disk())
+    }
+
+    /// Writes the file `raft` again if it is damaged, and then gives its path. It waits for the disk.
+    pub fn repair_outline(&self) -> Result<Option<PathBuf>> {
+        if outline::Outline::is_intact_on(self.disk()) {
+            return Ok(None);
+        }
+        self.change_files(|_| self.change_outline(|_| {}))?;
+        Ok(Some(self.disk().path(RAFT_FILE)))
     }
 
     fn write_entries(&self, tail: &mut Tail) -> Result<()> {

@@ -84,13 +84,24 @@ impl Outline {
         Self { format: FORMAT_VERSION, identity, ..Self::default() }
     }
 
-    pub fn load(disk: &dyn Disk) -> Result<Self> {
+    /// Each is `None` if it is damaged.
+    fn read_copies(disk: &dyn Disk) -> Result<[Option<Self>; 2]> {
         let file = disk.open(RAFT_FILE).context("open", disk, RAFT_FILE)?;
         let mut bytes = vec![0; file.size().context("read", disk, RAFT_FILE)? as usize];
         file.read_at(&mut bytes, 0).context("read", disk, RAFT_FILE)?;
         let (first, second) = bytes.split_at(bytes.len() / 2);
+        Ok([first, second].map(Self::of_copy))
+    }
+
+    /// Whether both copies can be read.
+    pub fn is_intact_on(disk: &dyn Disk) -> bool {
+        matches!(Self::read_copies(disk), Ok([Some(_), Some(_)]))
+    }
+
+    pub fn load(disk: &dyn Disk) -> Result<Self> {
+        let [first, second] = Self::read_copies(disk)?;
         let path = disk.path(RAFT_FILE);
-        match Self::of_copy(first).or_else(|| Self::of_copy(second)) {
+        match first.or(second) {
             Some(outline) if outline.format > FORMAT_VERSION => {
                 Err(Error::NewerFormat { path, version: outline.format })
             }
