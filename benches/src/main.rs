@@ -2,6 +2,7 @@
 //! run the two things that no broker here can beat: the disk, and a gRPC server that does nothing.
 
 mod bounds;
+mod driver;
 mod load;
 mod report;
 mod servers;
@@ -64,9 +65,12 @@ struct Options {
     /// The same for the NATS workload, such as 127.0.0.1:4222
     #[arg(long, value_name = "HOST:PORT")]
     nats_server: Option<String>,
-    /// That broker's process, for its CPU and memory
-    #[arg(long)]
-    pid: Option<u32>,
+    /// An empty stream that the NATS workload uses, in place of making one with one replica
+    #[arg(long, value_name = "NAME")]
+    nats_stream: Option<String>,
+    /// That broker's process, for its CPU and memory. If it is repeated, they are added up
+    #[arg(long = "pid", value_name = "PID")]
+    pids: Vec<u32>,
     /// Also write every run to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -81,6 +85,9 @@ struct Options {
 enum Command {
     /// Measure how long very large jobs make another client wait, and what idle things cost
     Bounds(bounds::Bounds),
+    /// Drive Reentry's client by requests on standard input, for scripts/compare-cluster
+    #[command(hide = true)]
+    Drive { address: String },
 }
 
 impl Options {
@@ -112,6 +119,9 @@ fn main() -> Result<()> {
         return bounds.run(&options);
     }
     let runtime = load::runtime()?;
+    if let Some(Command::Drive { address }) = &options.command {
+        return runtime.block_on(driver::serve(address));
+    }
     let workloads = if options.workloads.is_empty() { Workload::usual() } else { options.workloads.clone() };
     let mut measurements: Vec<Measurement> = Vec::new();
     for run in 1..=options.runs {

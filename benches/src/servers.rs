@@ -121,7 +121,7 @@ pub struct Server {
     grpc: Option<String>,
     classic: Option<String>,
     amqp: Option<String>,
-    pid: Option<u32>,
+    pids: Vec<u32>,
     process: Option<Child>,
     /// Its directory, unless the caller keeps that.
     directory: Option<tempfile::TempDir>,
@@ -137,6 +137,40 @@ pub struct Usage {
     pub written_bytes: u64,
 }
 
+impl Usage {
+    fn of_process(pid: u32) -> Option<Self> {
+        let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
+        let stat = read("stat")?;
+        let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks: u64 = user_and_system.flat_map(str::parse::<u64>).sum();
+        let field =
+            |file, name| read(file)?.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();
+        let (kibibytes, written_bytes) =
+            (field("status", "RssAnon:")?, field("io", "write_bytes:").unwrap_or(0));
+        let cpu = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
+        // Ticks are coarse, and the threads' exact times lack those that have ended. Neither is too high.
+        let cpu = cpu.max(Self::cpu_of_live_threads(pid).unwrap_or_default());
+        Some(Self { cpu, anonymous_bytes: kibibytes << 10, written_bytes })
+    }
+
+    fn cpu_of_live_threads(pid: u32) -> Option<Duration> {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+        let nanoseconds = threads.flatten().filter_map(|thread| {
+            let statistics = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            statistics.split(' ').next()?.parse::<u64>().ok()
+        });
+        Some(Duration::from_nanos(nanoseconds.sum()))
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu + other.cpu,
+            anonymous_bytes: self.anonymous_bytes + other.anonymous_bytes,
+            written_bytes: self.written_bytes + other.written_bytes,
+        }
+    }
+}
+
 impl Server {
     pub fn start(role: Role, options: &Options) -> Result<Self> {
         let (grpc, classic, amqp) =
@@ -144,7 +178,8 @@ impl Server {
         if matches!(role, Role::Broker)
             && (grpc.is_some() || classic.is_some() || amqp.is_some() || options.nats_server.is_some())
         {
-            return Ok(Self { grpc, classic, amqp, pid: options.pid, process: None, directory: None });
+            let pids = options.pids.clone();
+            return Ok(Self { grpc, classic, amqp, pids, process: None, directory: None });
         }
         let directory = options.scratch()?;
         let mut server = Self::start_in(directory.path(), role, Tuning::default())?;
@@ -164,7 +199,7 @@ impl Server {
             grpc: addresses.next(),
             classic: addresses.next(),
             amqp: addresses.next(),
-            pid: Some(child.id()),
+            pids: vec![child.id()],
             process: Some(child),
             directory: None,
         })
@@ -182,28 +217,10 @@ impl Server {
         self.amqp.as_deref().context("this workload needs --amqp-server")
     }
 
+    /// The sum over its processes.
     pub fn usage(&self) -> Option<Usage> {
-        let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", self.pid?)).ok();
-        let stat = read("stat")?;
-        let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-        let ticks: u64 = user_and_system.flat_map(str::parse::<u64>).sum();
-        let field =
-            |file, name| read(file)?.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();
-        let (kibibytes, written_bytes) =
-            (field("status", "RssAnon:")?, field("io", "write_bytes:").unwrap_or(0));
-        let cpu = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
-        // Ticks are coarse, and the threads' exact times lack those that have ended. Neither is too high.
-        let cpu = cpu.max(self.cpu_of_live_threads().unwrap_or_default());
-        Some(Usage { cpu, anonymous_bytes: kibibytes << 10, written_bytes })
-    }
-
-    fn cpu_of_live_threads(&self) -> Option<Duration> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid?)).ok()?;
-        let nanoseconds = threads.flatten().filter_map(|thread| {
-            let statistics = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
-            statistics.split(' ').next()?.parse::<u64>().ok()
-        });
-        Some(Duration::from_nanos(nanoseconds.sum()))
+        let usages: Option<Vec<Usage>> = self.pids.iter().copied().map(Usage::of_process).collect();
+        usages?.into_iter().reduce(Usage::plus)
     }
 
     /// Waits until the process has ended.

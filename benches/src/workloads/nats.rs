@@ -79,8 +79,11 @@ impl Trial<'_> {
                 .await?;
         socket.set_nodelay(true)?;
         let outgoing = b"CONNECT {\"verbose\":false}\r\nSUB replies 1\r\n".into();
-        let (mut it, name) = (Connection { socket, outgoing, incoming: BytesMut::new() }, &self.topic);
-        it.call(&format!("STREAM.CREATE.{name}"), json!({ "name": name, "storage": "file" })).await?;
+        let mut it = Connection { socket, outgoing, incoming: BytesMut::new() };
+        let name = self.options.nats_stream.as_ref().unwrap_or(&self.topic);
+        if self.options.nats_stream.is_none() {
+            it.call(&format!("STREAM.CREATE.{name}"), json!({ "name": name, "storage": "file" })).await?;
+        }
         // Its queue of publishes that wait is in memory, and is not to hold more than ours would.
         let in_flight = in_flight.min((32 << 20) / self.bodies.size());
         let (stopwatch, mut schedule) =
