@@ -9,6 +9,11 @@ from figures import Figure
 from probe import Probe
 from processes import eventually
 
+# When its connection is closed, it still waits 30 s for the answers to its pulls. A hundred of those waits
+# would take longer than all else, so it is timed only in the first kills.
+SLOW_CONSUMER = "classic-go"
+KILLS_FOR_SLOW_CONSUMER = 10
+
 
 def wait_for_sends(probes: list[Probe], moment: float) -> list[float]:
     """Gives the time at which each resumed."""
@@ -19,13 +24,13 @@ def wait_for_sends(probes: list[Probe], moment: float) -> list[float]:
     return [wait_for(probe) for probe in probes]
 
 
-def wait_for_consumers(probes: list[Probe], moment: float) -> list[float | None]:
+def wait_for_consumers(probes: list[Probe], moment: float) -> dict[Probe, float]:
     """It fails if a message that was acknowledged never comes."""
 
     def wait_for(probe: Probe) -> float:
         return eventually(f"the messages of {probe.client.name}", lambda: probe.caught_up_after(moment))
 
-    return [None if probe.client.arrivals is None else wait_for(probe) for probe in probes]
+    return {probe: wait_for(probe) for probe in probes if probe.client.arrivals is not None}
 
 
 def start_probes(cluster: Cluster) -> list[Probe]:
@@ -39,7 +44,7 @@ def start_probes(cluster: Cluster) -> list[Probe]:
 
 def measure_failover(cluster: Cluster, kills: int) -> Iterator[Figure]:
     probes = start_probes(cluster)
-    for _ in range(kills):
+    for kill in range(kills):
         leader = cluster.nodes[cluster.wait_until_whole()]
         # So that the kills are not in step with the heartbeats.
         time.sleep(random.uniform(0.2, 0.7))
@@ -49,11 +54,14 @@ def measure_failover(cluster: Cluster, kills: int) -> Iterator[Figure]:
         # The node stays down until then, so that its return is not what helps.
         resumed = wait_for_sends(probes, dead_at)
         leader.start()
-        caught_up = wait_for_consumers(probes, dead_at)
-        for probe, resumed_at, caught_up_at in zip(probes, resumed, caught_up, strict=True):
+        is_patient = kill < KILLS_FOR_SLOW_CONSUMER
+        awaited = [probe for probe in probes if is_patient or probe.client.name != SLOW_CONSUMER]
+        caught_up = wait_for_consumers(awaited, dead_at)
+        for probe, resumed_at in zip(probes, resumed, strict=True):
             yield {
                 "client": probe.client.name,
                 "send_seconds": resumed_at - killed_at,
-                "consume_seconds": caught_up_at and caught_up_at - killed_at,
+                "consume_seconds": caught_up[probe] - killed_at if probe in caught_up else None,
                 "failed": probe.failures_since(killed_at),
             }
+    wait_for_consumers(probes, time.monotonic())

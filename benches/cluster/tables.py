@@ -76,7 +76,10 @@ def failover_table(figures: list[Figure]) -> str:
                 )
                 worst_verdict = verdict(max(sends) <= WORST_FAILOVER_TARGET, f"{WORST_FAILOVER_TARGET} s")
                 target = f"{median_verdict}; {worst_verdict}"
-            times = median_and_worst(sends) + median_and_worst(values(kills, "consume_seconds"))
+            consumed = values(kills, "consume_seconds")
+            times = median_and_worst(sends) + median_and_worst(consumed)
+            if 0 < len(consumed) < len(kills):
+                times[-1] += f" (of {len(consumed)})"
             with_failures = sum(kill["failed"] > 0 for kill in kills)
             rows.append([side_name, client_name, str(len(kills)), *times, str(with_failures), target])
     heading = ["Broker", "Client", "Kills", "Sends resume, median", "Worst", "Consumer resumes, median"]
