@@ -121,7 +121,9 @@ func send(request driver.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[string]string{"id": result.MsgID, "offset_id": result.OffsetMsgID}, nil
+	return map[string]any{
+		"id": result.MsgID, "offset_id": result.OffsetMsgID, "queue": result.MessageQueue.QueueId, "offset": result.QueueOffset,
+	}, nil
 }
 
 func fails(message *primitive.MessageExt) bool {
@@ -132,12 +134,11 @@ func fails(message *primitive.MessageExt) bool {
 			_, _ = sender.SendSync(ctx, reply)
 		}
 	}
-	failures, _ := strconv.Atoi(message.GetProperty("failures"))
-	return driver.Deliver(message.MsgId, map[string]any{
+	return driver.Deliver(message.MsgId, message.GetProperties(), map[string]any{
 		"id": message.MsgId, "topic": message.Topic, "body": string(message.Body), "tag": message.GetTags(),
 		"keys": strings.Fields(message.GetKeys()), "properties": message.GetProperties(),
-		"attempt": message.ReconsumeTimes + 1, "queue": message.Queue.QueueId,
-	}) <= failures
+		"attempt": message.ReconsumeTimes + 1, "queue": message.Queue.QueueId, "offset": message.QueueOffset,
+	})
 }
 
 func push(request driver.Request) (err error) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -44,13 +45,18 @@ func emit(kind string, value any) {
 	fmt.Printf("@%s\n", line)
 }
 
-// Deliver reports a delivery, and says how many of that message there have been.
-func Deliver(id string, message any) int {
+// Deliver reports a delivery, and says whether the listener is to fail it.
+func Deliver(id string, properties map[string]string, described map[string]any) bool {
+	failures, _ := strconv.Atoi(properties["failures"])
+	work, _ := strconv.Atoi(properties["work"])
 	lock.Lock()
-	defer lock.Unlock()
-	emit("delivery", message)
 	deliveries[id]++
-	return deliveries[id]
+	fails := deliveries[id] <= failures
+	described["fails"], described["micros"] = fails, time.Now().UnixMicro()
+	emit("delivery", described)
+	lock.Unlock()
+	time.Sleep(time.Duration(work) * time.Millisecond)
+	return fails
 }
 
 // Serve answers requests until standard input ends.

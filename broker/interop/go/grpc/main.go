@@ -4,7 +4,6 @@ package main
 import (
 	"context"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,6 +31,7 @@ func describe(message *mq.MessageView) map[string]any {
 		"id": message.GetMessageId(), "topic": message.GetTopic(), "body": string(message.GetBody()),
 		"tag": message.GetTag(), "keys": message.GetKeys(), "properties": message.GetProperties(),
 		"group": message.GetMessageGroup(), "attempt": message.GetDeliveryAttempt(),
+		"offset": message.GetOffset(),
 	}
 }
 
@@ -44,8 +44,7 @@ func subscription(request driver.Request) map[string]*mq.FilterExpression {
 }
 
 var listener = mq.WithPushMessageListener(&mq.FuncMessageListener{Consume: func(message *mq.MessageView) mq.ConsumerResult {
-	failures, _ := strconv.Atoi(message.GetProperties()["failures"])
-	if driver.Deliver(message.GetMessageId(), describe(message)) <= failures {
+	if driver.Deliver(message.GetMessageId(), message.GetProperties(), describe(message)) {
 		return mq.FAILURE
 	}
 	return mq.SUCCESS
@@ -122,7 +121,7 @@ func handle(request driver.Request) (result any, err error) {
 	case "send":
 		var receipts []*mq.SendReceipt
 		if receipts, err = send(request); err == nil {
-			result = map[string]string{"id": receipts[0].MessageID, "recall": receipts[0].RecallHandle}
+			result = map[string]any{"id": receipts[0].MessageID, "recall": receipts[0].RecallHandle, "offset": receipts[0].Offset}
 		}
 	case "recall":
 		_, err = producer.Recall(ctx, request.Topic, request.Handle)

@@ -71,7 +71,7 @@ public final class Driver implements TransactionListener {
         return Map.of(
             "id", message.getMsgId(), "topic", message.getTopic(), "body", body(message),
             "tag", Objects.toString(message.getTags(), ""), "keys", keys, "properties", message.getProperties(),
-            "attempt", message.getReconsumeTimes() + 1, "queue", message.getQueueId());
+            "attempt", message.getReconsumeTimes() + 1, "queue", message.getQueueId(), "offset", message.getQueueOffset());
     }
 
     private boolean fails(MessageExt message) {
@@ -141,7 +141,7 @@ public final class Driver implements TransactionListener {
         }
         return Map.of(
             "id", result.getMsgId(), "offset_id", Objects.toString(result.getOffsetMsgId(), ""),
-            "recall", recallHandle(result));
+            "recall", recallHandle(result), "queue", result.getMessageQueue().getQueueId(), "offset", result.getQueueOffset());
     }
 
     /** Only version 5 can recall a message. */
@@ -188,7 +188,7 @@ public final class Driver implements TransactionListener {
                 Optional.ofNullable(request.compression).ifPresent(type -> System.setProperty("rocketmq.message.compressType", type));
                 producer = configured(newProducer(request), request);
                 producer.setTransactionListener(this);
-                producer.setSendMsgTimeout(Lines.PATIENCE_MILLIS);
+                producer.setSendMsgTimeout(Objects.requireNonNullElse(request.timeout, Lines.PATIENCE_MILLIS));
                 producer.start();
             }
             case "send" -> {

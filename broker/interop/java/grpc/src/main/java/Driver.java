@@ -18,6 +18,8 @@ import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.SendReceipt;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
+import org.apache.rocketmq.client.java.impl.producer.SendReceiptImpl;
+import org.apache.rocketmq.client.java.message.MessageViewImpl;
 
 /** Drives rocketmq-client-java for the scenarios. It uses TLS, as that client does by default. */
 public final class Driver {
@@ -43,12 +45,16 @@ public final class Driver {
         return UTF_8.decode(message.getBody()).toString();
     }
 
+    private static long offset(MessageView message) {
+        return ((MessageViewImpl) message).getOffset();
+    }
+
     private static Map<String, Object> describe(MessageView message) {
         return Map.of(
             "id", message.getMessageId().toString(), "topic", message.getTopic(), "body", body(message),
             "tag", message.getTag().orElse(""), "keys", message.getKeys(), "properties", message.getProperties(),
             "group", message.getMessageGroup().orElse(""), "attempt", message.getDeliveryAttempt(),
-            "deliver_at", message.getDeliveryTimestamp().orElse(0L));
+            "deliver_at", message.getDeliveryTimestamp().orElse(0L), "offset", offset(message));
     }
 
     private static ConsumeResult listen(MessageView message) {
@@ -92,7 +98,9 @@ public final class Driver {
                 .setTopics(request.topics).setTransactionChecker(Driver::check).build();
             case "send" -> {
                 var receipt = send(request);
-                return Map.of("id", receipt.getMessageId().toString(), "recall", String.valueOf(receipt.getRecallHandle()));
+                return Map.of(
+                    "id", receipt.getMessageId().toString(), "recall", String.valueOf(receipt.getRecallHandle()),
+                    "offset", ((SendReceiptImpl) receipt).getOffset());
             }
             case "recall" -> producer.recallMessage(request.topic, request.handle);
             case "simple" -> consumer = provider.newSimpleConsumerBuilder().setClientConfiguration(config)
@@ -100,7 +108,11 @@ public final class Driver {
                 .setAwaitDuration(Duration.ofSeconds(request.wait)).build();
             case "receive" -> {
                 List<MessageView> messages = consumer.receive(request.max, Duration.ofSeconds(request.lease));
-                messages.forEach(message -> received.put(message.getMessageId().toString(), message));
+                for (var message : messages) {
+                    received.put(message.getMessageId().toString(), message);
+                    // A message that was sent twice has one id, but two offsets.
+                    received.put(message.getMessageId() + "@" + offset(message), message);
+                }
                 return messages.stream().map(Driver::describe).toList();
             }
             case "ack" -> consumer.ack(received.get(request.id));

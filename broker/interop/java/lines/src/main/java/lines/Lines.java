@@ -7,9 +7,13 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.locks.LockSupport;
 
 /** Speaks the scenarios' line protocol. */
 public final class Lines {
@@ -32,9 +36,14 @@ public final class Lines {
     }
 
     /** Reports a delivery, and says whether the listener is to fail it. */
-    public static boolean deliver(String id, Map<String, String> properties, Object described) {
-        emit("delivery", described);
-        return DELIVERIES.merge(id, 1, Integer::sum) <= Integer.parseInt(properties.getOrDefault("failures", "0"));
+    public static boolean deliver(String id, Map<String, String> properties, Map<String, ?> described) {
+        boolean fails = DELIVERIES.merge(id, 1, Integer::sum) <= Integer.parseInt(properties.getOrDefault("failures", "0"));
+        var delivery = new HashMap<String, Object>(described);
+        delivery.put("fails", fails);
+        delivery.put("micros", ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()));
+        emit("delivery", delivery);
+        LockSupport.parkNanos(Long.parseLong(properties.getOrDefault("work", "0")) * 1_000_000);
+        return fails;
     }
 
     /** Answers requests until standard input ends. */

@@ -10,7 +10,7 @@ public final class Request {
     public List<String> batch;
     public Map<String, String> properties = Map.of();
     public Long deliver_at;
-    public Integer queue, level, limit;
+    public Integer queue, level, limit, timeout;
     public boolean async, oneway, ask, sql, orderly, broadcast, pop, tls, vip, trace;
     public int max, lease, wait;
 
