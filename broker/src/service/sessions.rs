@@ -101,10 +101,16 @@ impl ClientSession {
 
     pub fn close(self) {
         let service = self.caller.service();
-        if service.0.streams.close(&self.member_name) && !service.is_stopping() {
+        let was_last = service.0.streams.close(&self.member_name);
+        if !service.is_stopping() {
             _ = service.node().run(|engine, now| {
                 for member in engine.members_named(&self.member_name) {
-                    engine.disconnected(member, now)?;
+                    // The client may have come back before the broker has noticed that it was gone.
+                    if was_last {
+                        engine.disconnected(member, now)?
+                    } else {
+                        engine.doubt_leases(member, now)?
+                    }
                 }
                 Ok(())
             });

@@ -220,20 +220,22 @@ fn a_repeated_attempt_id_gets_the_same_batch_and_counts_nothing() {
 }
 
 #[test]
-fn a_batch_that_a_lost_connection_may_have_swallowed_returns_unless_it_can_be_asked_for_again() {
+fn a_batch_that_a_lost_connection_may_have_swallowed_returns_with_or_without_an_attempt_id() {
     let mut broker = Broker::new();
     broker.send_all("t", &["without an attempt id", "with one"]);
     let consumer = broker.consumer("g", "t").at_most(1);
     let renewed =
         |attempt_id| Consumer { want: Want { hold: Hold::Renewed, attempt_id, ..consumer.want }, ..consumer };
-    let [_, kept] = [None, Some("one")].map(|attempt_id| broker.receive_one(renewed(attempt_id)));
+    for attempt_id in [None, Some("one")] {
+        broker.receive_one(renewed(attempt_id));
+    }
     broker.engine.disconnected(consumer.member, broker.now).unwrap();
     broker.engine.expect_by(consumer.member, broker.now + 3600 * SECOND);
     broker.wait(59 * SECOND);
     assert!(broker.receive(consumer).is_empty());
     broker.wait(SECOND);
-    assert_eq!(broker.receive_one(consumer.at_most(2)).reconsume_times, 0);
-    broker.ack(consumer, &kept).unwrap();
+    let returned = broker.receive(consumer.at_most(2));
+    assert_eq!(Vec::from_iter(returned.iter().map(|delivery| delivery.reconsume_times)), [0, 0]);
 }
 
 #[test]

@@ -130,17 +130,17 @@ impl Leader {
 
     /// Learns that a member which is known by its name has lost its connection. It has vanished
     /// unless it is soon back.
-    ///
-    /// Even then a batch may have been lost on the way. So each batch that it cannot ask for again by
-    /// an attempt id gets a deadline, which counts against no message.
     pub fn disconnected(&mut self, id: MemberId, now: Time) -> Result<()> {
         self.expect_by(id, now + RECONNECT_TIME);
-        let Some(member) = self.members.get(id) else { return Ok(()) };
+        self.doubt_leases(id, now)
+    }
+
+    /// A batch may have been lost with a connection of the member. Clients repeat an attempt id only after a
+    /// timeout, so none would ask for it again. Each lease gets a deadline, which counts against no message.
+    pub fn doubt_leases(&mut self, id: MemberId, now: Time) -> Result<()> {
         let until = now + DOUBTFUL_LEASE;
-        let is_doubtful = |lease: &Lease| {
-            lease.terms.until.is_none_or(|later| self.state.wall_time(later) > until)
-                && !member.can_ask_again_for(lease.terms.token)
-        };
+        let is_doubtful =
+            |lease: &Lease| lease.terms.until.is_none_or(|later| self.state.wall_time(later) > until);
         let mut doubtful = self.leases_ending_with(id);
         doubtful.retain(|&item| self.state.lease(item).is_some_and(is_doubtful));
         for item in doubtful {

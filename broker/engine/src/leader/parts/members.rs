@@ -58,11 +58,6 @@ impl Member {
             self.attempts.iter().rfind(|it| it.attempt == attempt && it.subscription == subscription)?;
         Some(batch.token)
     }
-
-    /// Whether it can get the batch with this token again, by its attempt id.
-    pub fn can_ask_again_for(&self, token: u64) -> bool {
-        self.attempts.iter().any(|batch| batch.token == token)
-    }
 }
 
 #[derive(Default)]
