@@ -251,7 +251,8 @@ async fn a_send_back_and_its_fallback_are_one_failure_each_however_often_they_ar
             && second.properties.contains("RETRY_TOPIC\u{1}t\u{2}"),
         "{second:?}"
     );
-    for failure in [fallback(2), fallback(2), send_back.clone().with("offset", second.physical_offset)] {
+    // When Java's client sends the same copy again, only its delay level has the count.
+    for failure in [fallback(0), fallback(2), send_back.clone().with("offset", second.physical_offset)] {
         client.ok(failure).await;
     }
     let third = client.pulled("%RETRY%g", 1).await.remove(0);

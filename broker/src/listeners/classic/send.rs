@@ -30,6 +30,9 @@ pub(super) struct Send<'a> {
     is_batch: bool,
 }
 
+/// The delay level that a client asks for after a message's first failure.
+const FIRST_RETRY_LEVEL: u32 = 3;
+
 fn checked_properties(text: &str) -> Outcome<Properties<'_>> {
     match text.len() {
         ..=MAX_PROPERTIES => Ok(Properties::parse(text)),
@@ -141,6 +144,16 @@ impl<'a> Send<'a> {
         Ok(batch)
     }
 
+    /// Java's client takes the count out of a message at its first try to send it, so a second try says zero.
+    /// The delay level of a consumer's own copy still shows the count.
+    fn failures_claimed(&self) -> u32 {
+        let level = self.properties.get("DELAY").and_then(|level| level.parse::<u32>().ok());
+        match level.filter(|_| self.reconsume_times == 0 && self.properties.get("RETRY_TOPIC").is_some()) {
+            Some(level) => level.saturating_sub(FIRST_RETRY_LEVEL - 1),
+            None => self.reconsume_times,
+        }
+    }
+
     fn sending(&self) -> Sending<'a> {
         Sending {
             queue: self.queue,
@@ -148,7 +161,7 @@ impl<'a> Send<'a> {
             producer_group: self.properties.get("PGROUP").unwrap_or(self.producer_group),
             retry: RetryClaim {
                 first_topic: self.properties.get("RETRY_TOPIC"),
-                reconsume_times: self.reconsume_times,
+                reconsume_times: self.failures_claimed(),
                 max_reconsume_times: self.max_reconsume_times,
             },
         }
