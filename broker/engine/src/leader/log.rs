@@ -34,6 +34,9 @@ impl Leader {
             self.wakeups.wake(Interest::Queue(topic, queue));
             self.dispatches.readers.note_arrival(topic);
         });
+        for id in self.commits.reveal_retries() {
+            self.wakeups.wake(Interest::Subscription(id));
+        }
         self.alert_readers();
     }
 

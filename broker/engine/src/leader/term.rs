@@ -61,6 +61,7 @@ impl Leader {
     pub fn take_over(Follower { mut state }: Follower, config: Config, now: Time) -> Result<Self> {
         let past = Past { may_have_crashed: state.end_following()?, unseen_epochs: 0, is_failover: true };
         let mut leader = Self::new(state, config);
+        leader.commits.hide_retries();
         leader.begin_term(past, now)?;
         Ok(leader)
     }

@@ -212,10 +212,12 @@ impl Leader {
 
     /// Logs a failure. On a full disk this shortens its reason.
     pub(in crate::leader) fn record_failure(&mut self, mut failed: Failed, now: Time) -> Result<()> {
-        if failed.reason.len() > REASON_ON_FULL_DISK && self.is_full_for(Item::from(failed.item).subscription)
-        {
+        let item = Item::from(failed.item);
+        if failed.reason.len() > REASON_ON_FULL_DISK && self.is_full_for(item.subscription) {
             failed.reason.truncate(failed.reason.floor_char_boundary(REASON_ON_FULL_DISK));
         }
-        self.record(now, Event::Failed(failed))
+        self.record(now, Event::Failed(failed))?;
+        self.commits.note_failure(item, self.state.last_entry());
+        Ok(())
     }
 }

@@ -75,6 +75,8 @@ pub(super) struct Batch {
     pub is_out_of_work: bool,
     /// Whether it stopped at a message that it could neither deliver nor keep.
     pub is_out_of_room: bool,
+    /// Whether it stopped at a retry whose failure is not committed yet.
+    pub met_hidden_retry: bool,
 }
 
 /// A message that no consumer can be given, so that it becomes a dead letter.
@@ -166,6 +168,10 @@ impl<'a> Gatherer<'a> {
                 self.batch.next_due = Some(due.time);
                 break;
             }
+            if self.commits.hides_retry(due.item()) {
+                self.batch.met_hidden_retry = true;
+                break;
+            }
             from = due.next();
             self.has_begun = true;
             let pending = tables.pending(due.item())?.expect("what is scheduled is pending");
@@ -226,6 +232,7 @@ impl<'a> Gatherer<'a> {
             && self.subscription.leases.get(follower).is_none()
             && let Some(pending) = tables.pending(follower)?
             && self.is_committed(follower)
+            && !self.commits.hides_retry(follower)
             && pending.due <= self.request.now
             && pending.vanishes < SUSPECT_VANISHES
             && let Verdict::ThisMember(found) = self.judge_pending(follower)?
@@ -414,7 +421,8 @@ impl<'a> Gatherer<'a> {
     }
 
     fn is_open(&self) -> bool {
-        !self.request.budget.is_spent() && !self.batch.met_suspect && !self.is_out_of_work()
+        let has_stopped = self.batch.met_suspect || self.batch.met_hidden_retry;
+        !self.request.budget.is_spent() && !has_stopped && !self.is_out_of_work()
     }
 
     fn is_out_of_work(&self) -> bool {

@@ -143,6 +143,9 @@ impl Leader {
         if let Some(next_due) = batch.next_due {
             self.wakeups.arm(Alarm::Deliveries(id), next_due);
         }
+        if batch.met_hidden_retry {
+            self.commits.await_retries(id);
+        }
         let is_congested = &mut self.dispatches[id].is_congested;
         if batch.has_taken_pending && *is_congested {
             *is_congested = false;

@@ -1,14 +1,15 @@
 //! How far the log is committed, and which messages readers therefore cannot see yet.
 //!
 //! The state has a message as soon as it is decided. A reader must not get it before it is
-//! committed, because a crash could still take it back.
+//! committed, because a crash could still take it back. In a cluster the same holds for a retry, until
+//! its failure is committed. The next leader could otherwise deliver it with a lower count.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
-use crate::model::{Address, TopicId};
+use crate::model::{Address, Item, SubscriptionId, TopicId};
 use crate::state::Topic;
 
 #[derive(Default)]
@@ -18,6 +19,19 @@ pub(crate) struct Commits {
     hidden: VecDeque<(u64, Address)>,
     /// The queues that have hidden messages, by their keys.
     queues: HashMap<u64, HiddenInQueue>,
+    /// None on a lone broker.
+    failures: Option<OpenFailures>,
+}
+
+/// The failures that are not committed yet.
+#[derive(Default)]
+struct OpenFailures {
+    /// Oldest first, each with its log entry.
+    in_order: VecDeque<(u64, Item)>,
+    /// The entry of each item's last failure.
+    last: BTreeMap<Item, u64>,
+    /// The subscriptions in which a consumer waits for one of them.
+    waiting: BTreeSet<SubscriptionId>,
 }
 
 struct HiddenInQueue {
@@ -32,7 +46,43 @@ impl Commits {
     }
 
     pub fn hides_any(&self) -> bool {
-        !self.hidden.is_empty()
+        !self.hidden.is_empty() || self.failures.as_ref().is_some_and(|open| !open.waiting.is_empty())
+    }
+
+    /// From now on, a retry is hidden until its failure is committed.
+    pub fn hide_retries(&mut self) {
+        self.failures = Some(OpenFailures::default());
+    }
+
+    pub fn note_failure(&mut self, item: Item, entry: u64) {
+        if let Some(open) = &mut self.failures {
+            open.in_order.push_back((entry, item));
+            open.last.insert(item, entry);
+        }
+    }
+
+    pub fn hides_retry(&self, item: Item) -> bool {
+        self.failures.as_ref().is_some_and(|open| open.last.contains_key(&item))
+    }
+
+    /// A consumer has met a hidden retry.
+    pub fn await_retries(&mut self, id: SubscriptionId) {
+        if let Some(open) = &mut self.failures {
+            open.waiting.insert(id);
+        }
+    }
+
+    /// Gives the subscriptions that may have a retry to show since the last commit.
+    pub fn reveal_retries(&mut self) -> BTreeSet<SubscriptionId> {
+        let Some(open) = &mut self.failures else { return BTreeSet::new() };
+        let mut has_revealed = false;
+        while let Some((entry, item)) = open.in_order.pop_front_if(|(entry, _)| *entry <= self.committed) {
+            has_revealed = true;
+            if open.last.get(&item) == Some(&entry) {
+                open.last.remove(&item);
+            }
+        }
+        if has_revealed { std::mem::take(&mut open.waiting) } else { BTreeSet::new() }
     }
 
     /// The end of a queue as readers see it.
