@@ -80,6 +80,11 @@ groups:
         for: 5m
         annotations:
           summary: "A node does not answer its leader. See: reentry cluster status"
+      - alert: ReentryNodeIsFull
+        expr: reentry_cluster_full == 1
+        for: 1m
+        annotations:
+          summary: "{{ $labels.instance }} has no room for new messages, so they have one copy fewer. Free space on its disk."
       - alert: ReentryClusterIsTooSmall
         expr: reentry_cluster_voters < 3 and reentry_cluster_leader == 1
         for: 1h

@@ -236,3 +236,16 @@ tests:
           - exp_labels: { instance: damaged }
             exp_annotations:
               summary: "damaged has damage of which no node has a good copy. Its log names the file."
+
+  - name: a full node
+    interval: 1m
+    input_series:
+      - { series: 'reentry_cluster_full{instance="small"}', values: 1x3 }
+      - { series: 'reentry_cluster_full{instance="recovered"}', values: 1 0 0 0 }
+    alert_rule_test:
+      - alertname: ReentryNodeIsFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { instance: small }
+            exp_annotations:
+              summary: "small has no room for new messages, so they have one copy fewer. Free space on its disk."

@@ -6,9 +6,9 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, TryStreamExt, stream};
 use reentry_proto::v1::{self, micros};
 pub use reentry_proto::v1::{
-    Action, AmqpQueue, Binding, ClusterNode, Entries, Group, Job, Life, ListGroupsRequest, ListTopicsRequest,
-    Lives, MAX_ENTRIES, Member, NodeRole, Progress, Queue, Reason, RememberedProducer, Selection, Step,
-    Topic, TopicKind, TopicType, Trace, step, trace,
+    Action, AmqpQueue, Binding, ClusterCheck, ClusterNode, Entries, Group, Job, Life, ListGroupsRequest,
+    ListTopicsRequest, Lives, MAX_ENTRIES, Member, NodeCheck, NodeRole, Progress, Queue, Reason,
+    RememberedProducer, Selection, Step, Topic, TopicKind, TopicType, Trace, step, trace,
 };
 use tonic::Streaming;
 
@@ -19,6 +19,8 @@ use crate::transport::{CALL_TIMEOUT, Transport};
 
 /// How long the broker may take to go through all of a group's failures.
 const LONG_CALL_TIME: Duration = Duration::from_mins(10);
+/// How long the nodes of a cluster may take to read all of their segments.
+const TIME_TO_CHECK: Duration = Duration::from_hours(24);
 
 /// A list of any length, which the broker makes as it is read.
 pub type Listing<T> = BoxStream<'static, Result<T>>;
@@ -337,5 +339,33 @@ impl Admin {
     pub async fn remove_node(&self, node: &str) -> Result<()> {
         let name = v1::Name { name: node.into() };
         self.transport.within(CALL_TIMEOUT, self.transport.cluster().remove_node(name)).await.map(drop)
+    }
+
+    /// Takes a node out of routes and readiness until its restart. If it leads, it soon hands over.
+    pub async fn drain_node(&self, node: &str) -> Result<()> {
+        self.set_drained(node, true).await
+    }
+
+    /// Lets a node that is drained have clients again.
+    pub async fn undo_drain(&self, node: &str) -> Result<()> {
+        self.set_drained(node, false).await
+    }
+
+    async fn set_drained(&self, node: &str, is_drained: bool) -> Result<()> {
+        let request = || v1::DrainNodeRequest { address: node.into(), undo: !is_drained };
+        let call = || async { self.transport.cluster().drain_node(request()).await };
+        self.transport.call(Duration::ZERO, call).await.map(drop)
+    }
+
+    /// Has a node set its files aside, and join anew. [`Admin::cluster_nodes`] then shows it with a new id.
+    pub async fn replace_node(&self, node: &str) -> Result<()> {
+        let name = v1::Name { name: node.into() };
+        self.transport.within(CALL_TIMEOUT, self.transport.cluster().replace_node(name)).await.map(drop)
+    }
+
+    /// Compares the nodes. It takes as long as each needs to read all of its segments.
+    pub async fn check_cluster(&self) -> Result<ClusterCheck> {
+        let call = || async { self.transport.cluster().check(v1::Empty {}).await };
+        self.transport.call_that_takes(TIME_TO_CHECK, call).await
     }
 }

@@ -36,6 +36,7 @@ pub mod admin;
 mod client;
 mod consumer;
 mod credentials;
+mod dialler;
 mod error;
 mod message;
 mod nodes;

@@ -25,6 +25,11 @@ impl Nodes {
         Self { addresses, next: AtomicUsize::new(0) }
     }
 
+    /// Each node, as a list of its own.
+    pub fn each(&self) -> impl Iterator<Item = Arc<Self>> {
+        self.addresses.iter().map(|address| Arc::new(Self::new(vec![address.clone()])))
+    }
+
     pub async fn connect(self: Arc<Self>) -> io::Result<TokioIo<TcpStream>> {
         let mut failures = Vec::new();
         for _ in &self.addresses {

@@ -11,10 +11,10 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Response, Status};
 
 use crate::credentials::{Credentials, Signed, Signer};
+use crate::dialler::{CONNECT_TIMEOUT, Dialler};
 use crate::error::{Error, Result};
 use crate::nodes::Nodes;
 
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a call may take, beyond the time that it was asked to wait.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest that one call waits for a message.
@@ -22,12 +22,11 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(60);
 /// How often a quiet connection is pinged, and how long the answer may take.
 const PINGS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(10));
 /// With other nodes to turn to, it pays to give one up sooner.
-const PINGS_TO_NODES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3));
+const PINGS_TO_NODES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_millis(1500));
 
 /// The way to one broker or cluster, as one user. Clones share a connection.
 #[derive(Clone, Debug)]
 pub(crate) struct Transport {
-    address: Arc<str>,
     dialler: Arc<Dialler>,
     channel: Channel,
     signer: Signer,
@@ -54,9 +53,9 @@ impl Transport {
         if let Some(tls) = tls {
             endpoint = endpoint.tls_config(tls).map_err(|error| Error::unavailable(address, &error))?;
         }
-        let dialler = Arc::new(Dialler { endpoint, nodes });
-        let channel = dialler.dial(address).await?;
-        Ok(Self { address: address.into(), dialler, channel, signer: Signer(None) })
+        let dialler = Arc::new(Dialler { address: address.into(), endpoint, nodes });
+        let channel = dialler.dial().await?;
+        Ok(Self { dialler, channel, signer: Signer(None) })
     }
 
     pub fn with_credentials(self, credentials: Credentials) -> Self {
@@ -79,14 +78,15 @@ impl Transport {
         BrokerClient::new(self.signed()).max_decoding_message_size(usize::MAX)
     }
 
-    /// A stream has a connection of its own, so that it can drop one that has stopped responding.
+    /// A stream has a connection of its own, so that it can drop one that has stopped responding. In a
+    /// cluster, it goes to the leader if it can.
     pub async fn broker_on_new_connection(&self) -> Result<BrokerClient<Signed>> {
-        let channel = self.dialler.dial(&self.address).await?;
+        let channel = self.dialler.dial_leader().await?;
         Ok(Self { channel, ..self.clone() }.broker())
     }
 
     pub fn error(&self, status: &Status) -> Error {
-        Error::from_status(&self.address, status)
+        Error::from_status(&self.dialler.address, status)
     }
 
     pub fn stream_ended(&self) -> Error {
@@ -159,26 +159,6 @@ fn parse_address(scheme: &str, address: &str) -> Result<Endpoint> {
     match Endpoint::from_shared(format!("{scheme}://{address}")) {
         Ok(endpoint) if endpoint.uri().port().is_some() && endpoint.uri().path() == "/" => Ok(endpoint),
         _ => Err(Error::invalid(format!("the broker's address {address:?} is not of the form host:port"))),
-    }
-}
-
-#[derive(Debug)]
-struct Dialler {
-    endpoint: Endpoint,
-    /// If it was given several addresses.
-    nodes: Option<Arc<Nodes>>,
-}
-
-impl Dialler {
-    async fn dial(&self, address: &str) -> Result<Channel> {
-        let connecting = async {
-            let Some(nodes) = self.nodes.clone() else { return self.endpoint.connect().await };
-            self.endpoint.connect_with_connector(tower::service_fn(move |_| nodes.clone().connect())).await
-        };
-        match timeout(CONNECT_TIMEOUT, connecting).await {
-            Ok(result) => result.map_err(|error| Error::unavailable(address, &error)),
-            Err(elapsed) => Err(Error::unavailable(address, &elapsed)),
-        }
     }
 }
 

@@ -1,63 +1,52 @@
 //! A node from the start of its process: before it is a member, and after.
 
-use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use parking_lot::Mutex;
 use prost::Message as _;
 use reentry_engine::{ClockStep, Follower};
 use reentry_store::disk::Disk;
-use reentry_store::{EntryId, Identity, Location, Options, ReplicaLog};
+use reentry_store::{EntryId, Identity, Options, ReplicaLog};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
-use crate::host::{Host, Stream};
+use crate::host::Host;
 use crate::joining::{ASK_EVERY, find_cluster, reports_of};
-use crate::member::{Leadership, Member};
-use crate::operating::{NodeStatus, Role};
-use crate::peers::appends::take_appends;
-use crate::peers::link::{Link, malformed, receive, send, within};
-use crate::peers::seeding::take_seed;
-use crate::peers::wire::hello::Purpose;
-use crate::peers::wire::{Answer, Call, Client, Hello, Members, Nothing, Report, Welcome, answer, call};
+use crate::member::Member;
+use crate::peers::wire::{Members, Report};
 use crate::raft::convert::raft_membership;
 use crate::random::draw_id;
 use crate::repair::repair_at_start;
 use crate::replica::Replica;
 use crate::settings::Settings;
-
-const PATIENCE: Duration = Duration::from_secs(10);
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+use crate::status::{NodeStatus, Role};
 
 /// A handle to a node. Raft runs on the runtime on which the node becomes a member.
 #[derive(Clone)]
-pub struct Cluster(Arc<Shared>);
+pub struct Cluster(pub(crate) Arc<Shared>);
 
-struct Shared {
-    settings: Settings,
-    host: Arc<dyn Host>,
-    disk: Arc<dyn Disk>,
-    member: OnceLock<Member>,
-    claimed: CancellationToken,
-    has_data: AtomicBool,
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub host: Arc<dyn Host>,
+    pub disk: Arc<dyn Disk>,
+    member: Mutex<Option<Member>>,
+    pub claimed: CancellationToken,
+    pub has_data: AtomicBool,
     /// A random number while it founds a cluster, and zero before.
-    founding: AtomicU64,
-}
-
-/// A client that another node passes on to this one, which leads.
-pub struct RelayedClient {
-    /// Who it is, and what it has dialled.
-    pub client: Client,
-    /// Its bytes.
-    pub stream: Box<dyn Stream>,
+    pub founding: AtomicU64,
 }
 
 fn found(disk: Arc<dyn Disk>, options: Options, address: String) -> reentry_store::Result<()> {
     let identity = Identity { cluster: draw_id(), node: draw_id() };
     let members = Members::of_founder(identity.node, address);
     Follower::found(disk, options, identity, members.encode_to_vec().into())
+}
+
+/// The folder in a data directory that has the old files of a node which was replaced.
+pub fn set_aside_folder(node: u64) -> String {
+    format!("replaced-{node:016x}")
 }
 
 /// The address under which the latest members have this node.
@@ -72,7 +61,7 @@ impl Cluster {
             settings,
             host,
             disk,
-            member: OnceLock::new(),
+            member: Mutex::default(),
             claimed: CancellationToken::new(),
             has_data: false.into(),
             founding: 0.into(),
@@ -80,12 +69,17 @@ impl Cluster {
     }
 
     /// The node as a member, once it is one.
-    pub fn member(&self) -> Option<&Member> {
-        self.0.member.get()
+    pub fn member(&self) -> Option<Member> {
+        self.0.member.lock().clone()
     }
 
     /// Starts Raft on a directory that is a [member](reentry_store::Directory::Member).
     pub async fn open(&self) -> Result<Member> {
+        self.open_among(self.0.settings.peers.clone()).await
+    }
+
+    /// A node that has no log yet asks `peers` to let it in.
+    async fn open_among(&self, peers: Vec<String>) -> Result<Member> {
         let replica = self.open_replica().await?;
         let own_address = &self.0.settings.address;
         if let Some(known) = known_address(&replica.log).filter(|known| known != own_address) {
@@ -94,8 +88,8 @@ impl Cluster {
             )));
         }
         let member = Member::start(replica).await?;
-        member.spawn(member.clone().keep_asking_to_join());
-        Ok(self.0.member.get_or_init(|| member).clone())
+        member.spawn(member.clone().keep_asking_to_join(peers));
+        Ok(self.0.member.lock().insert(member).clone())
     }
 
     /// It repairs what it must, before the node takes part in anything.
@@ -167,9 +161,25 @@ impl Cluster {
 
     /// Makes an empty directory a new node of `cluster`. It then asks to be let in, and is seeded.
     pub async fn join(&self, cluster: u64) -> Result<Member> {
-        let (disk, identity) = (self.0.disk.clone(), Identity { cluster, node: draw_id() });
-        self.0.host.blocking(move || ReplicaLog::enlist(&*disk, identity)).await?;
+        self.enlist(cluster).await?;
         self.open().await
+    }
+
+    async fn enlist(&self, cluster: u64) -> Result<()> {
+        let (disk, identity) = (self.0.disk.clone(), Identity { cluster, node: draw_id() });
+        Ok(self.0.host.blocking(move || ReplicaLog::enlist(&*disk, identity)).await?)
+    }
+
+    /// Stops the member, moves its files into a folder, and joins the same cluster as a new node. The owner
+    /// must have closed its engine.
+    pub async fn start_anew(&self, old: Member) -> Result<Member> {
+        let (Identity { cluster, node }, members) = (old.0.replica.identity, old.members());
+        old.stop().await;
+        let folder = set_aside_folder(node);
+        tracing::warn!("this node joins anew; its old files go to {}", self.0.disk.path(&folder).display());
+        old.0.replica.on_disk(move |log| log.set_aside(&folder)).await?;
+        self.enlist(cluster).await?;
+        self.open_among(members.addresses.into_values().collect()).await
     }
 
     /// Makes the stopped member on `disk` the only node of a new cluster, and gives its address. It keeps
@@ -205,103 +215,9 @@ impl Cluster {
             free_bytes,
             clock_offset,
             version,
+            is_drained: false,
+            is_full: false,
+            differing_settings: Vec::new(),
         }]
-    }
-
-    fn report(&self) -> Report {
-        let mut report = Report {
-            free_bytes: self.0.disk.space().map_or(0, |space| space.free),
-            time: self.0.host.wall_clock().0,
-            version: VERSION.into(),
-            has_data: self.0.has_data.load(Relaxed),
-            founding: self.0.founding.load(SeqCst),
-            ..Report::default()
-        };
-        if let Some(member) = self.member() {
-            let replica = &member.0.replica;
-            Identity { cluster: report.cluster, node: report.node } = replica.identity;
-            report.durable_index = replica.log.durable_index();
-            report.durable_term = replica.log.id_of(report.durable_index).map_or(0, |id| id.term);
-            report.is_serving = member.0.is_serving.load(Relaxed);
-            report.leader = match member.current_leadership() {
-                Leadership::Unknown => String::new(),
-                Leadership::Here => self.0.settings.address.clone(),
-                Leadership::At(address) => address,
-            };
-        }
-        report
-    }
-
-    /// Serves a connection from another node until it ends, unless it brings a client.
-    pub async fn serve(&self, mut link: Box<dyn Stream>) -> io::Result<Option<RelayedClient>> {
-        let hello: Hello = within(PATIENCE, receive(&mut link)).await?;
-        let admitted = self.admit(&hello);
-        send(&mut link, &Welcome { refusal: admitted.err().unwrap_or_default().into() }).await?;
-        match (hello.purpose(), admitted) {
-            (_, Err(_)) => {}
-            (Purpose::Calls, Ok(member)) => self.answer_call(link, member).await?,
-            (_, Ok(None)) => return Err(malformed()),
-            (Purpose::Relay, Ok(Some(_))) => {
-                return Ok(Some(RelayedClient { client: hello.client.ok_or_else(malformed)?, stream: link }));
-            }
-            (Purpose::Appends, Ok(Some(Member(member)))) => {
-                take_appends(link, &member.raft, member.replica.clone()).await?;
-            }
-            (Purpose::Seed, Ok(Some(Member(member)))) => {
-                take_seed(link, &member.raft, &member.replica).await?
-            }
-        }
-        Ok(None)
-    }
-
-    /// Gives no member to a caller that names no cluster, which may only ask for a report.
-    fn admit(&self, hello: &Hello) -> std::result::Result<Option<&Member>, &'static str> {
-        if hello.shard != 0 || Purpose::try_from(hello.purpose).is_err() {
-            return Err("the node has an earlier release");
-        }
-        if hello.cluster == 0 {
-            return Ok(None);
-        }
-        let Some(member) = self.member() else {
-            if hello.to != 0 {
-                self.0.claimed.cancel();
-            }
-            return Err("the node is in no cluster");
-        };
-        let identity = member.0.replica.identity;
-        if hello.cluster != identity.cluster {
-            Err("the node is in another cluster")
-        } else if hello.to != 0 && hello.to != identity.node {
-            Err("another node has the address now")
-        } else if hello.purpose() == Purpose::Relay && !member.0.raft.is_leader() {
-            Err("the node does not lead")
-        } else {
-            Ok(Some(member))
-        }
-    }
-
-    async fn answer_call(&self, mut link: Link, member: Option<&Member>) -> io::Result<()> {
-        let Call { kind } = within(PATIENCE, receive(&mut link)).await?;
-        let answer = match (kind.ok_or_else(malformed)?, member) {
-            (call::Kind::Report(_), _) => answer::Kind::Report(self.report()),
-            (_, None) => return Err(malformed()),
-            (call::Kind::Canvass(canvass), Some(member)) => {
-                answer::Kind::Ballot(canvass.answer(&member.0.raft, member.0.replica.known_time()).await?)
-            }
-            (call::Kind::Handover(handover), Some(member)) => {
-                handover.answer(&member.0.raft).await?;
-                answer::Kind::Done(Nothing {})
-            }
-            (call::Kind::Fetch(place), Some(Member(member))) => {
-                let (place, settled) = (Location::from_word(place), member.replica.settled());
-                let copies = member.replica.on_disk(move |log| log.copies_from(place, settled)).await;
-                answer::Kind::Copies(copies.map_err(io::Error::other)?)
-            }
-            (call::Kind::Join(join), Some(member)) => {
-                member.note_join(join);
-                answer::Kind::Report(self.report())
-            }
-        };
-        send(&mut link, &Answer { kind: Some(answer) }).await
     }
 }

@@ -36,3 +36,7 @@ impl Error {
 
 /// The result of an operation on a cluster.
 pub type Result<T> = std::result::Result<T, Error>;
+
+pub(crate) fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(Error::Refused(why.into()))
+}

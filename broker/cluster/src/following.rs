@@ -11,9 +11,14 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Error, Result};
-use crate::member::{Member, Shared};
+use crate::member::{Leadership, Member, Shared};
 use crate::office::Office;
+use crate::peers::link::{call, within};
+use crate::peers::wire::call::Kind;
+use crate::peers::wire::hello::Purpose;
+use crate::peers::wire::{Nothing, answer};
 use crate::raft::convert::our_id;
+use crate::state_check::{StateCheck, findings_of_state};
 
 const BYTES_PER_STEP: usize = 4 << 20;
 /// Nobody waits for a follower's state, so it saves work by letting entries gather.
@@ -61,6 +66,7 @@ impl Member {
         let mut last_failure = None;
         let mut unrepaired = None;
         loop {
+            self.note_readiness(false);
             tokio::select! {
                 ready = self.get_ready(last_failure.take(), &mut unrepaired) => ready?,
                 halt = self.halted() => return Err(halt),
@@ -91,6 +97,13 @@ impl Member {
         }
     }
 
+    /// No node serves while an elected one builds its state, which takes long after a seed. So such a node does
+    /// not campaign, and is not asked to lead. It still votes.
+    fn note_readiness(&self, can_take_over: bool) {
+        self.0.replica.can_take_over.store(can_take_over, Relaxed);
+        self.0.raft.runtime_config().elect(can_take_over);
+    }
+
     /// Repairs what the last engine has found damaged, and waits until there is an entry to open one on.
     async fn get_ready(
         &self,
@@ -112,6 +125,18 @@ impl Member {
         while metrics.changed().await.is_ok() {}
         let cause = self.0.raft.metrics().borrow_watched().running_state.clone().err();
         self.0.replica.cause_of(cause.map_or("Raft has ended".into(), |cause| cause.to_string()))
+    }
+
+    async fn segments_of_leader(&self) -> Option<Vec<u32>> {
+        let Leadership::At(address) = self.current_leadership() else { return None };
+        let replica = &self.0.replica;
+        let (hello, question) = (replica.hello(Purpose::Calls, 0), Kind::ListSegments(Nothing {}));
+        match within(replica.settings.election_timeout, call(&*replica.host, &address, &hello, question))
+            .await
+        {
+            Ok(answer::Kind::Segments(segments)) => Some(segments.numbers),
+            _ => None,
+        }
     }
 
     /// The term in which this node leads, if it holds the lease and its whole log ends with `applied`.
@@ -154,6 +179,7 @@ impl Following<'_> {
         self.open().await?;
         let Shared { replica, raft, .. } = &*self.member.0;
         let mut changes = replica.changes();
+        let mut level_at = Instant::now();
         loop {
             if replica.must_make_way() {
                 return Ok(End::MakingWay);
@@ -162,7 +188,17 @@ impl Following<'_> {
                 return Ok(End::Stopping);
             }
             changes.mark_unchanged();
-            let is_behind = self.apply_some().await?;
+            let state_check = replica.state_check.lock().take();
+            if let Some(state_check) = state_check {
+                self.check_state(state_check).await?;
+            }
+            let is_behind = self.apply_some(replica.settled()).await?;
+            if !is_behind {
+                level_at = Instant::now();
+                self.member.note_readiness(true);
+            } else if level_at.elapsed() > replica.settings.election_timeout {
+                self.member.note_readiness(false);
+            }
             let is_elected = raft.is_leader();
             if is_elected && let Some(term) = self.member.term_to_begin(self.follower().last_entry()).await {
                 self.follower().store().require_all_segments()?;
@@ -191,19 +227,45 @@ impl Following<'_> {
         }
     }
 
-    /// Gives whether there is more to apply.
-    async fn apply_some(&mut self) -> Result<bool> {
-        let settled = self.member.0.replica.settled();
-        if self.follower().last_entry() >= settled {
+    /// Gives whether there is more to apply up to the entry `last`, which must be settled.
+    async fn apply_some(&mut self, last: u64) -> Result<bool> {
+        if self.follower().last_entry() >= last {
             return Ok(false);
         }
         self.with_engine(move |Engine { follower, reader }| {
-            for entry in reader.read(follower.last_entry() + 1, settled, BYTES_PER_STEP)? {
+            for entry in reader.read(follower.last_entry() + 1, last, BYTES_PER_STEP)? {
                 follower.follow(&entry)?;
             }
-            Ok(follower.last_entry() < settled)
+            Ok(follower.last_entry() < last)
         })
         .await
+    }
+
+    async fn check_state(&mut self, StateCheck { paused, at, findings }: StateCheck) -> Result<()> {
+        _ = paused.send(self.follower().last_entry());
+        let mut leadership = self.member.leadership();
+        let entry = tokio::select! {
+            entry = at => entry.ok(),
+            _ = leadership.wait_for(|now| *now == Leadership::Here) => None,
+        };
+        let Some(entry) = entry else { return Ok(()) };
+        while self.apply_some(entry).await? {}
+        _ = findings.send(self.with_engine(|engine| Ok(findings_of_state(&engine.follower))).await?);
+        Ok(())
+    }
+
+    /// Gives whether there is more to do at once.
+    async fn sweep(&mut self) -> Result<bool> {
+        let replica = &self.member.0.replica;
+        let is_full = replica.room.lock().is_full();
+        if is_full && let Some(segments) = self.member.segments_of_leader().await {
+            self.follower().keep_only(&segments);
+        }
+        let (first_kept, log) = (replica.first_kept_segment.load(Relaxed), replica.log.clone());
+        let sweep = move |engine: &mut Engine| Ok((engine.follower.sweep(first_kept)?, log.bytes_sown()?));
+        let (has_more, sown) = self.with_engine(sweep).await?;
+        replica.note_room(self.follower().store().room(), sown);
+        Ok(has_more)
     }
 
     async fn tend_files(&mut self) -> Result<()> {
@@ -211,11 +273,8 @@ impl Following<'_> {
         if self.saving.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish_saving().await?;
         }
-        if Instant::now() >= self.next_sweep {
-            let first_kept = replica.first_kept_segment.load(Relaxed);
-            if !self.with_engine(move |engine| engine.follower.sweep(first_kept)).await? {
-                self.next_sweep = Instant::now() + SWEEP_EVERY;
-            }
+        if Instant::now() >= self.next_sweep && !self.sweep().await? {
+            self.next_sweep = Instant::now() + SWEEP_EVERY;
         }
         // Raft purges only what it knows to be committed, which it may not know yet after a start.
         if self.follower().last_entry() <= replica.committed()

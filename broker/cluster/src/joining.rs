@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use crate::host::Host;
 use crate::member::Member;
 use crate::peers::link::{call, within};
+use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Hello, Join, Nothing, Report, answer, call::Kind};
 
 pub(crate) const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -40,13 +41,13 @@ pub(crate) async fn find_cluster(host: &dyn Host, peers: &[String]) -> Option<u6
 impl Member {
     /// Asks every peer, and the leaders that they name, until the node has been seeded. So a node that has
     /// been removed, and still has its files, never comes back by itself.
-    pub(crate) async fn keep_asking_to_join(self) {
+    pub(crate) async fn keep_asking_to_join(self, peers: Vec<String>) {
         let replica = &self.0.replica;
-        let hello = Hello { cluster: replica.identity.cluster, ..Hello::default() };
+        let hello = replica.hello(Purpose::Calls, 0);
         let join = Join { node: self.node(), address: replica.settings.address.clone() };
         let mut leaders = BTreeSet::new();
         while replica.log.last().is_none() {
-            leaders.extend(replica.settings.peers.iter().cloned());
+            leaders.extend(peers.iter().cloned());
             let asking = leaders.iter().map(|it| ask(&*replica.host, it, &hello, Kind::Join(join.clone())));
             let reports = join_all(asking).await;
             leaders = reports

@@ -9,6 +9,8 @@
 //! paused clock and a faulty network.
 #![warn(missing_docs)]
 
+mod answers;
+mod check;
 mod clock;
 mod cluster;
 mod error;
@@ -19,20 +21,28 @@ mod member;
 mod members;
 mod office;
 mod operating;
+mod outlook;
 mod peers;
 mod raft;
 mod random;
 mod repair;
 mod replica;
+mod room;
 mod scrub;
 mod settings;
+mod state_check;
+mod status;
+mod succession;
 
-pub use cluster::{Cluster, RelayedClient};
+pub use answers::RelayedClient;
+pub use check::{Comparison, NodeCheck};
+pub use cluster::{Cluster, set_aside_folder};
 pub use error::{Error, Result};
 pub use following::Term;
 pub use host::{Host, Stream};
 pub use member::{Leadership, Member};
 pub use office::Office;
-pub use operating::{Figures, NodeStatus, Role};
+pub use outlook::Route;
 pub use peers::wire::Client;
 pub use settings::Settings;
+pub use status::{Figures, NodeStatus, Role};

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::Result;
 use crate::host::Stream;
 use crate::members::{Health, Wishes};
+use crate::outlook::Route;
 use crate::peers::link::{dial, within};
 use crate::peers::network::Network;
 use crate::peers::seeding::keep_dropping_stale_seeds;
@@ -58,6 +60,9 @@ pub(crate) struct Shared {
     pub is_serving: AtomicBool,
     /// The term that the owner has, or had last.
     pub tenure: Mutex<Option<Tenure>>,
+    /// It has no lease in this term or an earlier one, as it has told another node to lead.
+    pub last_term_given_up: AtomicU64,
+    pub asked_to_start_anew: CancellationToken,
     leadership: watch::Sender<Leadership>,
 }
 
@@ -81,9 +86,12 @@ impl Member {
             wishes: Mutex::default(),
             is_serving: false.into(),
             tenure: Mutex::default(),
+            last_term_given_up: 0.into(),
+            asked_to_start_anew: CancellationToken::new(),
             leadership: watch::Sender::new(Leadership::Unknown),
         }));
         member.spawn(member.clone().keep_watching_leadership());
+        member.spawn(member.clone().keep_looking_out());
         member.spawn(keep_dropping_stale_seeds(member.0.replica.clone()));
         member.spawn(keep_scrubbing(member.0.replica.clone()));
         Ok(member)
@@ -96,6 +104,22 @@ impl Member {
 
     pub(crate) fn node(&self) -> u64 {
         self.0.replica.identity.node
+    }
+
+    /// Waits until an operator wants the node replaced. The owner is then to close its engine, and to call
+    /// [`Cluster::start_anew`](crate::Cluster::start_anew).
+    pub async fn asked_to_start_anew(&self) {
+        self.0.asked_to_start_anew.cancelled().await;
+    }
+
+    /// Whether an operator has asked that clients leave this node.
+    pub fn is_drained(&self) -> bool {
+        self.0.replica.is_drained.load(Relaxed)
+    }
+
+    /// On the leader: the route for a classic client whose own node has the classic port `dialled`.
+    pub fn route(&self, dialled: String) -> Route {
+        self.0.replica.outlook.lock().route(dialled)
     }
 
     /// Who leads, now and later.
@@ -139,8 +163,7 @@ impl Member {
     /// Opens a stream for a client's bytes to the leader at `address`.
     pub async fn relay(&self, address: &str, client: Client) -> io::Result<Box<dyn Stream>> {
         let replica = &self.0.replica;
-        let (cluster, client) = (replica.identity.cluster, Some(client));
-        let hello = Hello { purpose: Purpose::Relay.into(), cluster, client, ..Hello::default() };
+        let hello = Hello { client: Some(client), ..replica.hello(Purpose::Relay, 0) };
         within(replica.settings.election_timeout, dial(&*replica.host, address, &hello)).await
     }
 
@@ -149,7 +172,7 @@ impl Member {
         our_members(self.0.raft.server_metrics().borrow_watched().membership_config.membership())
     }
 
-    /// On the leader. A node has caught up if it has the entry `recent`.
+    /// On the leader. A node has caught up if it has the entry `recent`, and could take over at once.
     pub(crate) fn health(&self, recent: u64) -> Health {
         let metrics = self.0.raft.metrics().borrow_watched().clone();
         let mut alive = BTreeSet::from([self.node()]);
@@ -159,11 +182,13 @@ impl Member {
             }
         }
         let matched = metrics.replication.unwrap_or_default();
-        let has_recent = |node: &u64| {
-            *node == self.node()
-                || matched.get(node).copied().flatten().is_some_and(|id| our_id(id).index >= recent)
+        let conditions = self.0.replica.conditions_heard.lock();
+        let has_caught_up = |node: &u64| {
+            let has_recent =
+                matched.get(node).copied().flatten().is_some_and(|id| our_id(id).index >= recent);
+            *node == self.node() || has_recent && conditions.get(node).is_some_and(|it| it.can_take_over)
         };
-        Health { caught_up: alive.iter().copied().filter(has_recent).collect(), alive }
+        Health { caught_up: alive.iter().copied().filter(has_caught_up).collect(), alive }
     }
 
     /// Waits until Raft has given up the entries of the segments that are to be removed.

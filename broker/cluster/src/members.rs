@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::error::{Result, refuse};
 use crate::peers::wire::Members;
 use crate::peers::wire::members::Voters;
 
@@ -43,6 +44,19 @@ impl Members {
 
     pub(crate) fn is_voter(&self, node: u64) -> bool {
         self.voters.iter().any(|voters| voters.nodes.contains(&node))
+    }
+
+    /// There are two while one takes the place of the other. It refuses if there is none.
+    pub(crate) fn nodes_at(&self, address: &str) -> Result<Vec<u64>> {
+        let nodes = Vec::from_iter(self.addresses.iter().filter(|it| it.1 == address).map(|it| *it.0));
+        if nodes.is_empty() {
+            let known = Vec::from_iter(BTreeSet::from_iter(self.addresses.values().map(String::as_str)));
+            return refuse(format!(
+                "no member has the address {address:?}; the members are {}",
+                known.join(", ")
+            ));
+        }
+        Ok(nodes)
     }
 
     fn learners(&self) -> impl Iterator<Item = u64> {

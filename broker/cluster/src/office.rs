@@ -12,7 +12,7 @@ use openraft::entry::RaftPayload;
 use openraft::raft::{Precondition, WriteOption};
 use parking_lot::Mutex;
 use prost::Message as _;
-use reentry_engine::Time;
+use reentry_engine::{Leader, Time};
 use reentry_store::{Batch, Entry, EntryId, Removal};
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
@@ -46,6 +46,9 @@ impl Member {
     /// Until when no other node can be elected, if this one still leads in `term`.
     pub(crate) fn lease_of(&self, term: u64) -> Option<Instant> {
         let leader = self.0.raft.as_leader().ok().filter(|leader| leader.term() == term)?;
+        if term <= self.0.last_term_given_up.load(Relaxed) {
+            return None;
+        }
         // A tenth is left for clocks that run at different speeds.
         let lease = self.0.replica.settings.election_timeout / 10 * 9;
         let now = Instant::now();
@@ -62,20 +65,6 @@ impl Member {
         self.0.is_serving.store(false, Relaxed);
         if let Some(tenure) = self.0.tenure.lock().take() {
             tenure.ended.cancel();
-        }
-    }
-
-    async fn hand_over_if_asked(&self) {
-        let successor = self.0.tenure.lock().as_mut().and_then(|tenure| {
-            // The successor does not wait for the lease to run out, so it must have been given up.
-            tenure.ended.cancel();
-            tenure.successor.take()
-        });
-        let Some(successor) = successor else { return };
-        let mut metrics = self.0.raft.server_metrics();
-        if self.0.raft.trigger().transfer_leader(successor).await.is_ok() {
-            let has_passed = metrics.wait_until(|now| now.current_leader.is_some_and(|it| it != self.node()));
-            _ = timeout(2 * self.0.replica.settings.election_timeout, has_passed).await;
         }
     }
 }
@@ -160,6 +149,15 @@ impl Office {
         self.shared().replica.now()
     }
 
+    /// Learns how much room the engine has, and tells it how much the other nodes have. It is to be called
+    /// before each sweep.
+    pub fn share_room(&self, engine: &mut Leader) {
+        let replica = &self.shared().replica;
+        replica.note_room(engine.store().room(), 0);
+        let outlook = replica.outlook.lock();
+        engine.note_capacities(outlook.capacity_of_majority(), outlook.least_capacity());
+    }
+
     /// Proposes a batch, and waits until it is committed and on this node's disk. Gives its last entry, if
     /// it has any. Batches must come one at a time, in the order in which they were taken.
     pub async fn commit(&self, batch: Batch) -> Result<Option<u64>> {
@@ -217,7 +215,7 @@ impl Office {
     }
 
     /// Waits until the members are to change, and gives what the leader is to log for that with
-    /// [`Leader::log_membership`](reentry_engine::Leader::log_membership). That entry must be committed
+    /// [`Leader::log_membership`]. That entry must be committed
     /// before the next call.
     pub async fn next_membership(&self) -> Bytes {
         let Shared { replica, wishes, .. } = self.shared();

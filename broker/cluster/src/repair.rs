@@ -29,7 +29,9 @@ pub(crate) struct Verdict {
     pub repairs: u64,
     /// Whether a majority has answered, wherever no node had a copy.
     is_final: bool,
-    has_gaps: bool,
+    pub has_gaps: bool,
+    /// Of its entries. None if the file has been removed.
+    pub checksum: Option<u32>,
 }
 
 impl Verdict {
@@ -120,7 +122,8 @@ impl Examiner<'_> {
             let path = self.examination().path();
             tracing::warn!("{} was damaged, and has been repaired from other nodes", path.display());
         }
-        Ok(Verdict { repairs, is_final, has_gaps: !self.examination().gaps().is_empty() })
+        let has_gaps = !self.examination().gaps().is_empty();
+        Ok(Verdict { repairs, is_final, has_gaps, checksum: Some(self.examination().checksum()) })
     }
 }
 
@@ -159,15 +162,24 @@ enum IfMissing {
 impl Replica {
     /// Reads the committed entries of a segment, and repairs what it can.
     pub async fn examine(&self, number: u32) -> reentry_store::Result<Verdict> {
-        self.examine_or(number, IfMissing::Leave).await
+        self.examine_up_to(number, self.settled()).await
     }
 
-    async fn examine_or(&self, number: u32, if_missing: IfMissing) -> reentry_store::Result<Verdict> {
-        let settled = self.settled();
-        let examination = self.on_disk(move |log| log.examine(number, settled)).await?;
+    /// The same up to the entry `last`, which must be settled.
+    pub async fn examine_up_to(&self, number: u32, last: u64) -> reentry_store::Result<Verdict> {
+        self.examine_or(number, last, IfMissing::Leave).await
+    }
+
+    async fn examine_or(
+        &self,
+        number: u32,
+        last: u64,
+        if_missing: IfMissing,
+    ) -> reentry_store::Result<Verdict> {
+        let examination = self.on_disk(move |log| log.examine(number, last)).await?;
         let was_missing = examination.is_missing();
         if was_missing && if_missing == IfMissing::Leave {
-            return Ok(Verdict { repairs: 0, is_final: true, has_gaps: false });
+            return Ok(Verdict { repairs: 0, is_final: true, has_gaps: false, checksum: None });
         }
         let mut examiner = Examiner { host: &self.host, examination: Some(examination) };
         let verdict = examiner.run().await?;
@@ -192,7 +204,8 @@ impl Replica {
     async fn examine_until_final(&self, number: u32, if_missing: IfMissing) -> Result<bool> {
         let mut has_repaired = false;
         loop {
-            let verdict = self.examine_or(number, if_missing).await.map_err(Error::of_own_files)?;
+            let verdict =
+                self.examine_or(number, self.settled(), if_missing).await.map_err(Error::of_own_files)?;
             has_repaired |= verdict.repairs > 0;
             if verdict.is_final || has_repaired && if_missing == IfMissing::Restore {
                 return Ok(has_repaired);

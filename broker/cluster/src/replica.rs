@@ -1,5 +1,6 @@
 //! What all parts of a member share: its log, and how far that is committed.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -7,14 +8,20 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 use reentry_engine::Time;
-use reentry_store::{Identity, ReplicaLog};
+use reentry_store::{Identity, ReplicaLog, Room};
 use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::host::Host;
+use crate::outlook::Outlook;
+use crate::peers::wire::hello::Purpose;
+use crate::peers::wire::{Condition, Hello};
+use crate::room::OwnRoom;
 use crate::settings::Settings;
+use crate::state_check::StateCheck;
 
 pub(crate) struct Replica {
     pub settings: Settings,
@@ -33,6 +40,17 @@ pub(crate) struct Replica {
     pub removing: tokio::sync::Mutex<()>,
     /// Held while a seed is received. If files of one may be left, it has `appended_bytes` as of its start.
     pub sowing: Arc<tokio::sync::Mutex<Option<u64>>>,
+    pub room: Mutex<OwnRoom>,
+    /// When the write and sync that is under way began.
+    pub flushing_since: Mutex<Option<Instant>>,
+    pub is_drained: AtomicBool,
+    pub can_take_over: AtomicBool,
+    /// What each other node has last said to this one, while it led.
+    pub conditions_heard: Mutex<BTreeMap<u64, Condition>>,
+    /// It is empty unless this node leads.
+    pub outlook: Mutex<Outlook>,
+    /// It waits for the engine of a follower.
+    pub state_check: Mutex<Option<StateCheck>>,
     committed: AtomicU64,
     changes: watch::Sender<()>,
     engine_turn: Arc<tokio::sync::Mutex<()>>,
@@ -56,11 +74,45 @@ impl Replica {
             clock: Mutex::new(Clock::new()),
             removing: tokio::sync::Mutex::default(),
             sowing: Arc::new(Some(0).into()),
+            room: Mutex::default(),
+            flushing_since: Mutex::default(),
+            is_drained: false.into(),
+            can_take_over: false.into(),
+            conditions_heard: Mutex::default(),
+            outlook: Mutex::default(),
+            state_check: Mutex::default(),
             changes: watch::Sender::new(()),
             engine_turn: Arc::default(),
             is_engine_in_the_way: false.into(),
             failure: Mutex::default(),
         }
+    }
+
+    /// The first message on a connection to the member `to`, or with zero, to whichever has the address.
+    pub fn hello(&self, purpose: Purpose, to: u64) -> Hello {
+        Hello { purpose: purpose.into(), cluster: self.identity.cluster, to, ..Hello::default() }
+    }
+
+    pub fn condition(&self) -> Condition {
+        Condition {
+            capacity: self.room.lock().capacity(),
+            is_drained: self.is_drained.load(Relaxed),
+            can_take_over: self.can_take_over.load(Relaxed),
+            broker_address: self.settings.broker_address.clone().unwrap_or_default(),
+        }
+    }
+
+    pub fn note_room(&self, room: Room, sown: u64) {
+        self.room.lock().note(room, sown, self.settings.store.max_bytes);
+        self.note_change();
+    }
+
+    /// It waits a while before it fails, as the leader then tries again at once.
+    pub async fn require_room(&self, bytes: u64) -> io::Result<()> {
+        if !self.room.lock().ask_for(bytes) {
+            timeout(self.settings.election_timeout, self.wait_until(|| self.room.lock().has(bytes))).await?;
+        }
+        Ok(())
     }
 
     pub fn committed(&self) -> u64 {
@@ -83,7 +135,7 @@ impl Replica {
         self.changes.send_replace(());
     }
 
-    /// It changes with [`Replica::settled`], and when the engine is in the way.
+    /// It changes with [`Replica::settled`] and the room, and when something waits for the engine.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -132,6 +184,10 @@ impl Replica {
         let for_raft = io::Error::other(failure.to_string());
         self.failure.lock().get_or_insert(failure);
         for_raft
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.lock().is_some()
     }
 
     /// Why Raft has stopped.

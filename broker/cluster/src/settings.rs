@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reentry_store::Options;
@@ -17,6 +18,10 @@ pub struct Settings {
     pub scrub_every: Duration,
     /// A new leader keeps the time of the last one if its own clock is no further from that.
     pub max_clock_skew: Duration,
+    /// The `host:port` at which classic clients reach this node, if it knows that.
+    pub broker_address: Option<String>,
+    /// A checksum of each of the owner's settings that all nodes should share, by its name.
+    pub shared: BTreeMap<String, u32>,
     /// The sizes of the store.
     pub store: Options,
 }

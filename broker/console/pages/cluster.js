@@ -12,8 +12,15 @@ const ifKnown = (value, show) => (value === null ? "" : show(value));
 function margin(nodes) {
   const countOf = (...roles) => nodes.filter((node) => roles.includes(node.role)).length;
   const [voting, silent] = [countOf("leader", "follower"), countOf("unreachable")];
-  const spare = voting - Math.floor((voting + silent) / 2) - 1;
+  const full = nodes.filter((node) => node.role === "follower" && node.is_full).length;
+  const spare = voting - full - Math.floor((voting + silent) / 2) - 1;
   return spare > 0 ? `The cluster can lose ${plural(spare, "node")}.` : "The cluster cannot lose any more nodes.";
+}
+
+function notes(node) {
+  const differing = node.differing_settings.join(", ");
+  const all = [node.is_drained && "Drained.", node.is_full && "Its disk is full.", differing && `It differs from the leader in ${differing}.`];
+  return all.filter(Boolean).join(" ");
 }
 
 function draw(nodes) {
@@ -25,6 +32,7 @@ function draw(nodes) {
     "Free space": (node) => ifKnown(node.free_bytes, size),
     Clock: (node) => ifKnown(node.clock_offset_ms, (millis) => `${millis > 0 ? "+" : ""}${millis} ms`),
     Version: (node) => ifKnown(node.version, String),
+    Notes: notes,
   };
   return section(margin(nodes), table(columns, nodes));
 }

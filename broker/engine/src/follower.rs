@@ -60,22 +60,34 @@ impl Follower {
     pub fn sweep(&mut self, first_kept: u32) -> Result<bool> {
         self.state.files().measure()?;
         self.state.files().replace_damaged_snapshot();
+        self.retire_below(first_kept, |state, number| !state.has_live_records(number));
+        self.state.files().tidy(ROWS_PER_SWEEP)
+    }
+
+    /// Retires each segment that the leader has removed, even if messages of this state are in it. That is
+    /// the way out for a node that has no room for the entries which empty it. It cannot be elected without those.
+    pub fn keep_only(&mut self, segments_of_leader: &[u32]) {
+        let newest = segments_of_leader.last().copied().unwrap_or_default();
+        self.retire_below(newest, |_, number| segments_of_leader.binary_search(&number).is_err());
+    }
+
+    /// One that no snapshot stands for yet has to wait for a later call.
+    fn retire_below(&mut self, end: u32, may_go: impl Fn(&State, u32) -> bool) {
         let mut next = 0;
         while let Some(segment) = self.state.store().segment_from(next)
-            && segment.number < first_kept
+            && segment.number < end
             && !segment.is_head
         {
             next = segment.number + 1;
-            if self.state.has_live_records(segment.number) {
+            if !may_go(&self.state, segment.number) {
                 continue;
             }
             if segment.is_covered {
-                self.state.files().retire(segment.number);
+                self.state.files().retire_unread(segment.number);
             } else if !self.state.store().awaits_snapshot() {
                 self.state.files().want_snapshot();
             }
         }
-        self.state.files().tidy(ROWS_PER_SWEEP)
     }
 
     /// Takes the files that are to be removed.

@@ -92,6 +92,47 @@ def test_an_orderly_consumer_does_not_wait_out_its_pull_or_its_lock(nodes, clien
         pusher.kill()
 
 
+def route_at(node):
+    """The address and the permission for each broker's name."""
+    route = json.loads(Remoting(node).ok(code.ROUTE, topic="t")[1].replace(b"{0:", b'{"0":'))
+    addresses = {broker["brokerName"]: broker["brokerAddrs"]["0"] for broker in route["brokerDatas"]}
+    return {it["brokerName"]: (addresses[it["brokerName"]], it["perm"]) for it in route["queueDatas"]}
+
+
+def test_a_drained_leader_hands_over_and_leaves_the_routes_and_readiness(nodes):
+    first, second, third = nodes
+    own_route = {"reentry": (first.classic, 6), "reentry-spare": (second.classic, 2)}
+    eventually(lambda: route_at(first) == own_route)
+    second.cli("cluster", "drain", f"{first.host}:7000", "--wait", "0s")
+    assert second.roles()[0] == "follower"
+    eventually(
+        lambda: route_at(first) == {"reentry": (second.classic, 6), "reentry-spare": (third.classic, 2)}
+    )
+    assert [Http(node).request("GET", "/readyz")[0] for node in nodes] == [503, 200, 200]
+
+    second.cli("cluster", "drain", f"{first.host}:7000", "--undo")
+    eventually(lambda: route_at(first) == own_route)
+    assert Http(first).request("GET", "/readyz")[0] == 200
+
+
+@pytest.mark.parametrize("client", ["java4", "java5", "go2"])
+def test_a_classic_producer_without_a_balancer_turns_to_the_spare_when_its_node_dies(nodes, client, tmp_path):
+    _, own, other = nodes
+    eventually(lambda: "reentry-spare" in route_at(own))
+    producer = Driver(client, own, tmp_path)
+    try:
+        producer.producer("t")
+        producer.send("t", "before")
+        own.kill()
+        # It has no other name server, so it never gets a new route.
+        for number in range(8):
+            producer.send("t", str(number))
+    finally:
+        producer.kill()
+    stored = other.cli("consume", "t", "--group", "g", "--count", "9").split()
+    assert sorted(stored) == [*map(str, range(8)), "before"]
+
+
 def test_each_node_has_the_metrics_that_the_manual_and_the_alerts_name(nodes):
     explained = set(re.findall(r"`(reentry_cluster_\w+)`", (ROOT / "docs/cluster.md").read_text()))
     rules = yaml.safe_load((ROOT / "packaging/alerts.yml").read_text())["groups"][1]["rules"]

@@ -19,7 +19,8 @@ BINARY = Path(os.environ["BINARY_UNDER_TEST"])
 def commands_of(page):
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S))
     # A person would wait for the broker to say that it is ready.
-    return re.sub(r"(reentry serve.*?) &", r"exec {broker}< <(\1); read -r <&$broker", script)
+    wait = "until [ -s started ]; do sleep 0.05; done; rm started"
+    return re.sub(r"(reentry serve.*?) &", rf"\1 >started & {wait}", script)
 
 
 def output_of(script, directory):
@@ -37,10 +38,13 @@ def output_of(script, directory):
 
 
 @pytest.mark.xdist_group("default ports")
-def test_the_commands_of_the_page_on_clusters_make_one(tmp_path):
-    wait = 'until [ "$(reentry cluster status | grep -c follower)" = 2 ]; do sleep 0.1; done\n'
-    shown = output_of(commands_of("docs/cluster.md") + wait, tmp_path)
-    assert re.search(r"127.0.0.1:7000 +leader", shown)
+def test_the_commands_of_the_page_on_clusters_make_one_and_replace_its_leader(tmp_path):
+    until_whole = (
+        """until [ "$(reentry cluster status | grep -cE 'follower|leader')" = 3 ]; do sleep 0.1; done\n"""
+    )
+    script = commands_of("docs/cluster.md").replace("reentry send", until_whole + "reentry send")
+    shown = output_of(script + until_whole + "reentry cluster check", tmp_path)
+    assert re.search(r"127.0.0.1:7000 +leader.*\norder 7\n.*127.0.0.1:7000 +unreachable", shown, re.S)
 
 
 @pytest.mark.xdist_group("default ports")

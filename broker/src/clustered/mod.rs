@@ -8,6 +8,7 @@ mod keeper;
 mod key;
 mod machine;
 mod relay;
+mod shared_settings;
 mod supervisor;
 mod ways;
 

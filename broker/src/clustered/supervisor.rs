@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use reentry_cluster::{Cluster, Member, Office, Term};
 use reentry_store::Directory;
 use reentry_store::disk::Disk;
@@ -14,11 +15,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::front::Front;
 use super::key;
 use super::machine::{self, Machine};
-use crate::net::Ports;
+use super::shared_settings::checksums_of_shared;
+use crate::net::{PortName, Ports};
 use crate::node::{Node, Origin};
 use crate::service::ClusterDesk;
 use crate::serving::Serving;
-use crate::{ClusterSettings, Error, Settings};
+use crate::{Advertise, ClusterSettings, Error, Settings};
 
 /// No node serves while the calls under way finish, so they get little time.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
@@ -63,7 +65,16 @@ enum Beginning {
     },
 }
 
-fn for_cluster(own: &ClusterSettings, settings: &Settings) -> reentry_cluster::Settings {
+/// Where classic clients reach this node. It does not know that if it listens on all of its addresses.
+fn broker_address(ports: &Ports, settings: &Settings) -> Option<String> {
+    let bound = ports.address(PortName::Classic)?;
+    match &settings.advertise {
+        Some(Advertise { host, port }) => Some(format!("{host}:{}", port.unwrap_or(bound.port()))),
+        None => (!bound.ip().is_unspecified()).then(|| bound.to_string()),
+    }
+}
+
+fn for_cluster(own: &ClusterSettings, ports: &Ports, settings: &Settings) -> reentry_cluster::Settings {
     reentry_cluster::Settings {
         address: own.address.clone(),
         peers: own.peers.iter().filter(|peer| **peer != own.address).cloned().collect(),
@@ -71,6 +82,8 @@ fn for_cluster(own: &ClusterSettings, settings: &Settings) -> reentry_cluster::S
         catch_up_rate: own.catch_up_rate,
         scrub_every: own.scrub_every,
         max_clock_skew: own.max_clock_skew,
+        broker_address: broker_address(ports, settings),
+        shared: checksums_of_shared(settings),
         store: settings.engine.store.clone(),
     }
 }
@@ -92,7 +105,7 @@ impl Supervised {
         let at_the_end = ended.clone().drop_guard();
 
         let host = Arc::new(Machine::new(connector, stop.clone()));
-        let cluster = Cluster::new(for_cluster(own, &settings), host, disk.clone());
+        let cluster = Cluster::new(for_cluster(own, &ports, &settings), host, disk.clone());
         let port = {
             let _on_raft_threads = raft_threads.enter();
             machine::bind(&own.address, &settings)?
@@ -185,10 +198,20 @@ impl Supervisor {
     }
 
     async fn run(&self, beginning: Beginning) -> Result<(), Error> {
-        let Some(member) = self.become_member(beginning).await? else { return Ok(()) };
-        let result = self.follow_and_lead(&member).await;
-        member.stop().await;
-        result
+        let Some(mut member) = self.become_member(beginning).await? else { return Ok(()) };
+        loop {
+            let result = self.follow_and_lead(&member).await;
+            if result.is_err() || self.stop.is_cancelled() {
+                member.stop().await;
+                return result;
+            }
+            member = self.on_raft_threads(async move |it| it.start_anew(member).await).await?;
+        }
+    }
+
+    /// Waits until the node is to stop, or to start anew.
+    async fn end_of(&self, member: &Member) {
+        self.stop.run_until_cancelled(member.asked_to_start_anew()).await;
     }
 
     /// Gives `None` if the node is stopped first.
@@ -221,8 +244,8 @@ impl Supervisor {
     }
 
     async fn follow_and_lead(&self, member: &Member) -> Result<(), Error> {
-        while !self.stop.is_cancelled()
-            && let Some(term) = member.next_term(self.stop.cancelled()).await?
+        while self.end_of(member).now_or_never().is_none()
+            && let Some(term) = member.next_term(self.end_of(member)).await?
         {
             let office = term.office.clone();
             match self.lead(member, term).await {
@@ -248,7 +271,7 @@ impl Supervisor {
             () = office.asked_to_resign() => {}
             () = serving.node.stopping() => {}
             _ = keep_members(&serving.node, &office) => {}
-            () = self.stop.cancelled() => drop(member.transfer(None).await),
+            () = self.end_of(member) => drop(member.transfer(None).await),
         }
         self.end(serving).await
     }

@@ -86,7 +86,7 @@ impl Ways {
         Some((doors.get(&name)?.clone(), *term))
     }
 
-    fn other_leader(&self) -> Option<(&Member, String)> {
+    fn other_leader(&self) -> Option<(Member, String)> {
         let member = self.cluster.member()?;
         let Leadership::At(address) = member.leadership().borrow().clone() else { return None };
         Some((member, address))

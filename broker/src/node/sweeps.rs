@@ -7,7 +7,7 @@ use reentry_engine::{Leader, Result, unless_fatal};
 use reentry_store::MAX_UNWRITTEN;
 use tokio::time::{Instant, sleep};
 
-use super::handle::Node;
+use super::handle::{Node, State};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// While space is short, the sweeper waits for a snapshot or a removal, or for consumers.
@@ -67,8 +67,14 @@ impl Node {
             };
             Ok((has_more, pause))
         };
+        let share_room_and_sweep = |state: &mut State| {
+            if let Some(office) = &state.office {
+                office.share_room(&mut state.engine);
+            }
+            state.call(sweep)
+        };
         while !self.is_stopping() {
-            let (has_more, pause) = self.step(|state| state.call(sweep)).await?;
+            let (has_more, pause) = self.step(share_room_and_sweep).await?;
             if has_more {
                 self.catch_up().await?;
                 continue;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reentry_cluster::{Cluster, Figures, Member, NodeStatus, Role};
+use reentry_cluster::{Cluster, Figures, Member, NodeCheck, NodeStatus, Role, Route};
 use reentry_engine::{Error, Refusal, Result};
 use reentry_proto::v1;
 use tokio_util::sync::CancellationToken;
@@ -48,6 +48,9 @@ fn describe(node: NodeStatus) -> v1::ClusterNode {
         version,
         last_term: last_entry.term,
         last_index: last_entry.index,
+        is_drained: node.is_drained,
+        is_full: node.is_full,
+        differing_settings: node.differing_settings,
     }
 }
 
@@ -73,6 +76,23 @@ impl ClusterDesk {
         self.asked_to_found.cancelled().await;
     }
 
+    fn member(&self) -> Option<Member> {
+        self.cluster.as_ref()?.member()
+    }
+
+    /// Whether an operator has asked that clients leave this node.
+    pub fn is_drained(&self) -> bool {
+        self.member().is_some_and(|member| member.is_drained())
+    }
+
+    /// For a classic client whose own node has the classic port `dialled`.
+    pub fn route(&self, dialled: String) -> Route {
+        match self.member() {
+            Some(member) => member.route(dialled),
+            None => Route { main: dialled, spare: None },
+        }
+    }
+
     /// There are none on a broker without `cluster_address`.
     pub(in crate::service) async fn nodes(&self) -> Vec<v1::ClusterNode> {
         let Some(cluster) = &self.cluster else { return Vec::new() };
@@ -80,7 +100,7 @@ impl ClusterDesk {
     }
 
     pub(in crate::service) fn figures(&self) -> Option<Figures> {
-        Some(self.cluster.as_ref()?.member().map(Member::figures).unwrap_or_default())
+        Some(self.cluster.as_ref()?.member().map(|member| member.figures()).unwrap_or_default())
     }
 }
 
@@ -92,7 +112,7 @@ impl Operator {
         self.desk.cluster.as_ref().ok_or_else(alone)
     }
 
-    fn member(&self) -> Result<&Member> {
+    fn member(&self) -> Result<Member> {
         self.cluster()?
             .member()
             .ok_or_else(|| refusal("this node is in no cluster yet; see `reentry cluster init`"))
@@ -121,5 +141,31 @@ impl Operator {
 
     pub async fn remove(&self, address: &str) -> Result<()> {
         self.member()?.remove_node(address).await.map_err(refusal)
+    }
+
+    pub async fn drain(&self, address: &str) -> Result<()> {
+        self.member()?.drain_node(address).await.map_err(refusal)
+    }
+
+    pub async fn undo_drain(&self, address: &str) -> Result<()> {
+        self.member()?.undo_drain(address).await.map_err(refusal)
+    }
+
+    pub async fn replace(&self, address: &str) -> Result<()> {
+        self.member()?.replace_node(address).await.map_err(refusal)
+    }
+
+    pub async fn check(&self) -> Result<v1::ClusterCheck> {
+        let comparison = self.member()?.check().await.map_err(refusal)?;
+        let describe = |NodeCheck { address, segments, state, problems }| v1::NodeCheck {
+            address,
+            segments,
+            state,
+            problems,
+        };
+        Ok(v1::ClusterCheck {
+            entry: comparison.entry,
+            nodes: comparison.nodes.into_iter().map(describe).collect(),
+        })
     }
 }

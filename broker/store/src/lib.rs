@@ -48,7 +48,7 @@ pub use replica::{
     Copies, Directory, Examination, Identity, Look, Membership, Reader, ReplicaLog, Seed, SeedFile, SeedPart,
     Sowing, Vote,
 };
-pub use room::{MAX_UNWRITTEN, Room};
+pub use room::{Limit, MAX_UNWRITTEN, Room};
 pub use space::{Removal, SegmentReport};
 pub use survey::{Finding, Salvage, Survey};
 
@@ -108,6 +108,8 @@ pub struct Store {
     snapshot_bytes: u64,
     state_bytes: u64,
     capacity: Capacity,
+    /// See [`Store::share_limit`].
+    shared_limit: u64,
     /// Each with its size.
     retired: Vec<(Segment, u64)>,
     retired_bytes: Arc<AtomicU64>,

@@ -204,6 +204,7 @@ impl Store {
             snapshot_bytes: 0,
             state_bytes: 0,
             capacity: Capacity::UNKNOWN,
+            shared_limit: u64::MAX,
             retired: Vec::new(),
             retired_bytes: Arc::default(),
             repairs: Vec::new(),

@@ -13,6 +13,17 @@ const PAGES_REWRITTEN: u64 = 64 << 20;
 /// Each file takes whole blocks. This many files may be shorter than a segment.
 const SHORT_FILES: u64 = 16;
 
+/// What keeps a store from growing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// The free space of its file system.
+    FileSystem,
+    /// [`Options::max_bytes`](crate::Options::max_bytes).
+    MaxBytes,
+    /// [`Store::share_limit`].
+    OtherNodes,
+}
+
 /// The space that the store takes and has, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Room {
@@ -29,8 +40,10 @@ pub struct Room {
     pub left: u64,
     /// How much of the reserve is in use. It is zero unless `left` is.
     pub overdrawn: u64,
-    /// Whether `left` is limited by `max_bytes`, and not by the file system.
-    pub is_capped: bool,
+    /// The most that it could take with its reserve, if no other node had less.
+    pub capacity: u64,
+    /// What limits `left`.
+    pub limit: Limit,
 }
 
 impl Room {
@@ -56,12 +69,23 @@ impl Store {
         let for_saving = snapshot + snapshot.saturating_sub(self.snapshot_bytes);
         let reserve = for_relocating + spare + for_saving;
 
-        let capacity = if self.disk.was_drawn_on() { self.capacity.certain } else { self.capacity.expected };
-        let is_capped = self.options.max_bytes.is_some_and(|most| most <= capacity);
-        let most = self.options.max_bytes.unwrap_or(u64::MAX).min(capacity);
+        let on_disk = if self.disk.was_drawn_on() { self.capacity.certain } else { self.capacity.expected };
+        let capacity = self.options.max_bytes.unwrap_or(u64::MAX).min(on_disk);
+        let (most, limit) = if self.shared_limit < capacity {
+            (self.shared_limit, Limit::OtherNodes)
+        } else if self.options.max_bytes == Some(capacity) {
+            (capacity, Limit::MaxBytes)
+        } else {
+            (capacity, Limit::FileSystem)
+        };
         let left = most.saturating_sub(used + reserve);
         let overdrawn = (used + reserve).saturating_sub(most);
-        Room { used, reserve, spare, for_saving, left, overdrawn, is_capped }
+        Room { used, reserve, spare, for_saving, left, overdrawn, capacity, limit }
+    }
+
+    /// Leaves no more room than a store with the [capacity](Room::capacity) `bytes` would have.
+    pub fn share_limit(&mut self, bytes: u64) {
+        self.shared_limit = bytes;
     }
 
     /// Most rows shrink to a third in a snapshot, but those of the key index only to two thirds.

@@ -123,7 +123,16 @@ impl Store {
     /// If the snapshot does not cover the segment, or if a slot points into it.
     pub fn retire(&mut self, number: u32) {
         let is_empty = self.index.usage(number).is_none_or(|usage| usage.records == 0);
-        assert!(is_empty && number < self.first_uncovered, "segment {number} is still needed");
+        assert!(is_empty, "segment {number} is still needed");
+        self.retire_unread(number);
+    }
+
+    /// The same on a node that reads no record until it has applied the entries that empty the segment.
+    ///
+    /// # Panics
+    /// If the snapshot does not cover the segment.
+    pub fn retire_unread(&mut self, number: u32) {
+        assert!(number < self.first_uncovered, "no snapshot stands for segment {number}");
         let (bytes, segment) = self.log.retire(number);
         // The file system gets the space back only when the file has been removed.
         if let Some(segment) = segment {

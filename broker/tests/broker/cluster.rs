@@ -93,12 +93,15 @@ impl Nodes {
     }
 
     fn start(&mut self, node: usize) {
+        self.start_in_cluster(node, &[]);
+    }
+
+    fn start_in_cluster(&mut self, node: usize, more_flags: &[&str]) {
         let (name, key) = (self.name(node), self.key());
         let peers = Vec::from_iter((0..3).map(|node| self.name(node))).join(",");
-        self.start_with(
-            node,
-            &["--cluster-address", &name, "--cluster-peers", &peers, "--cluster-key", key.to_str().unwrap()],
-        );
+        let flags =
+            ["--cluster-address", &name, "--cluster-peers", &peers, "--cluster-key", key.to_str().unwrap()];
+        self.start_with(node, &[&flags, more_flags].concat());
     }
 
     fn stop(&mut self, node: usize, with: Signal) {
@@ -273,6 +276,59 @@ fn an_operator_hands_over_replaces_a_node_and_recovers_from_one_survivor() {
 }
 
 #[test]
+fn an_operator_sees_a_differing_setting_checks_the_nodes_and_replaces_a_running_one() {
+    let mut nodes = Nodes::grown();
+    let follower = (nodes.leader() + 1) % 3;
+    nodes.stop(follower, Signal::TERM);
+    let checked = nodes.run(nodes.leader(), &["cluster", "check"]);
+    assert!(!checked.status.success() && checked.stderr.contains("the check has found problems"));
+    nodes.start_in_cluster(follower, &["--retention", "1h"]);
+    nodes.until_whole();
+    let status = nodes.run(follower, &["cluster", "status", "--json"]).json();
+    for (node, status) in status.iter().enumerate() {
+        let expected: &[&str] = if node == follower { &["retention"] } else { &[] };
+        assert_eq!(status["differing_settings"], serde_json::json!(expected));
+    }
+
+    nodes.run(follower, &["cluster", "replace", &nodes.name(follower)]).text();
+    nodes.until_whole();
+    let old_files =
+        nodes.data(follower).join(format!("replaced-{}", status[follower]["id"].as_str().unwrap()));
+    assert_eq!(
+        run(reentry().args(["check", "--data-dir"]).arg(old_files), b"").text(),
+        "no damage in 1 messages\n"
+    );
+    let checked = nodes.run(0, &["cluster", "check", "--json"]).json();
+    let states = Vec::from_iter(checked.iter().filter_map(|node| node["state"].as_str()));
+    assert!(states.len() == 2 && states[0] == states[1], "{checked:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_goes_to_the_leader_and_so_outlives_the_first_node_of_its_list() {
+    let mut nodes = Nodes::grown();
+    let (leader, follower) = (nodes.leader(), (nodes.leader() + 1) % 3);
+    let mut went_on = false;
+    // A loaded machine may make the leader answer too late to be chosen.
+    for _ in 0..5 {
+        let servers = [follower, follower, follower, leader].map(|node| nodes.server(node)).join(",");
+        let client = Client::connect(&servers).await.unwrap();
+        client.producer().send(Message::new("t", "m")).await.unwrap();
+        let mut consumer = client.consumer("g").subscribe("t").stream().await.unwrap();
+        let (_, lease) = consumer.next().await.unwrap();
+        nodes.stop(follower, Signal::KILL);
+        // Through the follower, the message would have been taken back and delivered again.
+        went_on = tokio::time::timeout(Duration::from_secs(1), consumer.next()).await.is_err();
+        lease.settle(Outcome::Success);
+        nodes.start(follower);
+        nodes.until_whole();
+        if went_on {
+            break;
+        }
+    }
+    assert!(went_on);
+}
+
+#[test]
 fn a_node_with_another_key_is_not_let_in() {
     let mut nodes = Nodes::new();
     (0..2).for_each(|node| nodes.start(node));
@@ -290,7 +346,7 @@ fn a_node_with_another_key_is_not_let_in() {
     let roles = BTreeSet::from_iter(status.iter().map(|node| node["role"].as_str().unwrap()));
     assert_eq!(roles, ["outside"].into());
 
-    // Each connection goes to the next node in the list, so the consumer's reaches the one outside.
+    // The consumer must pass over the node that is outside.
     nodes.run(0, &["send", "t", "x"]).text();
     let servers = format!("{},{}", nodes.server(0), nodes.server(2));
     let consume = ["consume", "t", "--group", "g", "--count", "1", "--server", &servers];

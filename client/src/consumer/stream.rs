@@ -7,9 +7,10 @@ use tokio::task::JoinHandle;
 use super::driver;
 use super::lease::Lease;
 use super::window::Window;
+use crate::dialler::CONNECT_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::message::Delivery;
-use crate::transport::{CONNECT_TIMEOUT, Transport};
+use crate::transport::Transport;
 
 /// Gives a group's messages one by one, fetched ahead. Acks travel in batches.
 ///

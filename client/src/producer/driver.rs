@@ -10,8 +10,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::ledger::{Command, Ledger, Link};
+use crate::dialler::CONNECT_TIMEOUT;
 use crate::error::{Error, Result};
-use crate::transport::{Backoff, CONNECT_TIMEOUT, Transport};
+use crate::transport::{Backoff, Transport};
 
 struct Connection {
     requests: mpsc::Sender<v1::PublishRequest>,

@@ -12,10 +12,11 @@ use reentry_engine::Time;
 use reentry_store::MAX_UNWRITTEN;
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::link::{Link, malformed, receive, send, within};
 use super::wire::appended::{self, Conflict, Matched};
-use super::wire::{Append, Appended};
+use super::wire::{Append, Appended, Condition};
 use crate::raft::Raft;
 use crate::raft::convert::{our_id, our_vote, raft_entry, raft_id, raft_vote};
 use crate::raft::types::{RaftEntry, Types};
@@ -23,10 +24,11 @@ use crate::replica::Replica;
 
 /// A leader that has sent nothing for so long has gone, or will connect again.
 const LONGEST_SILENCE: Duration = Duration::from_mins(1);
+const CONDITION_EVERY: Duration = Duration::from_millis(50);
 
 type Request = AppendEntriesRequest<Types>;
 
-fn pack_request(request: &Request, replica: &Replica) -> Append {
+fn pack_request(request: &Request, replica: &Replica, node: u64) -> Append {
     let pack = |entry: &RaftEntry| entry.payload.placed.as_ref().expect("it was read to be sent").0.pack();
     let first_kept = replica.log.purged().and_then(|purged| replica.log.segment_of(purged.index + 1));
     Append {
@@ -36,6 +38,7 @@ fn pack_request(request: &Request, replica: &Replica) -> Append {
         committed: request.leader_commit.map(our_id),
         time: replica.now().0,
         first_kept_segment: first_kept.unwrap_or_default(),
+        is_needed: replica.outlook.lock().needs(node),
     }
 }
 
@@ -54,7 +57,7 @@ fn unpack_request(append: Append, replica: &Replica) -> io::Result<Request> {
     })
 }
 
-fn pack_result(result: AppendResult<Types>) -> Appended {
+fn pack_result(result: AppendResult<Types>, condition: Option<Condition>) -> Appended {
     let result = match result {
         Ok(last) => appended::Result::Matched(Matched { last: last.map(our_id) }),
         Err(AppendError::HigherVote(vote)) => appended::Result::HigherVote(our_vote(vote)),
@@ -63,7 +66,7 @@ fn pack_result(result: AppendResult<Types>) -> Appended {
             appended::Result::Conflict(Conflict { previous: Some(our_id(log_id)), hints })
         }
     };
-    Appended { result: Some(result) }
+    Appended { result: Some(result), condition }
 }
 
 fn unpack_result(appended: Appended) -> io::Result<AppendResult<Types>> {
@@ -78,21 +81,41 @@ fn unpack_result(appended: Appended) -> io::Result<AppendResult<Types>> {
     })
 }
 
-/// The follower's side. It ends after the first request that does not match.
+/// Waits until the node can take the entries of a request.
+async fn make_ready_for(append: &Append, replica: &Replica) -> io::Result<()> {
+    if append.entries.is_empty() {
+        return Ok(());
+    }
+    let bytes = append.entries.iter().map(|entry| entry.size() as u64).sum();
+    if append.is_needed {
+        replica.room.lock().ask_for(bytes);
+    } else {
+        replica.require_room(bytes).await?;
+    }
+    replica.room.lock().use_up(bytes);
+    replica.wait_until(|| replica.log.unwritten_bytes() < MAX_UNWRITTEN).await;
+    Ok(())
+}
+
+/// The follower's side. It ends after the first request that does not match, or for which it has no room.
 pub(crate) async fn take_appends(link: Link, raft: &Raft, replica: Arc<Replica>) -> io::Result<()> {
     let (reader, mut writer) = tokio::io::split(link);
-    let requests = stream::unfold((reader, replica), async |(mut reader, replica)| {
+    let requests = stream::unfold((reader, replica.clone()), async |(mut reader, replica)| {
         let append: Append = within(LONGEST_SILENCE, receive(&mut reader)).await.ok()?;
-        if !append.entries.is_empty() {
-            replica.wait_until(|| replica.log.unwritten_bytes() < MAX_UNWRITTEN).await;
-        }
+        make_ready_for(&append, &replica).await.ok()?;
         let request =
             unpack_request(append, &replica).inspect_err(|error| tracing::error!("{error}")).ok()?;
         Some((request, (reader, replica)))
     });
     let mut results = std::pin::pin!(raft.stream_append(requests.boxed()));
+    let mut condition_due = Instant::now();
     while let Some(result) = results.next().await {
-        send(&mut writer, &pack_result(result.map_err(io::Error::other)?)).await?;
+        let mut condition = None;
+        if Instant::now() >= condition_due {
+            condition = Some(replica.condition());
+            condition_due = Instant::now() + CONDITION_EVERY;
+        }
+        send(&mut writer, &pack_result(result.map_err(io::Error::other)?, condition)).await?;
     }
     Ok(())
 }
@@ -105,6 +128,8 @@ pub(super) struct Appending<'a> {
     sending: MaybeDone<BoxFuture<'static, io::Result<WriteHalf<Link>>>>,
     /// One for each request whose result has not been read.
     sent: mpsc::UnboundedReceiver<()>,
+    replica: Arc<Replica>,
+    node: u64,
     patience: Duration,
 }
 
@@ -114,19 +139,21 @@ impl<'a> Appending<'a> {
         home: &'a mut Option<Link>,
         mut requests: impl Stream<Item = Request> + Send + Unpin + 'static,
         replica: Arc<Replica>,
+        node: u64,
         patience: Duration,
     ) -> Self {
         let (reader, mut writer) = tokio::io::split(link);
         let (note_sent, sent) = mpsc::unbounded_channel();
+        let sender = replica.clone();
         let sending = async move {
             while let Some(request) = requests.next().await {
                 // This comes first, so that a write which cannot go on also runs out of patience.
                 _ = note_sent.send(());
-                send(&mut writer, &pack_request(&request, &replica)).await?;
+                send(&mut writer, &pack_request(&request, &sender, node)).await?;
             }
             Ok(writer)
         };
-        Self { home, reader, sending: maybe_done(sending.boxed()), sent, patience }
+        Self { home, reader, sending: maybe_done(sending.boxed()), sent, replica, node, patience }
     }
 
     pub fn into_results(self) -> impl Stream<Item = io::Result<AppendResult<Types>>> + Send + 'a {
@@ -143,7 +170,13 @@ impl<'a> Appending<'a> {
     async fn next_result(&mut self) -> Option<io::Result<AppendResult<Types>>> {
         let receiving = async {
             self.sent.recv().await?;
-            Some(within(self.patience, receive(&mut self.reader)).await.and_then(unpack_result))
+            let appended = within(self.patience, receive::<Appended>(&mut self.reader)).await;
+            Some(appended.and_then(|mut appended| {
+                if let Some(condition) = appended.condition.take() {
+                    self.replica.conditions_heard.lock().insert(self.node, condition);
+                }
+                unpack_result(appended)
+            }))
         };
         let keep_sending = async {
             (&mut self.sending).await;

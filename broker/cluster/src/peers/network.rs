@@ -22,7 +22,7 @@ use super::appends::Appending;
 use super::link::{self, Link, malformed, within};
 use super::seeding::send_seed;
 use super::wire::hello::Purpose;
-use super::wire::{Canvass, Handover, Hello, answer, call};
+use super::wire::{Canvass, Handover, answer, call};
 use crate::raft::ArrivedSeed;
 use crate::raft::convert::{our_id, our_vote, raft_vote};
 use crate::raft::types::{RaftVote, Types};
@@ -66,18 +66,14 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 impl Peer {
-    fn hello(&self, purpose: Purpose) -> Hello {
-        let cluster = self.replica.identity.cluster;
-        Hello { purpose: purpose.into(), cluster, to: self.node, ..Hello::default() }
-    }
-
     async fn dial(&self, purpose: Purpose) -> io::Result<Link> {
         let Replica { host, settings, .. } = &*self.replica;
-        within(settings.election_timeout, link::dial(&**host, &self.address, &self.hello(purpose))).await
+        let hello = self.replica.hello(purpose, self.node);
+        within(settings.election_timeout, link::dial(&**host, &self.address, &hello)).await
     }
 
     async fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
-        let hello = self.hello(Purpose::Calls);
+        let hello = self.replica.hello(Purpose::Calls, self.node);
         within(self.patience, link::call(&*self.replica.host, &self.address, &hello, call)).await
     }
 
@@ -146,8 +142,14 @@ impl NetStreamAppend<Types> for Peer {
                 Some(link) => link,
                 None => self.dial(Purpose::Appends).await.map_err(unreachable)?,
             };
-            let appending =
-                Appending::new(link, &mut self.appends, requests, self.replica.clone(), self.patience);
+            let appending = Appending::new(
+                link,
+                &mut self.appends,
+                requests,
+                self.replica.clone(),
+                self.node,
+                self.patience,
+            );
             Ok(appending.into_results().map_err(|error| unreachable(error).into()).boxed())
         })
     }

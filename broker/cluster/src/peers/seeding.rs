@@ -141,27 +141,40 @@ pub(super) async fn send_seed(
     within(PATIENCE_FOR_INSTALL, receive(&mut link)).await
 }
 
-/// The other side.
-pub(crate) async fn take_seed(mut link: Link, raft: &Raft, replica: &Replica) -> io::Result<()> {
+/// The other side. A write that fails stops the node, as any other does.
+pub(crate) async fn take_seed(link: Link, raft: &Raft, replica: &Replica) -> io::Result<()> {
+    let taken = receive_and_install(link, raft, replica).await;
+    if replica.has_failed() {
+        _ = raft.shutdown().await;
+    }
+    taken
+}
+
+async fn receive_and_install(mut link: Link, raft: &Raft, replica: &Replica) -> io::Result<()> {
+    let fail = |failure| replica.fail(failure);
     let mut sowing_turn = replica.sowing.clone().lock_owned().await;
     *sowing_turn = Some(replica.appended_bytes.load(Relaxed));
     let committed = replica.committed();
     let wanted: Segments = within(PATIENCE, receive(&mut link)).await?;
     let begun = replica.on_disk(move |log| log.begin_sowing(committed, &wanted.numbers)).await;
-    let (mut sowing, numbers) = begun.map_err(io::Error::other)?;
+    let (mut sowing, numbers) = begun.map_err(fail)?;
     send(&mut link, &Segments { numbers }).await?;
     let end = loop {
         match within(PATIENCE, receive::<Sown>(&mut link)).await?.kind.ok_or_else(malformed)? {
             sown::Kind::End(end) => break end,
             sown::Kind::Part(part) => {
+                if let Some(size) = part.begins_file() {
+                    replica.require_room(size).await?;
+                }
+                replica.room.lock().use_up(part.size() as u64);
                 let added;
                 (added, sowing) = replica.host.blocking(move || (sowing.add(&part), sowing)).await;
-                added.map_err(io::Error::other)?;
+                added.map_err(fail)?;
             }
         }
     };
     let (vote, seed) = end.vote.zip(end.seed).ok_or_else(malformed)?;
-    replica.host.blocking(move || sowing.sync()).await.map_err(io::Error::other)?;
+    replica.host.blocking(move || sowing.sync()).await.map_err(fail)?;
 
     // Until the engine is closed, it may remove a segment that this node has said it has.
     let engine_turn = within(PATIENCE, async { Ok(replica.close_engine().await) }).await?;

@@ -12,6 +12,7 @@ use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use prost::Message as _;
 use reentry_store::{Reader, ReplicaLog};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::convert::{
     our_id, our_index, our_members, our_vote, raft_entry, raft_id, raft_membership, raft_vote,
@@ -38,7 +39,9 @@ pub(super) struct LogReader {
 async fn keep_flushing(replica: Arc<Replica>, mut waiting: mpsc::UnboundedReceiver<IOFlushed<Types>>) {
     let mut gathered = Vec::new();
     while waiting.recv_many(&mut gathered, usize::MAX).await > 0 {
+        *replica.flushing_since.lock() = Some(Instant::now());
         let failure = replica.on_disk(ReplicaLog::flush).await.err().map(|failure| replica.fail(failure));
+        *replica.flushing_since.lock() = None;
         replica.note_change();
         for append in gathered.drain(..) {
             append.io_completed(failure.as_ref().map_or(Ok(()), |it| Err(io::Error::other(it.to_string()))));

@@ -24,6 +24,8 @@ fn config(election_timeout: Duration) -> Config {
         election_timeout_min: timeout / 2,
         election_timeout_max: timeout,
         quorum_loss_probe_interval: Some(2 * timeout),
+        // A node campaigns only once its engine has caught up.
+        enable_elect: false,
         enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
         // A node that comes back must hear of the leader before it begins an election.

@@ -48,6 +48,8 @@ impl StoreBuilder<Types, Log, Machine> for Offline {
             catch_up_rate: 1 << 20,
             scrub_every: Duration::from_hours(1),
             max_clock_skew: Duration::ZERO,
+            broker_address: None,
+            shared: Default::default(),
             store,
         };
         let replica = Arc::new(Replica::new(settings, Arc::new(Offline), log));

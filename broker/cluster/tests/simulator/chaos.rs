@@ -13,7 +13,7 @@ use crate::world::World;
 const FAULTS: usize = 6;
 /// So many seeds are enough for every effect to happen.
 const DEFAULT_SEEDS: u64 = 24;
-const EFFECTS: [&str; 12] = [
+const EFFECTS: [&str; 15] = [
     "deposed",
     "resigned",
     "segments removed",
@@ -24,6 +24,9 @@ const EFFECTS: [&str; 12] = [
     "cut off",
     "wiped",
     "removed",
+    "replaced",
+    "drained",
+    "disk filled",
     "damaged",
     "lock granted",
 ];
@@ -41,7 +44,7 @@ impl World {
 
     async fn cause_fault(&mut self, rotting: Option<usize>) {
         let (node, other) = (self.victim(), self.random.usize(..self.nodes.len()));
-        match self.random.u8(..14) {
+        match self.random.u8(..17) {
             0 => self.kill(node),
             1 | 2 => self.cut_power(node),
             3 => (0..self.nodes.len()).for_each(|node| self.cut_power(node)),
@@ -78,6 +81,19 @@ impl World {
                     _ = self.member(leader).transfer(Some(&address_of(other))).await;
                 }
             }
+            12 | 13 => {
+                self.count("disk filled", node);
+                self.may_overflow.store(true, Relaxed);
+                let disk = &self.nodes[node].disk;
+                disk.set_total(disk.taken());
+            }
+            14 => {
+                if let Some(leader) = self.leader()
+                    && self.member(leader).drain_node(&address_of(node)).await.is_ok()
+                {
+                    self.count("drained", node);
+                }
+            }
             _ => match rotting {
                 Some(node) => self.let_rot(node).await,
                 None => self.replace(other).await,
@@ -99,6 +115,9 @@ impl World {
     /// A cluster survives the loss of one disk only while it is whole.
     async fn replace(&mut self, node: usize) {
         self.make_whole().await;
+        if self.random.bool() && self.replace_running(node).await {
+            return;
+        }
         if self.random.bool()
             && let Some(leader) = self.leader()
             && self.member(leader).remove_node(&address_of(node)).await.is_ok()

@@ -19,7 +19,7 @@ static PRINTS_EFFECTS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("PRINT
 pub enum Outcome {
     Sent(u64, Address),
     Acked(u64),
-    /// With the failures that it has had with this one, and when the consumer reported it.
+    /// With the failures that it has had with this one, and when its retry is due.
     Failed(u64, u32, Instant),
     /// One of two clients has got the lock of a queue, for which it asked at that time.
     Locked(usize, Instant),
@@ -133,7 +133,10 @@ impl History {
             assert!(offset >= address.offset, "message {message} has overtaken {first}");
         }
         // What a consumer does with this delivery is all that can follow from here.
-        self.lives[message as usize].may_be_acked = false;
+        let life = &mut self.lives[message as usize];
+        life.may_be_acked = false;
+        // No later delivery may have a lower count.
+        life.failures = failures;
         self.note_place(message, address);
     }
 
@@ -169,11 +172,11 @@ impl History {
             Outcome::Sent(message, address) => self.note_place(message, address),
             Outcome::Locked(holder, asked_at) => self.note_lock(holder, asked_at),
             Outcome::Acked(message) => self.lives[message as usize].is_acked = true,
-            Outcome::Failed(message, failures, at) => {
+            Outcome::Failed(message, failures, due) => {
                 let life = &mut self.lives[message as usize];
                 if failures > life.failures {
                     life.failures = failures;
-                    life.not_before = Some(at + RETRY_DELAY);
+                    life.not_before = Some(due);
                 }
             }
         }

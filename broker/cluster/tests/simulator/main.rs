@@ -10,13 +10,16 @@
 //! - `world.rs` starts, stops and compares the nodes.
 //! - `chaos.rs` has the random runs, and `reports.rs` the faults that other brokers have had.
 //! - `damage.rs` spoils files, and checks that they are repaired.
+//! - `room.rs` has the disks that are small or stall, and `operations.rs` what an operator does.
 
 mod chaos;
 mod damage;
 mod history;
 mod network;
 mod node;
+mod operations;
 mod reports;
+mod room;
 mod work;
 mod world;
 

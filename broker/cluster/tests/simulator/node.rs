@@ -1,5 +1,6 @@
 //! One run of a node's process.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -19,7 +20,7 @@ pub struct Process {
     pub cluster: Cluster,
     /// That of its latest term.
     pub office: Arc<Mutex<Option<Office>>>,
-    /// Whether its disk has been told to fail. Nothing else but damage may stop it.
+    /// Whether its disk has been told to fail. Nothing else but damage or an overflow may stop it.
     pub is_sabotaged: Arc<AtomicBool>,
     /// Whether it has stopped, and asked to be replaced.
     pub is_beyond_repair: Arc<AtomicBool>,
@@ -31,7 +32,9 @@ pub struct Launch {
     pub settings: Settings,
     pub config: Config,
     pub founds: bool,
+    pub opens_engine: bool,
     pub may_be_damaged: Arc<AtomicBool>,
+    pub may_overflow: Arc<AtomicBool>,
     pub history: Arc<Mutex<History>>,
 }
 
@@ -51,8 +54,15 @@ impl Process {
         let running = process.clone();
         tokio::spawn(process.machine.is_dead.clone().run_until_cancelled_owned(async move {
             let Err(error) = running.run(&launch).await;
-            let is_damage = matches!(error, Error::BeyondRepair(_) | Error::AwaitsRepair(_));
-            let is_expected = if is_damage { &launch.may_be_damaged } else { &running.is_sabotaged };
+            let is_expected = match &error {
+                Error::BeyondRepair(_) | Error::AwaitsRepair(_) => &launch.may_be_damaged,
+                Error::Store(reentry_store::Error::Io { cause, .. })
+                    if cause.kind() == ErrorKind::StorageFull =>
+                {
+                    &launch.may_overflow
+                }
+                _ => &running.is_sabotaged,
+            };
             assert!(is_expected.load(Relaxed), "node {} has stopped: {error}", launch.node);
             running.is_beyond_repair.store(matches!(error, Error::BeyondRepair(_)), Relaxed);
             launch.history.lock().count("stopped by its disk", launch.node);
@@ -62,14 +72,20 @@ impl Process {
     }
 
     async fn run(&self, launch: &Launch) -> Result<std::convert::Infallible> {
-        let member = match Directory::of(&launch.disk)? {
+        let mut member = match Directory::of(&launch.disk)? {
             Directory::Member => self.cluster.open().await?,
             _ if launch.founds => self.cluster.found().await?,
             Directory::Empty => self.cluster.join(self.cluster.find_cluster().await).await?,
             other => panic!("the directory is {other:?}"),
         };
+        if !launch.opens_engine {
+            return std::future::pending().await;
+        }
         loop {
-            let term = member.next_term(std::future::pending()).await?.unwrap();
+            let Some(term) = member.next_term(member.asked_to_start_anew()).await? else {
+                member = self.cluster.start_anew(member).await?;
+                continue;
+            };
             *self.office.lock() = Some(term.office.clone());
             match Leading::lead(term, launch.config.clone(), launch.node, launch.history.clone()).await {
                 Err(Error::Deposed) => launch.history.lock().count("deposed", launch.node),
@@ -92,7 +108,7 @@ impl Process {
             self.machine.has_hung_up.cancel();
         }
         self.machine.is_dead.cancel();
-        if let Some(member) = self.cluster.member().cloned() {
+        if let Some(member) = self.cluster.member() {
             tokio::spawn(async move { member.stop().await });
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reentry_cluster::Role;
-use reentry_engine::ClockStep;
+use reentry_engine::{ClockStep, Config};
 use tokio::time::Instant;
 
 use crate::network::address_of;
@@ -12,14 +12,9 @@ use crate::world::World;
 
 const MOMENT: Duration = Duration::from_millis(200);
 const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_hours(1);
 
 impl World {
-    pub async fn until_commits(&self) {
-        let before = self.history.lock().acknowledged();
-        self.until("sends are acknowledged", async |world| world.history.lock().acknowledged() > before + 2)
-            .await;
-    }
-
     async fn require_no_commit_for(&self, time: Duration) {
         self.pass(MOMENT).await;
         let before = self.history.lock().last_commit;
@@ -37,7 +32,7 @@ impl World {
     }
 
     /// Waits until the leader has removed every segment that `node` has.
-    async fn until_left_behind(&self, node: usize) {
+    pub async fn until_left_behind(&self, node: usize) {
         let last = self.segments_of(node).pop();
         let is_behind = async |world: &Self| {
             world.leader().is_some_and(|it| world.segments_of(it).first() > last.as_ref())
@@ -78,7 +73,12 @@ fn a_leader_with_one_follower_of_four_commits_nothing_and_shows_nothing_uncommit
 #[test]
 fn a_cut_tail_never_returns_wherever_the_power_fails() {
     run_all(16, async |changes| {
-        let mut world = World::grown(3, changes).await;
+        // If the next leader removed segments, the old one would be seeded, and have nothing to cut.
+        let keep_all = |config: &mut Config| {
+            config.retention = HOUR;
+            config.store.max_bytes = None;
+        };
+        let mut world = World::changed_by(keep_all, HOUR, 3, changes).await;
         let old = world.strand_leader().await;
         world.fail_disk_after(old, changes + 3);
         world.network.heal();
@@ -231,6 +231,20 @@ fn seeding_keeps_what_has_come_through_a_kill_of_either_side() {
         };
         let has_all = had.iter().filter(is_needed).all(|name| has.contains(name));
         assert!(is_installed(&world) || has_all, "{had:?} must stay");
+        world.finish().await;
+    });
+}
+
+#[test]
+fn a_node_whose_disk_fails_during_its_seed_stops() {
+    run_all(1, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        let node = world.followers()[0];
+        world.cut_off(&[node]);
+        world.until_left_behind(node).await;
+        world.fail_disk_after(node, 2);
+        world.network.heal();
+        world.until("it has stopped", async |world| !world.nodes[node].process.is_alive()).await;
         world.finish().await;
     });
 }

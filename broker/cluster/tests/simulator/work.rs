@@ -126,6 +126,7 @@ impl Leading {
         }
         let now = self.office.now();
         self.engine.tick(now)?;
+        self.office.share_room(&mut self.engine);
         self.engine.sweep(now)?;
         unless_full(self.consume(now))?;
         if self.history.lock().is_busy {
@@ -193,9 +194,10 @@ impl Leading {
             assert_eq!(found.message.body, body_of(message));
             self.history.lock().note_delivery(message, found.address, failures);
             if failures < 2 && self.history.lock().is_busy && self.random.u8(..8) == 0 {
-                let failure = Failure { retry: Retry::After(RETRY_DELAY), ..Failure::default() };
+                let delay = if self.random.bool() { RETRY_DELAY } else { Duration::ZERO };
+                let failure = Failure { retry: Retry::After(delay), ..Failure::default() };
                 self.engine.fail(NAME, delivery.handle, &failure, now)?;
-                self.wait_for_commit(Outcome::Failed(message, failures + 1, Instant::now()));
+                self.wait_for_commit(Outcome::Failed(message, failures + 1, Instant::now() + delay));
             } else {
                 self.engine.ack(NAME, &[delivery.handle], now)?.remove(0)?;
                 self.wait_for_commit(Outcome::Acked(message));

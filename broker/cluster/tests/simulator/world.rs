@@ -18,6 +18,7 @@ use crate::node::{Launch, Process};
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 const TIME_TO_REPAIR: Duration = Duration::from_secs(1);
+const LARGE_DISK: u64 = 1 << 40;
 const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Node {
@@ -35,6 +36,10 @@ pub struct World {
     pub clock_spread: Duration,
     /// Whether a node may stop because of a damaged file.
     pub may_be_damaged: Arc<AtomicBool>,
+    /// Whether a node may find even its reserve used up. A real one then waits, and one here stops.
+    pub may_overflow: Arc<AtomicBool>,
+    /// From its next start on, this node takes for ever to open its engine.
+    pub without_engine: Option<usize>,
     size: usize,
     scrub_every: Duration,
     config: Config,
@@ -53,6 +58,16 @@ impl World {
     }
 
     pub async fn scrubbed_every(scrub_every: Duration, size: usize, seed: u64) -> Self {
+        Self::changed_by(|_| {}, scrub_every, size, seed).await
+    }
+
+    /// `change` gets the engine's settings, which the seed has chosen.
+    pub async fn changed_by(
+        change: impl Fn(&mut Config),
+        scrub_every: Duration,
+        size: usize,
+        seed: u64,
+    ) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let store = Options {
             segment_size: random.choice([8 << 10, 16 << 10, 64 << 10]).unwrap(),
@@ -62,8 +77,9 @@ impl World {
             ..Options::default()
         };
         let retention = Duration::from_millis(random.choice([300, 2000]).unwrap());
-        let config =
+        let mut config =
             Config { store, retention, default_queues: 2, seal_key: SealKey([7; 16]), ..Config::default() };
+        change(&mut config);
         let (network, history) = (Network::new(seed), Arc::new(Mutex::new(History::new())));
         let mut world = Self {
             network,
@@ -73,6 +89,8 @@ impl World {
             catch_up_rate: 10 << 20,
             clock_spread: Duration::ZERO,
             may_be_damaged: Arc::default(),
+            may_overflow: Arc::default(),
+            without_engine: None,
             size,
             scrub_every,
             config,
@@ -96,10 +114,21 @@ impl World {
             catch_up_rate: self.catch_up_rate,
             scrub_every: self.scrub_every,
             max_clock_skew: Duration::from_secs(3),
+            broker_address: Some(address_of(node)),
+            shared: Default::default(),
             store: config.store.clone(),
         };
-        let (history, may_be_damaged) = (self.history.clone(), self.may_be_damaged.clone());
-        let launch = Launch { node, disk: disk.clone(), settings, config, founds, may_be_damaged, history };
+        let launch = Launch {
+            node,
+            disk: disk.clone(),
+            settings,
+            config,
+            founds,
+            opens_engine: self.without_engine != Some(node),
+            may_be_damaged: self.may_be_damaged.clone(),
+            may_overflow: self.may_overflow.clone(),
+            history: self.history.clone(),
+        };
         Process::start(&self.network, launch)
     }
 
@@ -172,7 +201,7 @@ impl World {
     }
 
     pub fn member(&self, node: usize) -> Member {
-        self.nodes[node].process.cluster.member().unwrap().clone()
+        self.nodes[node].process.cluster.member().unwrap()
     }
 
     pub async fn pass(&self, time: Duration) {
@@ -196,6 +225,12 @@ impl World {
             }
             self.pass(2 * LOOK_EVERY).await;
         }
+    }
+
+    pub async fn until_commits(&self) {
+        let before = self.history.lock().acknowledged();
+        self.until("sends are acknowledged", async |world| world.history.lock().acknowledged() > before + 2)
+            .await;
     }
 
     pub async fn until_led(&self) -> usize {
@@ -225,6 +260,7 @@ impl World {
             weather.slowest_disk.clear();
         });
         for node in 0..self.size {
+            self.nodes[node].disk.set_total(LARGE_DISK);
             self.start(node);
         }
     }
@@ -267,6 +303,8 @@ impl World {
         self.until("no follower keeps more than the leader", keeps_no_more).await;
         self.until("all damage is repaired", async |world| (0..world.size).all(|it| world.is_intact(it)))
             .await;
+        let checked = self.member(self.until_led().await).check().await.unwrap();
+        assert!(checked.nodes.iter().all(|node| node.problems.is_empty()), "{checked:?}");
         let is_level = async |world: &Self| {
             let settled = |node| world.member(node).figures().settled;
             (1..world.size).all(|node| settled(node) == settled(0))

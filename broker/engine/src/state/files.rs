@@ -60,6 +60,14 @@ impl Files<'_> {
         self.0.retire(segment);
     }
 
+    pub fn retire_unread(self, segment: u32) {
+        self.0.retire_unread(segment);
+    }
+
+    pub fn share_limit(self, bytes: u64) {
+        self.0.share_limit(bytes);
+    }
+
     pub fn want_pages_back(self) -> bool {
         self.0.want_pages_back()
     }

@@ -14,6 +14,7 @@ use tonic::service::Routes;
 use tonic::{Request, Status};
 
 use super::calls::{CallResult, Signature};
+use super::link::Link;
 use super::native::convert::{respond, status};
 use crate::service::{ClusterDesk, Operator};
 
@@ -21,16 +22,20 @@ use crate::service::{ClusterDesk, Operator};
 const LARGEST_REQUEST: usize = 4 << 10;
 const MOST_CALLS_WITHOUT_LEADER: u32 = 16;
 
-pub(super) struct Listener(ClusterDesk);
+pub(super) struct Listener {
+    desk: ClusterDesk,
+    /// Why the node cannot reach a leader, if it cannot.
+    lack: Option<&'static str>,
+}
 
-pub(super) fn server(desk: ClusterDesk) -> ClusterServer<Listener> {
-    ClusterServer::new(Listener(desk)).max_decoding_message_size(LARGEST_REQUEST)
+pub(super) fn server(desk: ClusterDesk, lack: Option<&'static str>) -> ClusterServer<Listener> {
+    ClusterServer::new(Listener { desk, lack }).max_decoding_message_size(LARGEST_REQUEST)
 }
 
 impl Listener {
     fn operator<T>(&self, request: &Request<T>) -> Result<Operator, Status> {
         let Signature { name, signed, signature } = Signature::of(request.metadata());
-        self.0.sign_in_with_signature(name, signed, &signature).map_err(status)
+        self.desk.sign_in_with_signature(name, signed, &signature).map_err(status)
     }
 }
 
@@ -52,6 +57,28 @@ impl Cluster for Listener {
     async fn remove_node(&self, request: Request<v1::Name>) -> CallResult<Empty> {
         respond(self.operator(&request)?.remove(&request.get_ref().name).await.map(|()| Empty {}))
     }
+
+    async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> CallResult<Empty> {
+        let (operator, v1::DrainNodeRequest { address, undo }) =
+            (self.operator(&request)?, request.get_ref());
+        let done = if *undo { operator.undo_drain(address).await } else { operator.drain(address).await };
+        respond(done.map(|()| Empty {}))
+    }
+
+    async fn replace_node(&self, request: Request<v1::Name>) -> CallResult<Empty> {
+        respond(self.operator(&request)?.replace(&request.get_ref().name).await.map(|()| Empty {}))
+    }
+
+    async fn check(&self, request: Request<Empty>) -> CallResult<v1::ClusterCheck> {
+        respond(self.operator(&request)?.check().await)
+    }
+
+    async fn locate(&self, request: Request<Empty>) -> CallResult<v1::Located> {
+        if let Some(why) = self.lack {
+            return Err(Status::unavailable(why));
+        }
+        Ok(v1::Located { is_relayed: Link::of(request.extensions()).is_relayed() }.into())
+    }
 }
 
 /// Refuses all other calls with `why`. The connection ends after its first call, so that the next one finds
@@ -63,7 +90,8 @@ pub(crate) async fn serve_without_leader(
     life: Duration,
 ) {
     let refuse = async move || Status::unavailable(why).into_http::<tonic::body::Body>();
-    let routes = TowerToHyperService::new(Routes::new(server(desk)).into_axum_router().fallback(refuse));
+    let routes =
+        TowerToHyperService::new(Routes::new(server(desk, Some(why))).into_axum_router().fallback(refuse));
     let was_called = CancellationToken::new();
     let note_call = was_called.clone();
     let handler = service_fn(move |request| {

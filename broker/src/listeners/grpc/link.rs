@@ -27,6 +27,7 @@ pub(super) struct Link(Arc<Shared>);
 
 struct Shared {
     remote: SocketAddr,
+    is_relayed: bool,
     inflow: Inflow,
     outflow: Outflow,
     calls_behind: AtomicUsize,
@@ -56,6 +57,10 @@ impl Link {
 
     pub fn remote(&self) -> SocketAddr {
         self.0.remote
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.0.is_relayed
     }
 
     pub fn inflow(&self) -> &Inflow {
@@ -95,6 +100,7 @@ impl Socket {
     pub fn new(connection: Connection) -> Self {
         let link = Link(Arc::new(Shared {
             remote: connection.remote,
+            is_relayed: connection.relay.is_some(),
             inflow: connection.inflow.clone(),
             outflow: connection.outflow.clone(),
             calls_behind: AtomicUsize::new(0),

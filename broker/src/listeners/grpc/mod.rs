@@ -65,7 +65,7 @@ async fn routes(service: &Service, stock: rocketmq::Listener) -> Routes {
             BrokerServer::new(native::Listener(service.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(AdminServer::new(native::Listener(service.clone())))
-        .add_service(cluster::server(service.cluster_desk().clone()))
+        .add_service(cluster::server(service.cluster_desk().clone(), None))
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors were made by the build"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were made by the build"))

@@ -16,7 +16,7 @@ use reentry_cluster::{Figures, Stream};
 
 use super::error::ApiError;
 use super::guard::basic_credentials;
-use super::health::{READY, liveness};
+use super::health::{DRAINED, READY, liveness};
 use crate::service::ClusterDesk;
 
 pub(super) const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -41,6 +41,7 @@ pub(super) fn register_figures(registry: &mut Registry, figures: Figures) {
             "How many of this node's segments have damage of which no node has a good copy",
             figures.damaged_segments,
         ),
+        ("cluster_full", "1 if this node has no room for what the leader sends", figures.is_full.into()),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value));
@@ -75,12 +76,13 @@ pub(crate) async fn serve_without_engine(
     life: Duration,
 ) {
     let unavailable = |why: &str| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why);
+    let unready = lack.or(desk.is_drained().then_some(DRAINED));
     let scrape = async move |headers: HeaderMap| {
         metrics(&desk, &headers).map(|body| ([("content-type", METRICS_TYPE)], body))
     };
     let router = Router::new()
         .route("/healthz", get(liveness))
-        .route("/readyz", get(async move || lack.map_or(Ok(READY), |why| Err(unavailable(why)))))
+        .route("/readyz", get(async move || unready.map_or(Ok(READY), |why| Err(unavailable(why)))))
         .route("/metrics", get(scrape))
         .fallback(async move || unavailable(lack.unwrap_or("try again")));
     let mut server = http1::Builder::new();

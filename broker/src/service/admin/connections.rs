@@ -1,5 +1,6 @@
 //! The classic clients that are connected.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use reentry_engine::{GroupChange, Leader, Refusal, Result};
@@ -23,6 +24,12 @@ fn describe(client: &Client) -> ConnectedClient {
     ConnectedClient { id: client.id.clone(), address: client.connection.remote, language, version }
 }
 
+/// A client has a connection for each name in its route, but is listed once.
+fn describe_each<'a>(clients: impl Iterator<Item = &'a Client>) -> Vec<ConnectedClient> {
+    let mut listed = HashSet::new();
+    clients.filter(|client| listed.insert(client.member_name())).map(describe).collect()
+}
+
 /// The one consumer that a tool has named.
 struct NamedConsumer {
     connection_id: u64,
@@ -39,14 +46,14 @@ impl Caller {
             let Some((_, latest)) = clients.consumers(group).last() else { return Ok(None) };
             let mut latest = latest.clone();
             latest.subscriptions.retain(|topic, _| self.principal.allows(engine, Need::Use(topic)));
-            Ok(Some((clients.consumers(group).map(|(client, _)| describe(client)).collect(), latest)))
+            Ok(Some((describe_each(clients.consumers(group).map(|(client, _)| client)), latest)))
         })
     }
 
     pub fn classic_producers(&self, group: &str) -> Result<Vec<ConnectedClient>> {
         self.require(&[Need::AdminOfAll])?;
         let clients = self.service().0.classic_clients.lock();
-        Ok(clients.all().filter(|client| client.producer_groups.contains(group)).map(describe).collect())
+        Ok(describe_each(clients.all().filter(|client| client.producer_groups.contains(group))))
     }
 
     /// Has a group's classic consumers pop, or pull. A group has one mode for all its topics, as it has

@@ -63,8 +63,9 @@ impl Client {
         self.principal.member_name(&self.id)
     }
 
-    fn origin(&self) -> Origin {
-        (self.connection.remote.ip(), self.principal.name().into())
+    fn seat(&self) -> Seat {
+        let origin = (self.connection.remote.ip(), self.principal.name().into());
+        Seat { origin, member_name: self.member_name() }
     }
 }
 
@@ -122,11 +123,20 @@ pub(crate) struct Subscription {
     pub version: i64,
 }
 
+/// Who is behind one of a group's connections.
+#[derive(Clone, PartialEq)]
+struct Seat {
+    origin: Origin,
+    member_name: String,
+}
+
 /// A group for as long as it has a consumer connected.
 #[derive(Default)]
 struct Group {
-    connections: BTreeMap<u64, Origin>,
+    connections: BTreeMap<u64, Seat>,
     by_origin: BTreeSet<(Origin, u64)>,
+    /// A client has a connection for each name in its route.
+    by_member_name: BTreeSet<(String, u64)>,
     /// Its consumers are about to be told that its members have changed.
     is_notice_due: bool,
     /// Positions that an operator has set, of which the queue's owner has not been told yet.
@@ -136,15 +146,21 @@ struct Group {
 }
 
 impl Group {
-    /// Without an origin, the connection leaves.
-    fn set_member(&mut self, connection: u64, origin: Option<Origin>) {
+    /// Without a seat, the connection leaves.
+    fn set_member(&mut self, connection: u64, seat: Option<Seat>) {
         if let Some(old) = self.connections.remove(&connection) {
-            self.by_origin.remove(&(old, connection));
+            self.by_origin.remove(&(old.origin, connection));
+            self.by_member_name.remove(&(old.member_name, connection));
         }
-        if let Some(origin) = origin {
-            self.connections.insert(connection, origin.clone());
-            self.by_origin.insert((origin, connection));
+        if let Some(seat) = seat {
+            self.connections.insert(connection, seat.clone());
+            self.by_origin.insert((seat.origin, connection));
+            self.by_member_name.insert((seat.member_name, connection));
         }
+    }
+
+    fn has_member(&self, name: &str) -> bool {
+        self.by_member_name.range((name.to_owned(), 0)..).next().is_some_and(|(first, _)| first == name)
     }
 }
 
@@ -163,8 +179,8 @@ impl Clients {
         self.connections_opened
     }
 
-    /// Replaces what is known of a connection. Gives the groups that it has left, with the name
-    /// that it had in them.
+    /// Replaces what is known of a connection. Gives the groups that its client has left, with the name
+    /// that it had in them. A client that has another connection in a group stays in it.
     pub fn replace(&mut self, connection: u64, new: Option<Client>) -> Vec<(String, String)> {
         let topics = |client: Option<&Client>| -> BTreeMap<String, Vec<String>> {
             let consumers = client.into_iter().flat_map(|client| &client.consumers);
@@ -175,19 +191,23 @@ impl Clients {
         let old = self.by_connection.remove(&connection);
         let before = topics(old.as_ref());
         let after = topics(new.as_ref());
-        let origin = new.as_ref().map(Client::origin);
-        let has_new_origin = origin != old.as_ref().map(Client::origin);
+        let seat = new.as_ref().map(Client::seat);
+        let has_new_seat = seat != old.as_ref().map(Client::seat);
         self.by_connection.extend(new.map(|client| (connection, client)));
         let changed: BTreeSet<_> = before
             .keys()
             .chain(after.keys())
-            .filter(|&group| has_new_origin || before.get(group) != after.get(group))
+            .filter(|&group| has_new_seat || before.get(group) != after.get(group))
             .collect();
         for &group in &changed {
-            self.set_membership(group, connection, origin.clone().filter(|_| after.contains_key(group)));
+            self.set_membership(group, connection, seat.clone().filter(|_| after.contains_key(group)));
         }
-        let left = changed.into_iter().filter(|&group| !after.contains_key(group));
-        old.map(|old| left.map(|group| (group.clone(), old.member_name())).collect()).unwrap_or_default()
+        let Some(name) = old.map(|old| old.member_name()) else { return Vec::new() };
+        let stays_in = |group: &String| {
+            after.contains_key(group) || self.groups.get(group).is_some_and(|it| it.has_member(&name))
+        };
+        let left = changed.into_iter().filter(|&group| !stays_in(group));
+        left.map(|group| (group.clone(), name.clone())).collect()
     }
 
     /// Takes a connection out of one of its groups, of either kind.
@@ -203,9 +223,9 @@ impl Clients {
         }
     }
 
-    fn set_membership(&mut self, name: &str, connection: u64, origin: Option<Origin>) {
+    fn set_membership(&mut self, name: &str, connection: u64, seat: Option<Seat>) {
         let group = self.groups.entry(name.into()).or_default();
-        group.set_member(connection, origin);
+        group.set_member(connection, seat);
         let size = group.connections.len();
         if size == 0 {
             self.groups.remove(name);
@@ -332,6 +352,17 @@ mod tests {
             producer_groups: BTreeSet::new(),
             consumers: [("g".into(), consumer)].into(),
         }
+    }
+
+    #[test]
+    fn a_client_leaves_its_group_only_with_its_last_connection() {
+        let mut clients = Clients::default();
+        let same_client = |id| Client { id: "same".into(), ..client(id, Arc::default()) };
+        clients.replace(1, Some(same_client(1)));
+        clients.replace(2, Some(same_client(2)));
+        clients.replace(3, Some(client(3, Arc::default())));
+        assert_eq!(clients.replace(1, None), []);
+        assert_eq!(clients.replace(2, None), [("g".into(), same_client(2).member_name())]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub use group::{Group, Progress};
 pub use job::{Job, Reason};
 pub use message::{Life, Message, as_last_delivered};
 pub use names::{Event, JobAction, JobState, TopicType, TraceState};
-pub use node::ClusterNode;
+pub use node::{ClusterNode, NodeCheck};
 pub use producer::RememberedProducer;
 pub use receipt::Receipt;
 pub use topic::Topic;

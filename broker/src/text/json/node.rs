@@ -30,6 +30,12 @@ pub struct ClusterNode {
     /// Its release.
     #[schema(required)]
     pub version: Option<String>,
+    /// Whether it has been taken out of routes and readiness.
+    pub is_drained: bool,
+    /// Whether it has no room for what the leader sends.
+    pub is_full: bool,
+    /// The names of the settings in which it differs from the leader. `users` stands for all users.
+    pub differing_settings: Vec<String>,
 }
 
 impl From<v1::ClusterNode> for ClusterNode {
@@ -52,6 +58,28 @@ impl From<v1::ClusterNode> for ClusterNode {
             free_bytes: answers.then_some(node.free_bytes),
             clock_offset_ms: answers.then_some(node.clock_offset / 1000),
             version: answers.then_some(node.version),
+            is_drained: node.is_drained,
+            is_full: node.is_full,
+            differing_settings: node.differing_settings,
         }
+    }
+}
+
+/// What `reentry cluster check` has found on one node.
+#[derive(Serialize)]
+pub struct NodeCheck {
+    /// Its `cluster_address`.
+    pub address: String,
+    /// How many of its segments were read, and are intact.
+    pub segments: u64,
+    /// The checksum of its state, in hex. The leader gives none.
+    pub state: Option<String>,
+    /// What is wrong with it.
+    pub problems: Vec<String>,
+}
+
+impl From<v1::NodeCheck> for NodeCheck {
+    fn from(v1::NodeCheck { address, segments, state, problems }: v1::NodeCheck) -> Self {
+        Self { address, segments, state: state.map(|checksum| format!("{checksum:016x}")), problems }
     }
 }

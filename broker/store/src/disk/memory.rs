@@ -185,6 +185,10 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
+    fn move_into(&self, name: &str, folder: &str) -> io::Result<()> {
+        self.rename(name, &format!("{folder}/{name}"))
+    }
+
     fn remove(&self, name: &str) -> io::Result<()> {
         self.countdown.tick()?;
         MemoryFile::unlinked(Some(

@@ -31,6 +31,8 @@ pub trait Disk: Send + Sync {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Renames a file atomically. It replaces any file that has the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Moves a file out of the directory, into a folder inside it. The folder is made if it is missing.
+    fn move_into(&self, name: &str, folder: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Removes a file if it exists.

@@ -124,6 +124,13 @@ impl Disk for OsDisk {
         fs::rename(self.path(from), self.path(to))
     }
 
+    fn move_into(&self, name: &str, folder: &str) -> io::Result<()> {
+        let folder = self.path(folder);
+        create_durably(&std::path::absolute(&folder)?)?;
+        fs::rename(self.path(name), folder.join(name))?;
+        fs::File::open(folder)?.sync_all()
+    }
+
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.path(name))
     }

@@ -193,6 +193,10 @@ impl Disk for Reserved {
         self.with_space(0, || self.0.disk.rename(from, to))
     }
 
+    fn move_into(&self, name: &str, folder: &str) -> io::Result<()> {
+        self.with_space(0, || self.0.disk.move_into(name, folder))
+    }
+
     fn remove(&self, name: &str) -> io::Result<()> {
         self.with_space(0, || self.0.disk.remove(name))
     }

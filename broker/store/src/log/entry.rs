@@ -56,6 +56,11 @@ impl Batch {
 }
 
 impl PackedEntry {
+    /// What it would take in the log.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Gives `None` if it is damaged, or of a later format.
     pub fn unpack(self) -> Option<Entry> {
         let segment = SegmentHeader::decode(self.segment_header.as_ref().try_into().ok()?).ok()?;

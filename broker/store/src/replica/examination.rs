@@ -60,6 +60,8 @@ pub struct Examination {
     look: Look,
     copies: VecDeque<Entry>,
     repairs: u64,
+    /// Of the entries that it has passed.
+    checksum: crc32fast::Hasher,
     /// At a start, a repair after a gap could wipe out the proof that the gap was once on the disk.
     stops_at_gap: bool,
     gaps: Vec<Range<Location>>,
@@ -98,6 +100,7 @@ impl Examination {
             look: Look::GoesOn,
             copies: VecDeque::new(),
             repairs: 0,
+            checksum: crc32fast::Hasher::new(),
             stops_at_gap: limit.is_none(),
             gaps: Vec::new(),
         };
@@ -131,6 +134,11 @@ impl Examination {
     /// How many entries and headers it has written again.
     pub fn repairs(&self) -> u64 {
         self.repairs
+    }
+
+    /// A checksum of the entries so far, which is the same on every node that has the same ones.
+    pub fn checksum(&self) -> u32 {
+        self.checksum.clone().finalize()
     }
 
     /// The damage that it has had to leave.
@@ -208,7 +216,7 @@ impl Examination {
                 return Ok(Look::GoesOn);
             }
             match walk.take_entry() {
-                Ok(_) => self.at = walk.at,
+                Ok(entry) => self.pass(&entry),
                 Err(Error::LogDamaged { .. }) => return self.repair_entry(&*file),
                 Err(failure) => return Err(failure),
             }
@@ -229,8 +237,16 @@ impl Examination {
         };
         file.write_at(&copy.for_repair(), position as u64).context("write", &*self.disk, &self.name())?;
         self.repairs += 1;
-        self.at = Place::after(&copy);
+        self.pass(&copy);
         Ok(Look::GoesOn)
+    }
+
+    fn pass(&mut self, entry: &Entry) {
+        let EntryHeader { term, index, frames_checksum, .. } = entry.header;
+        for word in [term, index, frames_checksum.into()] {
+            self.checksum.update(&word.to_le_bytes());
+        }
+        self.at = Place::after(entry);
     }
 
     /// Whether the node that has sent `copies` is far enough to have what is lacking, if there is any.

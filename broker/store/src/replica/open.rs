@@ -9,10 +9,12 @@ use super::cut::cut_files;
 use super::outline::{Identity, Membership, Outline, Vote};
 use super::seed::move_seed_in;
 use super::{ReplicaLog, Shared, Tail};
+use crate::checkpoint::CHECKPOINT_FILE;
 use crate::disk::{Context, Disk, Reserved, remove_drafts};
+use crate::index::INDEX_FILE;
 use crate::log::{FIRST_ENTRY, LONE_TERM, Segment, Segments};
 use crate::open::{RAFT_FILE, fitted};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{SNAPSHOT_FILE, Snapshot};
 use crate::{Location, Options, Result, checkpoint};
 
 /// What a data directory holds.
@@ -115,6 +117,23 @@ impl ReplicaLog {
             let disk = self.disk();
             disk.remove(RAFT_FILE).and_then(|()| disk.sync()).context("remove", disk, RAFT_FILE)
         })
+    }
+
+    /// Closes the log and moves it into `folder`, which leaves a [`Directory::Empty`]. No store may be open on it.
+    pub fn set_aside(&self, folder: &str) -> Result<()> {
+        self.close();
+        let disk = self.disk();
+        // This comes first, so that a node which lacks a part of its log is no member, and never votes.
+        disk.move_into(RAFT_FILE, folder).and_then(|()| disk.sync()).context("move", disk, RAFT_FILE)?;
+        self.drop_seeds()?;
+        let present = disk.list().context("list", disk, "")?;
+        let others = [CHECKPOINT_FILE, INDEX_FILE, SNAPSHOT_FILE].map(String::from);
+        // The newest segment goes last, as it shows that what is left is no lone broker's.
+        let segments = Segment::numbers(disk)?.into_iter().map(Segment::name);
+        for name in others.into_iter().filter(|name| present.contains(name)).chain(segments) {
+            disk.move_into(&name, folder).context("move", disk, &name)?;
+        }
+        disk.sync().context("sync", disk, "")
     }
 
     /// Waits until no file is being changed, and lets none be changed from then on.

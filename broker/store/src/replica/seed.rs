@@ -43,6 +43,11 @@ pub struct SeedPart {
 }
 
 impl SeedPart {
+    /// The size of its file, if it is the first part of that.
+    pub fn begins_file(&self) -> Option<u64> {
+        (self.position == 0).then_some(self.file_size)
+    }
+
     /// How many bytes of the file it has.
     pub fn size(&self) -> usize {
         self.bytes.len()
@@ -213,6 +218,14 @@ impl ReplicaLog {
             })?;
             self.recover_again(tail)
         })
+    }
+
+    /// The space that is taken by what has come of seeds.
+    pub fn bytes_sown(&self) -> Result<u64> {
+        let disk = self.disk();
+        let names = disk.list().context("list", disk, "")?.into_iter().filter(|name| is_of_seed(name));
+        // A file may be renamed meanwhile, and is counted the next time.
+        Ok(names.filter_map(|name| disk.open(&name).and_then(|file| file.taken()).ok()).sum())
     }
 
     /// Removes what has come of seeds that are no longer needed.

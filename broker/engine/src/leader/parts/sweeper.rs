@@ -38,6 +38,8 @@ impl Sweeper {
 #[derive(Default)]
 pub(crate) struct Space {
     pub measured_at: Time,
+    /// In a cluster: how much smaller the smallest voter's capacity is than that which limits this node.
+    pub shortfall: u64,
     pub wanted: Option<WantedRoom>,
     /// Set after a round for lack of space that found nothing more to free.
     pub exhausted: Option<Exhausted>,

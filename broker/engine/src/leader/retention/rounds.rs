@@ -63,7 +63,7 @@ impl Leader {
     }
 
     fn will_have_enough_room(&self) -> bool {
-        self.room_of_any_topic(Tier::Sends) + self.bytes_being_freed().unwrap_or(0)
+        self.least_room() + self.bytes_being_freed().unwrap_or(0)
             >= self.room_to_keep() / 2 * 3 + self.state.store().room().overdrawn
     }
 

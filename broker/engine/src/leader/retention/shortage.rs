@@ -14,18 +14,32 @@ const WANTED_FOR_SECONDS: u32 = 5;
 const LEAST_ROOM_WITHOUT_WAITING: u64 = 32 << 20;
 
 impl Leader {
+    /// In a cluster: learns the [capacity](reentry_store::Room::capacity) that a majority of the voters has, and
+    /// the least that any has. Sends are refused at the first, and consumed messages go early for the second.
+    pub fn note_capacities(&mut self, of_majority: u64, least: u64) {
+        self.state.files().share_limit(of_majority);
+        let limit = self.state.store().room().capacity.min(of_majority);
+        self.sweeper.space.shortfall = limit.saturating_sub(least);
+    }
+
+    /// What a large topic may still send before any node is full.
+    pub(super) fn least_room(&self) -> u64 {
+        // The last eighth of the shortfall would not be for large topics anyway.
+        self.room_of_any_topic(Tier::Sends).saturating_sub(self.sweeper.space.shortfall / 8 * 7)
+    }
+
     /// With less than this left for a large topic, consumed messages go early. Half of it is to hold
     /// the largest message.
     fn low_mark(&self) -> u64 {
         let room = self.state.store().room();
-        let whole = room.used + room.left;
+        let whole = (room.used + room.left).saturating_sub(self.sweeper.space.shortfall);
         let for_large_messages = (whole / 8 * 3).min(2 * MAX_BODY as u64);
         (whole / 16).max(for_large_messages).clamp(1, 4 << 30)
     }
 
     /// Whether there is so little room that consumed messages go early.
     pub fn is_short_of_space(&self) -> bool {
-        self.room_of_any_topic(Tier::Sends) < self.room_to_keep()
+        self.least_room() < self.room_to_keep()
     }
 
     /// Whether space is short, and the sweep has not yet found that it can do nothing about it.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use reentry_store::Limit;
 use reentry_store::work::{self, Quota};
 
 use super::holders::{ROWS_OF_MESSAGE, bytes_held_by, bytes_withheld_for};
@@ -125,7 +126,11 @@ impl Leader {
     #[cold]
     pub(in crate::leader) fn full_disk_error(&mut self, topic: Option<TopicId>) -> Error {
         let room = self.state.store().room();
-        let limit = if room.is_capped { "the log has reached max_disk" } else { "the disk is full" };
+        let limit = match room.limit {
+            Limit::FileSystem => "the disk is full",
+            Limit::MaxBytes => "the log has reached max_disk",
+            Limit::OtherNodes => "too few nodes of the cluster have room",
+        };
         let is_over_its_share = room.left > 0 && topic.is_some_and(|topic| self.holds_much(topic));
         let rest = if is_over_its_share { ", except for topics that hold little" } else { "" };
         let describe = |advice: &str| {
