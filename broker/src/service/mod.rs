@@ -45,7 +45,7 @@ pub(crate) use receive::{
 };
 pub(crate) use refusals::Client;
 pub(crate) use send::Producer;
-pub(crate) use sessions::{ClientSession, Consuming};
+pub(crate) use sessions::{ClientSession, Consuming, Recipient};
 pub(crate) use settle::{HANDLES_AT_ONCE, Lease};
 
 pub(crate) use crate::node::Commit;

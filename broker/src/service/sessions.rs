@@ -17,6 +17,24 @@ pub(crate) struct ClientSession {
     checker: Checker,
 }
 
+/// A push consumer that gets messages over one connection. A batch or an ack may be lost when that ends, so
+/// dropping this gives each of its leases a deadline. A session cannot do that, as a client may have none open.
+pub(crate) struct Recipient {
+    caller: Caller,
+    member_name: String,
+}
+
+impl Drop for Recipient {
+    fn drop(&mut self) {
+        if !self.caller.service().is_stopping() {
+            _ = self.caller.node().run(|engine, now| {
+                let members = engine.members_named(&self.member_name);
+                members.into_iter().try_for_each(|member| engine.doubt_leases(member, now))
+            });
+        }
+    }
+}
+
 /// How a consumer says that it will get its messages.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Consuming {
@@ -30,6 +48,10 @@ impl Caller {
         let member_name = self.principal.member_name(client_id);
         let checker = self.service().0.streams.open(&member_name);
         ClientSession { caller: self.clone(), member_name, checker }
+    }
+
+    pub fn recipient(&self, client_id: &str) -> Recipient {
+        Recipient { caller: self.clone(), member_name: self.principal.member_name(client_id) }
     }
 
     /// Keeps a client in all of its groups.
@@ -101,16 +123,10 @@ impl ClientSession {
 
     pub fn close(self) {
         let service = self.caller.service();
-        let was_last = service.0.streams.close(&self.member_name);
-        if !service.is_stopping() {
+        if service.0.streams.close(&self.member_name) && !service.is_stopping() {
             _ = service.node().run(|engine, now| {
                 for member in engine.members_named(&self.member_name) {
-                    // The client may have come back before the broker has noticed that it was gone.
-                    if was_last {
-                        engine.disconnected(member, now)?
-                    } else {
-                        engine.doubt_leases(member, now)?
-                    }
+                    engine.disconnected(member, now)?;
                 }
                 Ok(())
             });

@@ -1,9 +1,10 @@
-//! What the calls of one connection share of its memory.
+//! What the calls of one connection share, which is above all its memory.
 //!
 //! HTTP/2 keeps the data of a call until the call reads it, and does not say how much it has. So
 //! the bytes of the socket count until a call has taken them. What is left over when no call is
 //! behind with its reading was only headers, pings and the like.
 
+use std::collections::HashMap;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
@@ -11,15 +12,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::yield_now;
 use tonic::codegen::http::Extensions;
 
 use crate::net::Connection;
 use crate::net::memory::{Claim, Inflow, Outflow};
+use crate::service::{Caller, Recipient};
 
 /// The most that a client may send before its calls have read any of it.
 pub(super) const CONNECTION_WINDOW: u32 = 16 << 20;
+/// A stock client has a connection of its own. Behind a proxy, many may share one.
+const MOST_RECIPIENTS: usize = 1024;
 
 /// Every request has this among its extensions.
 #[derive(Clone)]
@@ -32,6 +37,8 @@ struct Shared {
     outflow: Outflow,
     calls_behind: AtomicUsize,
     unfinished_bytes: AtomicUsize,
+    /// The push consumers that poll over it, by their client ids.
+    recipients: Mutex<HashMap<String, Recipient>>,
 }
 
 /// Held by a call while it does something else than read its requests.
@@ -61,6 +68,17 @@ impl Link {
 
     pub fn is_relayed(&self) -> bool {
         self.0.is_relayed
+    }
+
+    /// Keeps the client's [`Recipient`] for as long as the connection lasts.
+    pub fn note_recipient(&self, caller: &Caller, client_id: &str) {
+        let mut recipients = self.0.recipients.lock();
+        if !recipients.contains_key(client_id) {
+            if recipients.len() == MOST_RECIPIENTS {
+                recipients.clear();
+            }
+            recipients.insert(client_id.into(), caller.recipient(client_id));
+        }
     }
 
     pub fn inflow(&self) -> &Inflow {
@@ -105,6 +123,7 @@ impl Socket {
             outflow: connection.outflow.clone(),
             calls_behind: AtomicUsize::new(0),
             unfinished_bytes: AtomicUsize::new(0),
+            recipients: Mutex::default(),
         }));
         Self { connection: connection.gathering_writes(), link, has_paused: false }
     }

@@ -67,6 +67,7 @@ impl Listener {
         let topic = request.message_queue.and_then(|queue| queue.topic).unwrap_or_default();
         let consumer = call.caller()?.consumer(name(&request.group), &topic.name)?;
         let kind = if request.auto_renew {
+            call.reporter.link.note_recipient(call.caller()?, call.client_id());
             ConsumerKind::Push
         } else {
             let asked = duration(request.invisible_duration).unwrap_or_default();
