@@ -10,6 +10,7 @@ use reentry_proto::v1::cluster_client::ClusterClient;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::{Channel, Endpoint};
 
+use crate::credentials::{Signed, Signer};
 use crate::error::{Error, Result};
 use crate::nodes::Nodes;
 
@@ -44,17 +45,17 @@ impl Dialler {
     }
 
     /// Also gives whether the node relays to another.
-    async fn locate(&self, node: Arc<Nodes>) -> Result<(Channel, bool)> {
+    async fn locate(&self, node: Arc<Nodes>, signer: &Signer) -> Result<(Channel, bool)> {
         let channel = self.dial_among(Some(node)).await?;
-        let located = ClusterClient::new(channel.clone()).locate(Empty {}).await;
+        let located = ClusterClient::new(Signed::new(channel.clone(), signer.clone())).locate(Empty {}).await;
         let located = located.map_err(|status| Error::from_status(&self.address, &status))?;
         Ok((channel, located.get_ref().is_relayed))
     }
 
     /// It asks all nodes at once, so a silent one costs no time. The channel stays with its node.
-    pub async fn dial_leader(&self) -> Result<Channel> {
+    pub async fn dial_leader(&self, signer: &Signer) -> Result<Channel> {
         let Some(nodes) = &self.nodes else { return self.dial().await };
-        let mut answers = FuturesUnordered::from_iter(nodes.each().map(|node| self.locate(node)));
+        let mut answers = FuturesUnordered::from_iter(nodes.each().map(|node| self.locate(node, signer)));
         let mut give_up_at = Instant::now() + CONNECT_TIMEOUT;
         let mut best = Err(Error::unavailable(&self.address, &std::io::Error::other("no node has answered")));
         while let Ok(Some(answer)) = timeout_at(give_up_at, answers.next()).await {
@@ -65,7 +66,8 @@ impl Dialler {
                     best = Ok(channel);
                     give_up_at = Instant::now() + TIME_FOR_LEADER;
                 }
-                Err(error) => best = Err(error),
+                Err(error @ Error::Unavailable { .. }) => best = Err(error),
+                Err(refusal) => return Err(refusal),
             }
         }
         best

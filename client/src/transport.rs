@@ -81,7 +81,7 @@ impl Transport {
     /// A stream has a connection of its own, so that it can drop one that has stopped responding. In a
     /// cluster, it goes to the leader if it can.
     pub async fn broker_on_new_connection(&self) -> Result<BrokerClient<Signed>> {
-        let channel = self.dialler.dial_leader().await?;
+        let channel = self.dialler.dial_leader(&self.signer).await?;
         Ok(Self { channel, ..self.clone() }.broker())
     }
 

@@ -41,6 +41,10 @@ impl Cluster {
         if let Some(member) = self.member() {
             let replica = &member.0.replica;
             Identity { cluster: report.cluster, node: report.node } = replica.identity;
+            if member.0.asked_to_start_anew.is_cancelled() {
+                // Nobody may count on its vote any more.
+                report.node = 0;
+            }
             report.durable_index = replica.log.durable_index();
             report.durable_term = replica.log.id_of(report.durable_index).map_or(0, |id| id.term);
             report.is_serving = member.0.is_serving.load(Relaxed);

@@ -7,6 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use reentry_store::ReplicaLog;
 use tokio::sync::oneshot;
 
 use crate::error::{Result, refuse};
@@ -37,6 +38,8 @@ pub struct NodeCheck {
     pub address: String,
     /// How many of its segments were read, and are intact.
     pub segments: u64,
+    /// How many damaged entries and headers were written again.
+    pub repairs: u64,
     /// The checksum of its state. The leader gives none.
     pub state: Option<u64>,
     /// What is wrong with it, in words.
@@ -51,7 +54,10 @@ async fn add_segments(findings: &mut Findings, replica: &Replica, index: u64) {
             Ok(verdict) if verdict.has_gaps => {
                 findings.problems.push(format!("segment {number} is damaged, and no good copy was found"));
             }
-            Ok(verdict) => findings.segments.extend(verdict.checksum.map(|checksum| (number, checksum))),
+            Ok(verdict) => {
+                findings.segments.extend(verdict.checksum.map(|checksum| (number, checksum)));
+                findings.repairs += verdict.repairs;
+            }
             Err(failure) => findings.problems.push(failure.to_string()),
         }
     }
@@ -59,6 +65,7 @@ async fn add_segments(findings: &mut Findings, replica: &Replica, index: u64) {
 
 /// The follower's side.
 pub(crate) async fn take_check(mut link: Link, replica: &Replica) -> io::Result<()> {
+    let present = replica.on_disk(ReplicaLog::segments_on_disk).await.map_err(io::Error::other)?;
     let ((paused, applied), (tell_entry, at)) = (oneshot::channel(), oneshot::channel());
     let (findings, found) = oneshot::channel();
     *replica.state_check.lock() = Some(StateCheck { paused, at, findings });
@@ -68,11 +75,12 @@ pub(crate) async fn take_check(mut link: Link, replica: &Replica) -> io::Result<
     let CheckAt { index } = within(2 * TIME_TO_PAUSE, receive(&mut link)).await?;
     let arrival = tokio::time::timeout(TIME_TO_CATCH_UP, replica.wait_until(|| replica.settled() >= index));
     if arrival.await.is_err() {
-        let problems = vec!["it is too far behind to be compared".into()];
+        let cause = if replica.room.lock().is_full() { ", as its disk is full" } else { "" };
+        let problems = vec![format!("it is too far behind to be compared{cause}")];
         return send(&mut link, &Findings { problems, ..Findings::default() }).await;
     }
     _ = tell_entry.send(index);
-    let mut findings = found.await.map_err(io::Error::other)?;
+    let mut findings = Findings { present, ..found.await.map_err(io::Error::other)? };
     add_segments(&mut findings, replica, index).await;
     send(&mut link, &findings).await
 }
@@ -85,6 +93,13 @@ fn dissenters<T: PartialEq + Copy>(values: &[Option<T>]) -> Vec<usize> {
 }
 
 fn compare(addresses: Vec<String>, mut all: Vec<Findings>) -> Vec<NodeCheck> {
+    let needed = BTreeSet::from_iter(all.iter().flat_map(|findings| findings.needed.iter().copied()));
+    for Findings { present, problems, .. } in &mut all {
+        let newest = present.last().copied().unwrap_or_default();
+        for number in needed.range(..newest).filter(|number| present.binary_search(number).is_err()) {
+            problems.push(format!("segment {number} is missing"));
+        }
+    }
     let mut differing = BTreeMap::<usize, Vec<String>>::new();
     for number in BTreeSet::from_iter(all.iter().flat_map(|findings| findings.segments.keys())) {
         for nth in dissenters(&Vec::from_iter(all.iter().map(|it| it.segments.get(number).copied()))) {
@@ -97,9 +112,10 @@ fn compare(addresses: Vec<String>, mut all: Vec<Findings>) -> Vec<NodeCheck> {
     for nth in dissenters(&Vec::from_iter(all.iter().map(|findings| findings.state))) {
         all[nth].problems.push("another node has another state".into());
     }
-    let describe = |(address, Findings { segments, state, problems })| NodeCheck {
+    let describe = |(address, Findings { segments, repairs, state, problems, .. })| NodeCheck {
         address,
         segments: segments.len() as u64,
+        repairs,
         state,
         problems,
     };
@@ -120,6 +136,7 @@ impl Member {
             return refuse("the cluster has no leader that this node can reach");
         }
         let replica = &self.0.replica;
+        let present = replica.on_disk(ReplicaLog::segments_on_disk).await?;
         let mut others = self.members().addresses;
         others.remove(&self.node());
         let pausing = others.iter().map(|(&node, address)| within(TIME_TO_PAUSE, self.pause(node, address)));
@@ -137,7 +154,7 @@ impl Member {
                 ..Findings::default()
             })
         }));
-        let mut own = Findings::default();
+        let mut own = Findings { present, ..Findings::default() };
         let reading = async {
             replica.wait_until(|| replica.settled() >= entry).await;
             add_segments(&mut own, replica, entry).await;
@@ -162,7 +179,7 @@ mod tests {
         let findings = all.iter().map(|&(segments, state)| Findings {
             segments: segments.iter().copied().collect(),
             state,
-            problems: Vec::new(),
+            ..Findings::default()
         });
         compare(vec![String::new(); all.len()], findings.collect())
             .into_iter()

@@ -63,6 +63,8 @@ pub(crate) struct Shared {
     /// It has no lease in this term or an earlier one, as it has told another node to lead.
     pub last_term_given_up: AtomicU64,
     pub asked_to_start_anew: CancellationToken,
+    /// Held while a node is taken out of service, so that two operators cannot each count on the other's node.
+    pub operating: tokio::sync::Mutex<()>,
     leadership: watch::Sender<Leadership>,
 }
 
@@ -88,6 +90,7 @@ impl Member {
             tenure: Mutex::default(),
             last_term_given_up: 0.into(),
             asked_to_start_anew: CancellationToken::new(),
+            operating: tokio::sync::Mutex::default(),
             leadership: watch::Sender::new(Leadership::Unknown),
         }));
         member.spawn(member.clone().keep_watching_leadership());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::error::{Result, refuse};
+use crate::joining::report_of;
 use crate::member::Member;
 use crate::members::Health;
 use crate::peers::link::{call, within};
@@ -47,7 +48,7 @@ impl Member {
     }
 
     /// Gives the nodes at `address`. It refuses unless the others make a majority of the voters that there
-    /// will be, which `voters` gives.
+    /// will be, which `voters` gives. A drained node is about to be stopped, and does not count.
     async fn require_majority_without(
         &self,
         address: &str,
@@ -59,12 +60,14 @@ impl Member {
         };
         let (members, mut health) = self.survey(has_majority).await?;
         let nodes = members.nodes_at(address)?;
-        // A node that has just died still looks well.
-        for node in self.status().await.iter().filter(|node| node.role == Role::Unreachable) {
+        // A node that has just died, or has just been drained or replaced, still looks well.
+        for node in self.status().await.iter().filter(|it| it.role == Role::Unreachable || it.is_drained) {
             health.caught_up.remove(&node.id);
         }
         if !has_majority(&members, &health) {
-            return refuse(format!("without {address}, too few of the voters would be there to commit"));
+            return refuse(format!(
+                "without {address}, too few of the voters would be there to commit; see `reentry cluster status`"
+            ));
         }
         Ok(nodes)
     }
@@ -85,31 +88,47 @@ impl Member {
         }
     }
 
+    /// It waits until the routes follow.
+    async fn set_drained(&self, address: &str, is_drained: bool) -> Result<()> {
+        let nodes = self.members().nodes_at(address)?;
+        self.tell(address, Kind::SetDrained(is_drained)).await?;
+        let is_shown =
+            || nodes.iter().any(|&node| self.0.replica.outlook.lock().is_drained(node)) == is_drained;
+        let give_up_at = Instant::now() + TIME_TO_CATCH_UP;
+        while !is_shown() && Instant::now() < give_up_at {
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+
     /// Has clients leave the node at `address`, until it is restarted. If it leads, it then hands over.
     pub async fn drain_node(&self, address: &str) -> Result<()> {
-        let nodes = self.require_majority_without(address, Members::latest_voters).await?;
-        let is_open = |node: &u64| !nodes.contains(node) && !self.0.replica.outlook.lock().is_drained(*node);
-        if !self.members().latest_voters().intersection(&self.health(0).alive).any(is_open) {
-            return refuse(format!("{address} is the last node that is not drained"));
-        }
-        self.tell(address, Kind::SetDrained(true)).await
+        let _alone = self.0.operating.lock().await;
+        self.require_majority_without(address, Members::latest_voters).await?;
+        self.set_drained(address, true).await
     }
 
     /// Lets the node at `address` have clients again.
     pub async fn undo_drain(&self, address: &str) -> Result<()> {
-        self.members().nodes_at(address)?;
-        self.tell(address, Kind::SetDrained(false)).await
+        self.set_drained(address, false).await
     }
 
     /// Has the node at `address` set its files aside, and join as a new one. It does not wait for that.
     pub async fn replace_node(&self, address: &str) -> Result<()> {
+        let _alone = self.0.operating.lock().await;
         self.require_majority_without(address, Members::latest_voters).await?;
         self.require_other_than_leader(address)?;
+        if report_of(&*self.0.replica.host, address).await.is_some_and(|report| report.is_full) {
+            return refuse(format!(
+                "{address} has no room for a second copy; stop it, and start it with an empty data directory"
+            ));
+        }
         self.tell(address, Kind::StartAnew(Nothing {})).await
     }
 
     /// Takes the node at `address` out of the cluster, and waits until that is committed.
     pub async fn remove_node(&self, address: &str) -> Result<()> {
+        let _alone = self.0.operating.lock().await;
         let leaving =
             self.require_majority_without(address, |members| voters_without(members, address)).await?;
         self.require_other_than_leader(address)?;

@@ -18,6 +18,8 @@ pub(crate) struct Outlook {
     /// Of the members that answer, with the leader.
     pub conditions: BTreeMap<u64, Condition>,
     pub voters: BTreeSet<u64>,
+    /// The least capacity with which a node can have all that the leader has.
+    pub size_of_copy: u64,
 }
 
 impl Outlook {
@@ -47,11 +49,12 @@ impl Outlook {
         self.capacities().last().copied().unwrap_or(u64::MAX)
     }
 
-    /// Whether the node is one of the majority within whose capacity the leader keeps.
+    /// Whether the node is one of the majority within whose capacity the leader keeps. It is not if the leader
+    /// had outgrown it before another node went away.
     pub fn needs(&self, node: u64) -> bool {
         self.voters.contains(&node)
             && self.conditions.contains_key(&node)
-            && self.capacity_of(node) >= self.capacity_of_majority()
+            && self.capacity_of(node) >= self.capacity_of_majority().max(self.size_of_copy)
     }
 
     /// The one of `candidates` that is best able to lead.
@@ -83,7 +86,7 @@ mod tests {
     fn outlook(voters: u64, answering: &[(u64, u64)]) -> Outlook {
         let condition = |capacity| Condition { capacity: Some(capacity), ..Condition::default() };
         let conditions = answering.iter().map(|&(node, capacity)| (node, condition(capacity))).collect();
-        Outlook { conditions, voters: (1..=voters).collect() }
+        Outlook { conditions, voters: (1..=voters).collect(), size_of_copy: 5 }
     }
 
     #[test]
@@ -98,6 +101,7 @@ mod tests {
         let outlook = outlook(3, &[(1, 900), (2, 10)]);
         assert_eq!(outlook.capacity_of_majority(), 10);
         assert_eq!([2, 3].map(|node| outlook.needs(node)), [true, false]);
+        assert!(!Outlook { size_of_copy: 11, ..outlook }.needs(2));
     }
 
     fn route(nodes: [(&str, bool); 3], dialled: &str) -> (String, Option<String>) {
@@ -107,7 +111,8 @@ mod tests {
             ..Condition::default()
         };
         let conditions = (1..).zip(nodes.map(condition)).collect();
-        let Route { main, spare } = Outlook { conditions, voters: (1..=3).collect() }.route(dialled.into());
+        let Route { main, spare } =
+            Outlook { conditions, voters: (1..=3).collect(), size_of_copy: 0 }.route(dialled.into());
         (main, spare)
     }
 

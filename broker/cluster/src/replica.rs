@@ -103,7 +103,8 @@ impl Replica {
     }
 
     pub fn note_room(&self, room: Room, sown: u64) {
-        self.room.lock().note(room, sown, self.settings.store.max_bytes);
+        let unwritten = self.log.unwritten_bytes() as u64;
+        self.room.lock().note(room, sown, unwritten, self.settings.store.max_bytes);
         self.note_change();
     }
 

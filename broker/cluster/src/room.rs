@@ -15,13 +15,14 @@ const FULL_FOR: Duration = Duration::from_secs(3);
 pub(crate) struct OwnRoom {
     /// None until the node has opened an engine.
     measured: Option<Measured>,
+    /// What it has received since it last measured.
+    received: u64,
     lacked_at: Option<Instant>,
 }
 
 struct Measured {
     capacity: u64,
-    /// What its store takes, with the reserve.
-    taken: u64,
+    room: Room,
     /// How much more it may receive.
     allowance: u64,
 }
@@ -32,7 +33,12 @@ impl OwnRoom {
     }
 
     pub fn is_three_quarters_used(&self) -> bool {
-        self.measured.as_ref().is_some_and(|measured| measured.taken > measured.capacity / 4 * 3)
+        self.measured.as_ref().is_some_and(|it| it.room.used + it.room.reserve > it.capacity / 4 * 3)
+    }
+
+    /// The least capacity with which a node can have all that this one has.
+    pub fn size_of_copy(&self) -> u64 {
+        self.measured.as_ref().map_or(0, |measured| measured.room.used + measured.room.for_saving)
     }
 
     pub fn is_full(&self) -> bool {
@@ -40,13 +46,16 @@ impl OwnRoom {
     }
 
     /// Takes what the engine has measured. The files of seeds, which take `sown` bytes, are not the engine's.
-    pub fn note(&mut self, room: Room, sown: u64, max_bytes: Option<u64>) {
+    /// Nor are the `unwritten` bytes of the log.
+    pub fn note(&mut self, room: Room, sown: u64, unwritten: u64, max_bytes: Option<u64>) {
         // Without them, a node that is being seeded would seem to shrink.
         let capacity = (room.capacity + sown).min(max_bytes.unwrap_or(u64::MAX));
         // Applying the entries makes the index grow.
         let kept = room.for_saving + room.spare / 4;
-        let allowance = capacity.saturating_sub(room.used + sown + kept);
-        self.measured = Some(Measured { capacity, taken: room.used + room.reserve, allowance });
+        // What has come lately may not have reached the log yet.
+        let on_its_way = unwritten.max(std::mem::take(&mut self.received));
+        let allowance = capacity.saturating_sub(room.used + sown + kept + on_its_way);
+        self.measured = Some(Measured { capacity, room, allowance });
     }
 
     pub fn has(&self, bytes: u64) -> bool {
@@ -66,6 +75,7 @@ impl OwnRoom {
     }
 
     pub fn use_up(&mut self, bytes: u64) {
+        self.received += bytes;
         if let Some(measured) = &mut self.measured {
             measured.allowance = measured.allowance.saturating_sub(bytes);
         }

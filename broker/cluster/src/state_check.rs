@@ -18,9 +18,8 @@ pub(crate) fn findings_of_state(follower: &reentry_engine::Follower) -> Findings
     let examine = || {
         let mut problems = follower.check()?;
         problems.truncate(MOST_PROBLEMS_OF_STATE);
-        problems.extend(follower.store().require_all_segments().err().map(|missing| missing.to_string()));
         reentry_engine::Result::Ok((Some(follower.digest()?), problems))
     };
     let (state, problems) = examine().unwrap_or_else(|failure| (None, vec![failure.to_string()]));
-    Findings { state, problems, ..Findings::default() }
+    Findings { state, problems, needed: follower.needed_segments(), ..Findings::default() }
 }

@@ -31,7 +31,8 @@ impl Member {
             let mut conditions = replica.conditions_heard.lock().clone();
             conditions.insert(self.node(), replica.condition());
             conditions.retain(|node, _| health.alive.contains(node));
-            *replica.outlook.lock() = Outlook { conditions, voters: members.latest_voters() };
+            let size_of_copy = replica.room.lock().size_of_copy();
+            *replica.outlook.lock() = Outlook { conditions, voters: members.latest_voters(), size_of_copy };
 
             if let Some(successor) = self.successor_of_stalled_disk(&members) {
                 tracing::warn!("the disk of this node has stalled, so it hands over");

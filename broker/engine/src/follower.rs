@@ -90,6 +90,16 @@ impl Follower {
         }
     }
 
+    /// The segments that it has messages in.
+    pub fn needed_segments(&self) -> Vec<u32> {
+        self.state
+            .index()
+            .segments()
+            .filter(|(_, usage)| usage.records > 0)
+            .map(|(number, _)| number)
+            .collect()
+    }
+
     /// Takes the files that are to be removed.
     pub fn take_removal(&mut self) -> Option<Removal> {
         self.state.files().take_removal()

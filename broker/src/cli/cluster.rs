@@ -140,6 +140,8 @@ async fn drain(admin: &Admin, address: &str, wait: TextDuration) -> Result<()> {
     let leader = wait_for(admin, leads_instead, TIME_TO_CHANGE, "no other node leads yet").await?.address;
     say(format_args!("{leader} leads. Waiting {wait} for clients to leave {address}"));
     sleep(wait.0).await;
+    // Another node may have failed meanwhile.
+    admin.drain_node(address).await?;
     say(format_args!("{address} is drained, and can be stopped"));
     Ok(())
 }
@@ -163,10 +165,17 @@ async fn check(admin: &Admin, format: Format) -> Result<()> {
     let has_problems = found.nodes.iter().any(|node| !node.problems.is_empty());
     let nodes = found.nodes.into_iter().map(|node| Ok(NodeCheck::from(node)));
     let row = |node: NodeCheck| {
-        [node.address, node.segments.to_string(), or_dash(node.state), node.problems.join("; ")]
+        [
+            node.address,
+            node.segments.to_string(),
+            node.repairs.to_string(),
+            or_dash(node.state),
+            node.problems.join("; "),
+        ]
     };
-    print_listing(stream::iter(nodes), format, &["NODE", "SEGMENTS", "STATE", "PROBLEMS"], row).await?;
-    ensure!(!has_problems, "the check has found problems; `reentry cluster replace` gives a node a new copy");
+    print_listing(stream::iter(nodes), format, &["NODE", "SEGMENTS", "REPAIRS", "STATE", "PROBLEMS"], row)
+        .await?;
+    ensure!(!has_problems, "the check has found problems");
     say(format_args!("the nodes agree as of entry {}", found.entry));
     Ok(())
 }

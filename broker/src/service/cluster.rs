@@ -157,9 +157,10 @@ impl Operator {
 
     pub async fn check(&self) -> Result<v1::ClusterCheck> {
         let comparison = self.member()?.check().await.map_err(refusal)?;
-        let describe = |NodeCheck { address, segments, state, problems }| v1::NodeCheck {
+        let describe = |NodeCheck { address, segments, repairs, state, problems }| v1::NodeCheck {
             address,
             segments,
+            repairs,
             state,
             problems,
         };

@@ -87,7 +87,9 @@ async fn make_ready_for(append: &Append, replica: &Replica) -> io::Result<()> {
         return Ok(());
     }
     let bytes = append.entries.iter().map(|entry| entry.size() as u64).sum();
-    if append.is_needed {
+    // A node that is catching up may still have files that the leader has removed.
+    let is_level = append.committed <= append.previous;
+    if append.is_needed && is_level {
         replica.room.lock().ask_for(bytes);
     } else {
         replica.require_room(bytes).await?;

@@ -38,25 +38,40 @@ fn refusal<T: std::fmt::Debug>(result: reentry_cluster::Result<T>) -> String {
 }
 
 #[test]
-fn a_drained_node_hands_over_leaves_the_routes_and_is_never_the_last() {
+fn a_drained_node_hands_over_leaves_the_routes_and_still_votes() {
     run_all(2, async |seed| {
         let mut world = World::grown(3, seed).await;
-        for node in [0, 1] {
-            world.member(world.until_led().await).drain_node(&address_of(node)).await.unwrap();
-            world.pass(2 * SECOND).await;
-        }
-        assert_eq!(world.leader(), Some(2));
-        let leader = world.member(2);
-        assert_eq!(leader.route(address_of(0)), Route { main: address_of(2), spare: None });
-        assert!(refusal(leader.drain_node(&address_of(2)).await).contains("the last node"));
+        world.member(0).drain_node(&address_of(0)).await.unwrap();
+        world.pass(2 * SECOND).await;
+        let next = world.leader().unwrap();
+        assert_ne!(next, 0);
+        let leader = world.member(next);
+        assert_eq!(leader.route(address_of(0)), Route { main: address_of(1), spare: Some(address_of(2)) });
         assert!(refusal(leader.transfer(Some(&address_of(0))).await).contains("is drained"));
 
         leader.undo_drain(&address_of(0)).await.unwrap();
-        world.pass(SECOND).await;
-        assert_eq!(leader.route(address_of(0)), Route { main: address_of(0), spare: Some(address_of(2)) });
-        // A drained node still votes, and leads if it must.
-        world.kill(2);
+        assert_eq!(leader.route(address_of(0)), Route { main: address_of(0), spare: Some(address_of(1)) });
+        leader.drain_node(&address_of(0)).await.unwrap();
+        world.kill(next);
         world.until_commits().await;
+        world.finish().await;
+    });
+}
+
+#[test]
+fn of_two_nodes_that_are_taken_out_at_the_same_moment_only_one_is() {
+    run_all(4, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        world.pass(SECOND).await;
+        let leader = world.member(0);
+        let take_out = async |node, is_replaced| {
+            let address = address_of(node);
+            if is_replaced { leader.replace_node(&address).await } else { leader.drain_node(&address).await }
+        };
+        let (first, second) =
+            tokio::join!(biased; take_out(1, seed % 2 == 0), take_out(2, seed / 2 % 2 == 0));
+        assert_eq!([first.is_ok(), second.is_ok()], [true, false]);
+        world.pass(SECOND).await;
         world.finish().await;
     });
 }
@@ -111,14 +126,12 @@ fn the_check_repairs_damage_and_names_a_node_that_is_away_or_lacks_a_segment() {
         assert_eq!(world.problems().await, [""; 3]);
         assert!(world.is_intact(leader));
 
+        world.nodes[leader].disk.remove(&segment).unwrap();
         world.kill(followers[0]);
-        world.nodes[followers[0]].disk.remove(&segment).unwrap();
-        assert!(world.problems().await[followers[0]].contains("does not answer"));
-        // A node that has to replay the segment repairs it by itself, which leaves nothing to find.
-        world.start(followers[0]);
-        world.until_whole().await;
-        let is_missing = !world.segments_of(followers[0]).contains(&segment);
-        assert_eq!(world.problems().await[followers[0]].contains("is missing"), is_missing);
+        let problems = world.problems().await;
+        assert!(problems[leader].contains("is missing"), "{problems:?}");
+        assert!(problems[followers[0]].contains("does not answer"), "{problems:?}");
+        assert_eq!(problems[followers[1]], "");
     });
 }
 

@@ -74,6 +74,8 @@ fn a_full_follower_stops_no_send_still_votes_and_comes_back_with_no_more_space()
 
         world.kill(0);
         world.until("it has voted for the other", async |world| world.member(1).figures().term > 1).await;
+        // The next leader needs it now, but has more than it can take.
+        world.pass(3 * SECOND).await;
         world.start(0);
         world.until_commits().await;
 

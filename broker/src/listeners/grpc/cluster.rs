@@ -74,6 +74,7 @@ impl Cluster for Listener {
     }
 
     async fn locate(&self, request: Request<Empty>) -> CallResult<v1::Located> {
+        self.operator(&request)?;
         if let Some(why) = self.lack {
             return Err(Status::unavailable(why));
         }

@@ -72,6 +72,8 @@ pub struct NodeCheck {
     pub address: String,
     /// How many of its segments were read, and are intact.
     pub segments: u64,
+    /// How many damaged entries and headers were written again.
+    pub repairs: u64,
     /// The checksum of its state, in hex. The leader gives none.
     pub state: Option<String>,
     /// What is wrong with it.
@@ -79,7 +81,7 @@ pub struct NodeCheck {
 }
 
 impl From<v1::NodeCheck> for NodeCheck {
-    fn from(v1::NodeCheck { address, segments, state, problems }: v1::NodeCheck) -> Self {
-        Self { address, segments, state: state.map(|checksum| format!("{checksum:016x}")), problems }
+    fn from(v1::NodeCheck { address, segments, repairs, state, problems }: v1::NodeCheck) -> Self {
+        Self { address, segments, repairs, state: state.map(|checksum| format!("{checksum:016x}")), problems }
     }
 }

@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub use memory::{Allocating, MemoryDisk};
 pub use os::OsDisk;
 pub use patience::{Patience, with_patience};
-pub(crate) use reserve::{BLOCK, Capacity, Reserved};
+pub(crate) use reserve::{BLOCK, Capacity, RESERVE_FILE, Reserved};
 
 use crate::{Error, Result};
 

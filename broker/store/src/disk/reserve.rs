@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::patience::wait_for_space;
 use super::{Disk, File, Mapping, Space, is_full};
 
-pub(super) const RESERVE_FILE: &str = "reserve";
+pub(crate) const RESERVE_FILE: &str = "reserve";
 /// Allocating is slow on some file systems, so the reserve grows by at most this much at a time.
 const GROWTH: u64 = 32 << 20;
 /// The same where the space has to be written to.

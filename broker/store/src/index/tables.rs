@@ -145,7 +145,7 @@ impl Index {
     }
 
     /// The segments that it has rows of.
-    pub(crate) fn segments(&self) -> impl Iterator<Item = (u32, Usage)> {
+    pub fn segments(&self) -> impl Iterator<Item = (u32, Usage)> {
         self.usage.iter().map(|(&number, &usage)| (number, usage))
     }
 }

@@ -74,6 +74,11 @@ impl ReplicaLog {
         self.0.contents.lock().segments.iter().map(|segment| segment.number).collect()
     }
 
+    /// The same for the files that are really there. It waits for the disk.
+    pub fn segments_on_disk(&self) -> Result<Vec<u32>> {
+        Segment::numbers(self.disk())
+    }
+
     /// The last vote that was saved.
     pub fn vote(&self) -> Option<Vote> {
         self.0.contents.lock().outline.vote

@@ -10,7 +10,7 @@ use super::outline::{Identity, Membership, Outline, Vote};
 use super::seed::move_seed_in;
 use super::{ReplicaLog, Shared, Tail};
 use crate::checkpoint::CHECKPOINT_FILE;
-use crate::disk::{Context, Disk, Reserved, remove_drafts};
+use crate::disk::{Context, Disk, RESERVE_FILE, Reserved, remove_drafts};
 use crate::index::INDEX_FILE;
 use crate::log::{FIRST_ENTRY, LONE_TERM, Segment, Segments};
 use crate::open::{RAFT_FILE, fitted};
@@ -123,7 +123,9 @@ impl ReplicaLog {
     pub fn set_aside(&self, folder: &str) -> Result<()> {
         self.close();
         let disk = self.disk();
-        // This comes first, so that a node which lacks a part of its log is no member, and never votes.
+        // The new node needs some space even if the disk is full.
+        disk.remove_if_there(RESERVE_FILE).context("remove", disk, RESERVE_FILE)?;
+        // This is moved first, so that a node which lacks a part of its log is no member, and never votes.
         disk.move_into(RAFT_FILE, folder).and_then(|()| disk.sync()).context("move", disk, RAFT_FILE)?;
         self.drop_seeds()?;
         let present = disk.list().context("list", disk, "")?;
