@@ -56,7 +56,9 @@ impl Member {
     ) -> Result<Vec<u64>> {
         let has_majority = |members: &Members, health: &Health| {
             let caught_up = &health.caught_up & &voters_without(members, address);
-            Health { caught_up, ..Health::default() }.has_majority_of(&voters(members))
+            // During a change, a majority of the old voters is needed too.
+            let is_settled = members.voters.len() == 1;
+            is_settled && Health { caught_up, ..Health::default() }.has_majority_of(&voters(members))
         };
         let (members, mut health) = self.survey(has_majority).await?;
         let nodes = members.nodes_at(address)?;

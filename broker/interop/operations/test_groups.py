@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 
+from brokers import eventually
 from wires import BROKER, STOCK, Classic, Grpc, Http, amqp, b64, lines, records, run
 
 
@@ -146,3 +147,22 @@ def test_a_csharp_client_gets_the_largest_message_within_its_limit(serve):
     request = {"group": {"name": "g"}, "message_queue": {"topic": {"name": "t"}}, "invisible_duration": "30s"}
     (received,) = (it["message"] for it in client.stream(STOCK, "ReceiveMessage", request) if "message" in it)
     assert received["system_properties"]["body_encoding"] == "GZIP"
+
+
+def test_a_batch_that_is_lost_with_the_connection_of_a_push_consumer_comes_again(serve):
+    broker = serve()
+    send(broker, ["lost"])
+    poll = {"group": {"name": "g"}, "message_queue": {"topic": {"name": "t"}}, "auto_renew": True}
+
+    def attempts(client, attempt_id):
+        request = {**poll, "attempt_id": attempt_id, "long_polling_timeout": "2s"}
+        messages = [
+            it["message"] for it in client.stream(STOCK, "ReceiveMessage", request) if "message" in it
+        ]
+        return [message["system_properties"]["delivery_attempt"] for message in messages]
+
+    first, second = Grpc(broker), Grpc(broker)
+    assert attempts(first, "before") == [1]
+    first.channel.close()
+    # The same client polls on, so it never counts as gone.
+    assert eventually(lambda: attempts(second, "after"), 100) == [1]

@@ -77,6 +77,17 @@ fn of_two_nodes_that_are_taken_out_at_the_same_moment_only_one_is() {
 }
 
 #[test]
+fn a_second_node_is_replaced_only_when_the_first_has_taken_its_place() {
+    run_all(2, async |seed| {
+        let mut world = World::grown(3, seed).await;
+        world.pass(SECOND).await;
+        assert!(world.replace_running(1).await);
+        world.until("the second is replaced", async |world| world.replace_running(2).await).await;
+        world.finish().await;
+    });
+}
+
+#[test]
 fn a_node_is_neither_drained_nor_replaced_while_the_majority_needs_it() {
     run_all(1, async |seed| {
         let mut world = World::grown(3, seed).await;
