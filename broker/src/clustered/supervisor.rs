@@ -10,6 +10,7 @@ use reentry_store::disk::Disk;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::front::Front;
@@ -24,6 +25,9 @@ use crate::{Advertise, ClusterSettings, Error, Settings};
 
 /// No node serves while the calls under way finish, so they get little time.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
+/// A leader that stops holds its clients during the handover, and then passes them on for this time. Go's classic
+/// client would wait out a request that was dropped, and Java's gRPC client pauses after a failed connection.
+const TIME_TO_PASS_ON: Duration = Duration::from_millis(300);
 const RAFT_THREADS: usize = 2;
 
 /// A running node. Dropping it stops the node.
@@ -273,7 +277,11 @@ impl Supervisor {
             _ = keep_members(&serving.node, &office) => {}
             () = self.end_of(member) => drop(member.transfer(None).await),
         }
-        self.end(serving).await
+        let ended = self.end(serving).await;
+        if self.stop.is_cancelled() {
+            sleep(TIME_TO_PASS_ON).await;
+        }
+        ended
     }
 }
 
