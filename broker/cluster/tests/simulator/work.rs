@@ -196,8 +196,12 @@ impl Leading {
             if failures < 2 && self.history.lock().is_busy && self.random.u8(..8) == 0 {
                 let delay = if self.random.bool() { RETRY_DELAY } else { Duration::ZERO };
                 let failure = Failure { retry: Retry::After(delay), ..Failure::default() };
-                self.engine.fail(NAME, delivery.handle, &failure, now)?;
-                self.wait_for_commit(Outcome::Failed(message, failures + 1, Instant::now() + delay));
+                if self.engine.fail(NAME, delivery.handle, &failure, now)? == Fate::Retry(now + delay) {
+                    self.wait_for_commit(Outcome::Failed(message, failures + 1, Instant::now() + delay));
+                } else {
+                    // It comes back in a minute, and nothing is counted.
+                    self.history.lock().count("failure without room", self.node);
+                }
             } else {
                 self.engine.ack(NAME, &[delivery.handle], now)?.remove(0)?;
                 self.wait_for_commit(Outcome::Acked(message));

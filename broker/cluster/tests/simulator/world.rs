@@ -19,7 +19,8 @@ use crate::node::{Launch, Process};
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 const TIME_TO_REPAIR: Duration = Duration::from_secs(1);
 const LARGE_DISK: u64 = 1 << 40;
-const PATIENCE: Duration = Duration::from_secs(40);
+/// A message that fails on a full disk may wait for a minute.
+const PATIENCE: Duration = Duration::from_secs(100);
 
 pub struct Node {
     pub disk: MemoryDisk,
