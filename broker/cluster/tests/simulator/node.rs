@@ -3,12 +3,14 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use reentry_cluster::{Cluster, Error, Office, Result, Settings};
 use reentry_engine::Config;
 use reentry_store::Directory;
 use reentry_store::disk::MemoryDisk;
+use tokio::time::sleep;
 
 use crate::history::History;
 use crate::network::{Machine, Network};
@@ -56,11 +58,8 @@ impl Process {
             let Err(error) = running.run(&launch).await;
             let is_expected = match &error {
                 Error::BeyondRepair(_) | Error::AwaitsRepair(_) => &launch.may_be_damaged,
-                Error::Store(reentry_store::Error::Io { cause, .. })
-                    if cause.kind() == ErrorKind::StorageFull =>
-                {
-                    &launch.may_overflow
-                }
+                // Raft may pass the cause on as text.
+                _ if error.to_string().contains(&ErrorKind::StorageFull.to_string()) => &launch.may_overflow,
                 _ => &running.is_sabotaged,
             };
             assert!(is_expected.load(Relaxed), "node {} has stopped: {error}", launch.node);
@@ -87,7 +86,18 @@ impl Process {
                 continue;
             };
             *self.office.lock() = Some(term.office.clone());
-            match Leading::lead(term, launch.config.clone(), launch.node, launch.history.clone()).await {
+            let hand_over_to_start_anew = async {
+                member.asked_to_start_anew().await;
+                loop {
+                    _ = member.transfer(None).await;
+                    sleep(Duration::from_millis(100)).await;
+                }
+            };
+            let led = tokio::select! {
+                led = Leading::lead(term, launch.config.clone(), launch.node, launch.history.clone()) => led,
+                never = hand_over_to_start_anew => never,
+            };
+            match led {
                 Err(Error::Deposed) => launch.history.lock().count("deposed", launch.node),
                 led => led?,
             }

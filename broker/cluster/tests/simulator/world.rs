@@ -304,13 +304,14 @@ impl World {
         self.until("no follower keeps more than the leader", keeps_no_more).await;
         self.until("all damage is repaired", async |world| (0..world.size).all(|it| world.is_intact(it)))
             .await;
-        let checked = self.member(self.until_led().await).check().await.unwrap();
-        assert!(checked.nodes.iter().all(|node| node.problems.is_empty()), "{checked:?}");
         let is_level = async |world: &Self| {
             let settled = |node| world.member(node).figures().settled;
             (1..world.size).all(|node| settled(node) == settled(0))
         };
         self.until("all nodes have the same entries", is_level).await;
+        let checked = self.member(self.until_led().await).check().await.unwrap();
+        assert!(checked.nodes.iter().all(|node| node.problems.is_empty()), "{checked:?}");
+        self.until("all nodes have the same entries again", is_level).await;
         self.compare(self.member(0).figures().settled);
     }
 
