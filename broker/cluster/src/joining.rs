@@ -11,6 +11,7 @@ use crate::member::Member;
 use crate::peers::link::{call, within};
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Hello, Join, Nothing, Report, answer, call::Kind};
+use crate::raft::convert::raft_membership;
 
 pub(crate) const ASK_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -39,14 +40,24 @@ pub(crate) async fn find_cluster(host: &dyn Host, peers: &[String]) -> Option<u6
 }
 
 impl Member {
-    /// Asks every peer, and the leaders that they name, until the node has been seeded. So a node that has
-    /// been removed, and still has its files, never comes back by itself.
+    /// A leader may seed this node, and lose its term before the entry that lets the node in is committed.
+    fn is_let_in(&self) -> bool {
+        let replica = &self.0.replica;
+        let membership = replica.log.membership_at(replica.committed());
+        membership.is_some_and(|it| raft_membership(it.bytes).get_node(&self.node()).is_some())
+    }
+
+    /// Asks every peer, and the leaders that they name. It does so only if it has started without a log. So a
+    /// node that has been removed, and still has its files, never comes back by itself.
     pub(crate) async fn keep_asking_to_join(self, peers: Vec<String>) {
         let replica = &self.0.replica;
+        if replica.log.last().is_some() {
+            return;
+        }
         let hello = replica.hello(Purpose::Calls, 0);
         let join = Join { node: self.node(), address: replica.settings.address.clone() };
         let mut leaders = BTreeSet::new();
-        while replica.log.last().is_none() {
+        while !self.is_let_in() {
             leaders.extend(peers.iter().cloned());
             let asking = leaders.iter().map(|it| ask(&*replica.host, it, &hello, Kind::Join(join.clone())));
             let reports = join_all(asking).await;

@@ -40,6 +40,12 @@ pub struct Launch {
     pub history: Arc<Mutex<History>>,
 }
 
+/// Raft may pass the cause on as text, or meet only the log that another write has stopped.
+fn is_overflow(error: &Error) -> bool {
+    let causes = [ErrorKind::StorageFull.to_string(), reentry_store::Error::Stopped.to_string()];
+    causes.iter().any(|cause| error.to_string().contains(cause))
+}
+
 impl Process {
     pub fn start(network: &Network, launch: Launch) -> Self {
         let machine = network.machine(launch.node);
@@ -58,8 +64,7 @@ impl Process {
             let Err(error) = running.run(&launch).await;
             let is_expected = match &error {
                 Error::BeyondRepair(_) | Error::AwaitsRepair(_) => &launch.may_be_damaged,
-                // Raft may pass the cause on as text.
-                _ if error.to_string().contains(&ErrorKind::StorageFull.to_string()) => &launch.may_overflow,
+                _ if is_overflow(&error) && !running.is_sabotaged.load(Relaxed) => &launch.may_overflow,
                 _ => &running.is_sabotaged,
             };
             assert!(is_expected.load(Relaxed), "node {} has stopped: {error}", launch.node);
