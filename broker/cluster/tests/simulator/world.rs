@@ -332,7 +332,10 @@ impl World {
                 }
             }
         };
-        log.check_snapshot().is_ok() && log.segment_numbers().into_iter().all(is_intact)
+        // The copy may have a segment again whose removal has not been synced.
+        let names = self.segments_of(node);
+        let is_kept = |number: &u32| names.contains(&format!("{number:010}.log"));
+        log.check_snapshot().is_ok() && log.segment_numbers().into_iter().filter(is_kept).all(is_intact)
     }
 
     /// Cuts the power of all nodes, and brings what each has on its disk up to the entry `last`.
