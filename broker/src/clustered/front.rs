@@ -8,12 +8,13 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::keeper::keep;
+use super::keeper::{TIME_TO_LEAVE, keep};
 use super::relay::relay;
 use super::ways::{LONGEST_HOLD, NO_LEADER, TRY_EVERY, Visitor, Ways};
 use crate::listeners::{grpc, http};
-use crate::net::{self, Arrival, Doors, PortName, Ports};
+use crate::net::{self, Arrival, Doors, Port, PortName, Ports};
 use crate::service::ClusterDesk;
 use crate::{Error, Settings};
 
@@ -31,16 +32,19 @@ struct Shared {
     ways: Arc<Ways>,
     desk: ClusterDesk,
     settings: Settings,
+    /// They have the addresses of the real ones, and no sockets.
     ports: Ports,
     tls: rustls::ServerConfig,
     places: Arc<Semaphore>,
     memory_for_keepers: Arc<Semaphore>,
+    keepers: TaskTracker,
+    leaving: CancellationToken,
     closed: CancellationToken,
 }
 
 impl Front {
     pub fn new(
-        ports: Ports,
+        ports: &Ports,
         cluster: Cluster,
         desk: ClusterDesk,
         settings: Settings,
@@ -55,18 +59,28 @@ impl Front {
             places: Semaphore::new(net::most_connections(&settings, DESCRIPTORS_PER_CLIENT)).into(),
             memory_for_keepers: Semaphore::new(memory_for_keepers.min(Semaphore::MAX_PERMITS)).into(),
             settings,
-            ports,
+            ports: ports.stand_ins().0,
+            keepers: TaskTracker::new(),
+            leaving: closed.child_token(),
             closed,
         })))
     }
 
-    /// Takes clients from now on, until it is closed.
-    pub fn open(&self, relayed: mpsc::UnboundedReceiver<RelayedClient>) {
-        for &name in self.0.ports.0.keys() {
-            self.spawn(self.clone().keep_accepting(name));
+    /// Takes clients from now on, until the node leaves.
+    pub fn open(&self, ports: Ports, relayed: mpsc::UnboundedReceiver<RelayedClient>) {
+        for (name, port) in ports.0 {
+            let accepting = self.clone().keep_accepting(name, port);
+            tokio::spawn(self.0.leaving.clone().run_until_cancelled_owned(accepting));
         }
         self.spawn(self.clone().keep_taking(relayed));
         self.spawn(self.0.ways.clone().keep_noting_leader());
+    }
+
+    /// Closes the ports, so that clients go to another node, and leaves no classic request unanswered.
+    pub async fn leave(&self) {
+        self.0.leaving.cancel();
+        self.0.keepers.close();
+        _ = timeout(2 * TIME_TO_LEAVE, self.0.keepers.wait()).await;
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
@@ -82,8 +96,7 @@ impl Front {
         &self.0.ways
     }
 
-    async fn keep_accepting(self, name: PortName) {
-        let port = &self.0.ports.0[&name];
+    async fn keep_accepting(self, name: PortName, port: Port) {
         let tls = port.acceptor(self.0.tls.clone());
         loop {
             let arrival = port.next_arrival().await;
@@ -110,7 +123,9 @@ impl Front {
         let is_for_this_node = name == PortName::Http && http::asks_this_node(start);
         let visitor = Visitor { port: name, local, remote };
         if name.is_classic() {
-            keep(stream, self.0.memory_for_keepers.clone(), || self.0.ways.find_leader(visitor)).await;
+            let (memory, leaving) = (self.0.memory_for_keepers.clone(), self.0.leaving.child_token());
+            let keeping = keep(stream, memory, leaving, || self.0.ways.find_leader(visitor));
+            self.0.keepers.track_future(keeping).await;
             return Some(());
         }
         let mut arrival = visitor.arrival(Box::new(stream));

@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Either, select};
@@ -10,10 +11,15 @@ use parking_lot::Mutex;
 use reentry_cluster::Stream;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::relay::{BUFFER_SIZE, TIME_FOR_THE_REST, Upstream};
 use crate::listeners::classic::{Conversation, Framing, IDLE_LIMIT, Resumption};
+
+/// A client does not notice a closed connection at once, and Go's waits out a request that it has sent meanwhile.
+/// It is least likely to be sending one just as it gets its last response. A node that stops waits so long for that.
+pub(super) const TIME_TO_LEAVE: Duration = Duration::from_millis(100);
 
 /// The bytes of one direction that have been read, and have not passed yet.
 #[derive(Default)]
@@ -26,6 +32,8 @@ struct Flow {
 enum End {
     Client,
     Leader,
+    /// This node is stopping.
+    Node,
 }
 
 impl Flow {
@@ -48,17 +56,19 @@ struct Keeper<R, W> {
     to_client: W,
     requests: Flow,
     conversation: Mutex<Conversation>,
+    leaving: CancellationToken,
 }
 
 /// `find_leader` waits through an election, and gives `None` if no leader comes.
 pub(super) async fn keep<F: Future<Output = Option<Upstream>>>(
     client: impl Stream,
     memory: Arc<Semaphore>,
+    leaving: CancellationToken,
     find_leader: impl Fn() -> F,
 ) {
     let (from_client, to_client) = split(client);
     let conversation = Mutex::new(Conversation::new(memory));
-    let mut keeper = Keeper { from_client, to_client, requests: Flow::default(), conversation };
+    let mut keeper = Keeper { from_client, to_client, requests: Flow::default(), conversation, leaving };
     keeper.run(find_leader).await;
     _ = timeout(TIME_FOR_THE_REST, keeper.to_client.shutdown()).await;
 }
@@ -70,11 +80,20 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
         let mut first_frames = Vec::new();
         loop {
             let term = leader.term;
-            if let End::Client = self.exchange(leader, first_frames).await {
+            let next = match self.exchange(leader, first_frames).await {
+                End::Client => return None,
+                End::Leader => self.leaving.run_until_cancelled(find_leader()).await.flatten(),
+                End::Node => None,
+            };
+            let Some(next) = next else {
+                let refusals = self.conversation.get_mut().refuse_all();
+                return write(&mut self.to_client, &refusals).await.ok();
+            };
+            if next.term == term {
+                // Its listener has closed the connection on purpose.
                 return None;
             }
-            // If the same term goes on, its listener has closed the connection on purpose.
-            leader = find_leader().await.filter(|next| next.term != term)?;
+            leader = next;
             let Resumption { for_leader, for_client } = self.conversation.get_mut().resume()?;
             write(&mut self.to_client, &for_client).await.ok()?;
             self.skip_rest_of_request().await?;
@@ -107,7 +126,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
         Upstream { stream, mut replaced, .. }: Upstream,
         first_frames: Vec<u8>,
     ) -> End {
-        let Self { from_client, to_client, requests, conversation } = self;
+        let Self { from_client, to_client, requests, conversation, leaving } = self;
         let conversation = &*conversation;
         let (mut from_leader, mut to_leader) = split(stream);
         let pass_requests = async {
@@ -133,9 +152,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
             let mut responses = Flow::default();
             // A client that sends oneway and closes at once must have all of it read, though writes fail.
             let mut has_hung_up = false;
+            let mut must_leave = pin!(async {
+                leaving.cancelled().await;
+                sleep(TIME_TO_LEAVE).await;
+            });
             loop {
                 let has_more = tokio::select! {
                     biased;
+                    () = &mut must_leave, if responses.framing.left_of_frame() == 0 => return End::Node,
                     has_more = responses.read(&mut from_leader) => has_more,
                     () = &mut replaced => false,
                 };
@@ -149,14 +173,18 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
                     written => has_hung_up |= written.is_err(),
                 }
                 responses.waiting.advance(count);
+                let is_between_frames = count > 0 && responses.framing.left_of_frame() == 0;
+                if is_between_frames && leaving.is_cancelled() && conversation.lock().awaits_only_polls() {
+                    return End::Node;
+                }
             }
         };
         match select(pin!(pass_requests), pin!(pass_responses)).await {
-            Either::Left((End::Leader, responses)) => responses.await,
             Either::Left((End::Client, responses)) => {
                 responses.await;
                 End::Client
             }
+            Either::Left((_, responses)) => responses.await,
             Either::Right((end, _)) => end,
         }
     }

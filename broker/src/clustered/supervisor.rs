@@ -25,8 +25,8 @@ use crate::{Advertise, ClusterSettings, Error, Settings};
 
 /// No node serves while the calls under way finish, so they get little time.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
-/// A leader that stops holds its clients during the handover, and then passes them on for this time. Go's classic
-/// client would wait out a request that was dropped, and Java's gRPC client pauses after a failed connection.
+/// A leader that stops holds its clients during the handover, and then passes them on for this time. Java's gRPC
+/// client pauses after a failed connection.
 const TIME_TO_PASS_ON: Duration = Duration::from_millis(300);
 const RAFT_THREADS: usize = 2;
 
@@ -116,7 +116,7 @@ impl Supervised {
         };
         let desk = ClusterDesk::new(Some(cluster.clone()), &settings);
         let (bring, relayed) = mpsc::unbounded_channel();
-        let front = Front::new(ports, cluster.clone(), desk.clone(), settings.clone(), ended.clone())?;
+        let front = Front::new(&ports, cluster.clone(), desk.clone(), settings.clone(), ended.clone())?;
         let supervisor =
             Supervisor { settings, disk, cluster, desk, front, raft_threads, stop: stop.clone() };
         let beginning = supervisor.begin(own).await?;
@@ -127,7 +127,7 @@ impl Supervised {
             supervisor.cluster.clone(),
             bring,
         ));
-        supervisor.front.open(relayed);
+        supervisor.front.open(ports, relayed);
 
         let task = tokio::spawn(async move {
             let result = supervisor.run(beginning).await;
@@ -206,6 +206,7 @@ impl Supervisor {
         loop {
             let result = self.follow_and_lead(&member).await;
             if result.is_err() || self.stop.is_cancelled() {
+                self.front.leave().await;
                 member.stop().await;
                 return result;
             }

@@ -6,11 +6,11 @@ use reentry::listeners::classic::codes::*;
 use reentry::listeners::classic::wire::{Command, take_sized};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::*;
 
-struct Classic {
+pub struct Classic {
     socket: TcpStream,
     buffer: BytesMut,
 }
@@ -35,7 +35,7 @@ fn records(mut bytes: &[u8]) -> Vec<Record> {
     std::iter::from_fn(next).collect()
 }
 
-fn send(topic: &str, body: &'static str, properties: &str) -> Command {
+pub fn send(topic: &str, body: &'static str, properties: &str) -> Command {
     let properties = properties.replace('=', "\u{1}").replace(';', "\u{2}");
     Command::new(SEND_V2).with("b", topic).with("e", 0).with("i", properties).with_body(body)
 }
@@ -45,7 +45,7 @@ fn in_queue(code: i32, topic: &str) -> Command {
 }
 
 /// A pull that may wait, by the filter in the heartbeat.
-fn pull(topic: &str, offset: i64) -> Command {
+pub fn pull(topic: &str, offset: i64) -> Command {
     in_queue(PULL, topic)
         .with("queueOffset", offset)
         .with("maxMsgNums", 32)
@@ -55,10 +55,11 @@ fn pull(topic: &str, offset: i64) -> Command {
 
 impl Classic {
     async fn connect(embedded: &Embedded) -> Self {
-        Self {
-            socket: TcpStream::connect(embedded.broker.addresses().classic.unwrap()).await.unwrap(),
-            buffer: BytesMut::new(),
-        }
+        Self::at(embedded.broker.addresses().classic.unwrap()).await
+    }
+
+    pub async fn at(address: impl ToSocketAddrs) -> Self {
+        Self { socket: TcpStream::connect(address).await.unwrap(), buffer: BytesMut::new() }
     }
 
     async fn consumer(embedded: &Embedded, id: &str, tags: &str, model: &str) -> Self {
@@ -73,7 +74,7 @@ impl Classic {
         client
     }
 
-    async fn write(&mut self, request: Command) {
+    pub async fn write(&mut self, request: Command) {
         let mut frame = Vec::new();
         request.encode(&mut frame);
         self.socket.write_all(&frame).await.unwrap();
@@ -88,7 +89,7 @@ impl Classic {
         }
     }
 
-    async fn response(&mut self) -> Command {
+    pub async fn response(&mut self) -> Command {
         loop {
             if let Some(response) = Some(self.read().await).filter(Command::is_response) {
                 return response;
@@ -101,7 +102,7 @@ impl Classic {
         self.response().await
     }
 
-    async fn ok(&mut self, request: Command) -> Command {
+    pub async fn ok(&mut self, request: Command) -> Command {
         let response = self.call(request).await;
         assert_eq!(response.code, SUCCESS, "{}", response.remark);
         response

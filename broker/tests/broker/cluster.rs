@@ -1,17 +1,19 @@
 //! Three real processes, driven as an operator would.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+use reentry::listeners::classic::codes::UNAVAILABLE;
 use reentry_client::{Client, Failure, Message, Outcome, ProducerOptions};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::PATIENCE;
+use crate::classic::{self, Classic};
 use crate::process::{Ran, await_ready, reentry, run, signal};
 
 struct Nodes {
@@ -326,6 +328,58 @@ async fn a_stream_goes_to_the_leader_and_so_outlives_the_first_node_of_its_list(
         }
     }
     assert!(went_on);
+}
+
+/// Go's client does not give up a request when its connection closes.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_stops_answers_each_classic_request_before_it_closes_the_connection() {
+    let mut nodes = Nodes::new();
+    let start = |nodes: &mut Nodes, node| nodes.start_in_cluster(node, &["--classic-port", "10911"]);
+    (0..3).for_each(|node| start(&mut nodes, node));
+    nodes.run(0, &["cluster", "init"]).text();
+    for is_leader in [false, true] {
+        nodes.until_whole();
+        let node = (nodes.leader() + usize::from(!is_leader)) % 3;
+        let mut client = Classic::at((&*nodes.hosts[node], 10911)).await;
+        let topic = format!("quiet-{node}");
+        client.ok(classic::send(&topic, "m", "")).await;
+        let mut pull = classic::pull(&topic, 1).with("sysFlag", 6).with("subscription", "*");
+        pull.opaque = 7;
+        client.write(pull.clone()).await;
+        client.ok(classic::send("other", "m", "")).await;
+
+        let stopping = std::thread::spawn(move || {
+            nodes.stop(node, Signal::TERM);
+            nodes
+        });
+        // A change of leader ends the pull, and a client then sends the next.
+        while let response = client.response().await
+            && (response.opaque, response.code) != (pull.opaque, UNAVAILABLE)
+        {
+            client.write(pull.clone()).await;
+        }
+        nodes = stopping.join().unwrap();
+        start(&mut nodes, node);
+    }
+}
+
+#[test]
+fn a_lone_broker_starts_no_raft_until_it_has_a_cluster_address() {
+    let mut nodes = Nodes::new();
+    let has_raft = |nodes: &Nodes| {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", nodes.children[0].as_ref().unwrap().id()));
+        let mut names =
+            threads.unwrap().flat_map(|it| std::fs::read_to_string(it.unwrap().path().join("comm")));
+        let listens = TcpStream::connect(nodes.name(0)).is_ok();
+        [names.any(|name| name == "raft\n"), listens, nodes.data(0).join("raft").exists()]
+    };
+    nodes.start_with(0, &[]);
+    nodes.run(0, &["send", "t", "m"]).text();
+    assert_eq!(has_raft(&nodes), [false; 3]);
+    nodes.stop(0, Signal::TERM);
+    nodes.start(0);
+    nodes.run(0, &["cluster", "init"]).text();
+    assert_eq!(has_raft(&nodes), [true; 3]);
 }
 
 #[test]

@@ -161,6 +161,25 @@ impl Conversation {
         }
     }
 
+    /// Whether each request has had its response, but those that wait for messages.
+    pub fn awaits_only_polls(&self) -> bool {
+        self.outstanding.values().all(|(head, _)| is_pull(head.code) || head.code == POP)
+    }
+
+    /// The last frames for a client whose connection is to be closed. A pull is refused too. If it were
+    /// ended, the client would send the next one on this connection.
+    pub fn refuse_all(&mut self) -> Vec<u8> {
+        let mut for_client = Vec::new();
+        for (_, (head, _)) in self.outstanding.drain() {
+            let refusal = answer(
+                UNAVAILABLE,
+                "this node is stopping or has no leader; the request may have been served",
+            );
+            head.answer_with(refusal).encode(&mut for_client);
+        }
+        for_client
+    }
+
     /// Repeats what may be repeated, ends the pulls, and refuses the rest with a code on which producers try
     /// again. Gives `None` if the connection cannot go on.
     pub fn resume(&mut self) -> Option<Resumption> {
@@ -257,6 +276,21 @@ mod tests {
             drop(conversation);
             assert_eq!(memory.available_permits(), 1 << 20);
         }
+    }
+
+    #[test]
+    fn a_client_that_must_go_hears_of_each_request_that_it_waits_for() {
+        let requests = [request(PULL, 1), request(POP, 2), request(SEND_V2, 3), request(SEND_V2, 4).oneway()];
+        let mut conversation = Conversation::new(Arc::new(Semaphore::new(1 << 20)));
+        follow_requests(&mut conversation, &requests, 7);
+        assert!(!conversation.awaits_only_polls());
+        let response = frames(&[Command::new(SUCCESS).answering(&requests[2])]);
+        conversation.follow_leader(&mut Framing::default(), &response);
+        assert!(conversation.awaits_only_polls());
+
+        let mut told = outline(&conversation.refuse_all());
+        told.sort_unstable();
+        assert_eq!(told, [(UNAVAILABLE, 1, false), (UNAVAILABLE, 2, false)]);
     }
 
     #[test]
