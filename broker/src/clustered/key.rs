@@ -14,15 +14,16 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Error;
-use crate::net::tls::{about, provider};
+use crate::net::tls::{about, make_certificate, provider};
 
 /// Every node shows this name, whatever its address.
 pub(super) const NODE_NAME: &str = "node.reentry.invalid";
 
 /// Writes a new key for a cluster to `path`, which must not exist. Only its owner can read the file.
 pub fn make_cluster_key(path: &Path) -> Result<(), Error> {
-    let made = rcgen::generate_simple_self_signed([NODE_NAME.into()]).map_err(about(path))?;
-    let pem = made.signing_key.serialize_pem() + &made.cert.pem();
+    let (certificate, key) =
+        make_certificate([NODE_NAME.into()], &rcgen::PKCS_ED25519).map_err(about(path))?;
+    let pem = key + &certificate;
     let save = || {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         file.write_all(pem.as_bytes())?;

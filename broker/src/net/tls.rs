@@ -42,6 +42,17 @@ pub(crate) fn load(settings: &Settings) -> Result<ServerConfig, Error> {
 }
 
 /// It is kept, so that a client can be told to trust it once.
+/// A self-signed certificate and its key, both as PEM. With the library's own choice, P-384, a handshake
+/// takes milliseconds.
+pub(crate) fn make_certificate(
+    names: impl Into<Vec<String>>,
+    algorithm: &'static rcgen::SignatureAlgorithm,
+) -> Result<(String, String), rcgen::Error> {
+    let key = rcgen::KeyPair::generate_for(algorithm)?;
+    let certificate = rcgen::CertificateParams::new(names)?.self_signed(&key)?;
+    Ok((certificate.pem(), key.serialize_pem()))
+}
+
 fn self_signed(settings: &Settings) -> Result<TlsFiles, Error> {
     let files = TlsFiles {
         certificate: settings.data_dir.join("self-signed.crt"),
@@ -52,9 +63,11 @@ fn self_signed(settings: &Settings) -> Result<TlsFiles, Error> {
     }
     if !files.certificate.exists() || !files.key.exists() {
         let names = ["localhost".into(), "127.0.0.1".into(), "::1".into(), settings.bind.to_string()];
-        let made = rcgen::generate_simple_self_signed(names).map_err(about(&files.certificate))?;
-        save(&files.key, &made.signing_key.serialize_pem(), 0o600)?;
-        save(&files.certificate, &made.cert.pem(), 0o644)?;
+        // Every client knows this curve.
+        let (certificate, key) =
+            make_certificate(names, &rcgen::PKCS_ECDSA_P256_SHA256).map_err(about(&files.certificate))?;
+        save(&files.key, &key, 0o600)?;
+        save(&files.certificate, &certificate, 0o644)?;
     }
     Ok(files)
 }
