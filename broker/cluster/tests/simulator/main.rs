@@ -9,6 +9,7 @@
 //! - `work.rs` is what clients do on the leader, and `history.rs` judges all that they are told.
 //! - `world.rs` starts, stops and compares the nodes.
 //! - `chaos.rs` has the random runs, and `reports.rs` the faults that other brokers have had.
+//! - `rules.rs` has what a commit, a checkpoint and a seed promise.
 //! - `damage.rs` spoils files, and checks that they are repaired.
 //! - `room.rs` has the disks that are small or stall, and `operations.rs` what an operator does.
 
@@ -20,6 +21,7 @@ mod node;
 mod operations;
 mod reports;
 mod room;
+mod rules;
 mod work;
 mod world;
 

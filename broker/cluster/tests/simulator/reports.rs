@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use reentry_cluster::Role;
-use reentry_engine::{ClockStep, Config};
+use reentry_engine::ClockStep;
 use tokio::time::Instant;
 
 use crate::network::address_of;
 use crate::run_all;
-use crate::world::World;
+use crate::world::{World, keep_all};
 
 const MOMENT: Duration = Duration::from_millis(200);
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ impl World {
     }
 
     /// Leaves the leader with entries that no other node has, and waits for its successor.
-    async fn strand_leader(&self) -> usize {
+    pub async fn strand_leader(&self) -> usize {
         let old = self.until_led().await;
         self.cut_off(&[old]);
         self.until("another node leads", async |world| world.leader().is_some_and(|new| new != old)).await;
@@ -74,10 +74,6 @@ fn a_leader_with_one_follower_of_four_commits_nothing_and_shows_nothing_uncommit
 fn a_cut_tail_never_returns_wherever_the_power_fails() {
     run_all(16, async |changes| {
         // If the next leader removed segments, the old one would be seeded, and have nothing to cut.
-        let keep_all = |config: &mut Config| {
-            config.retention = HOUR;
-            config.store.max_bytes = None;
-        };
         let mut world = World::changed_by(keep_all, HOUR, 3, changes).await;
         let old = world.strand_leader().await;
         world.fail_disk_after(old, changes + 3);

@@ -46,6 +46,12 @@ pub struct World {
     config: Config,
 }
 
+/// For [`World::changed_by`]: no segment is removed.
+pub fn keep_all(config: &mut Config) {
+    config.retention = Duration::from_hours(1);
+    config.store.max_bytes = None;
+}
+
 impl Drop for World {
     fn drop(&mut self) {
         self.network.close();
