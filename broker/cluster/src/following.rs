@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::error::{Error, Result};
 use crate::member::{Leadership, Member, Shared};
 use crate::office::Office;
-use crate::peers::link::{call, within};
+use crate::peers::link::call;
 use crate::peers::wire::call::Kind;
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Nothing, answer};
@@ -131,9 +131,7 @@ impl Member {
         let Leadership::At(address) = self.current_leadership() else { return None };
         let replica = &self.0.replica;
         let (hello, question) = (replica.hello(Purpose::Calls, 0), Kind::ListSegments(Nothing {}));
-        match within(replica.settings.election_timeout, call(&*replica.host, &address, &hello, question))
-            .await
-        {
+        match call(&*replica.host, &address, &hello, question, replica.settings.election_timeout).await {
             Ok(answer::Kind::Segments(segments)) => Some(segments.numbers),
             _ => None,
         }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::host::Host;
 use crate::member::Member;
-use crate::peers::link::{call, within};
+use crate::peers::link::call;
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Hello, Join, Nothing, Report, answer, call::Kind};
 use crate::raft::convert::raft_membership;
@@ -17,7 +17,7 @@ pub(crate) const ASK_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(1);
 
 async fn ask(host: &dyn Host, address: &str, hello: &Hello, question: Kind) -> Option<Report> {
-    match within(PATIENCE, call(host, address, hello, question)).await {
+    match call(host, address, hello, question, PATIENCE).await {
         Ok(answer::Kind::Report(report)) => Some(report),
         _ => None,
     }

@@ -9,7 +9,7 @@ use crate::error::{Result, refuse};
 use crate::joining::report_of;
 use crate::member::Member;
 use crate::members::Health;
-use crate::peers::link::{call, within};
+use crate::peers::link::call;
 use crate::peers::wire::call::Kind;
 use crate::peers::wire::hello::Purpose;
 use crate::peers::wire::{Members, Nothing};
@@ -84,7 +84,7 @@ impl Member {
     async fn tell(&self, address: &str, order: Kind) -> Result<()> {
         let replica = &self.0.replica;
         let hello = replica.hello(Purpose::Calls, 0);
-        match within(TIME_TO_ANSWER, call(&*replica.host, address, &hello, order)).await {
+        match call(&*replica.host, address, &hello, order, TIME_TO_ANSWER).await {
             Ok(_) => Ok(()),
             Err(error) => refuse(format!("{address} does not answer: {error}")),
         }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::peers::link::{call, within};
+use crate::peers::link::call;
 use crate::peers::wire::{Hello, Members, answer, call::Kind};
 use crate::replica::Replica;
 
@@ -56,7 +56,7 @@ struct Examiner<'a> {
 }
 
 async fn ask_for_copies(host: &dyn Host, address: &str, hello: Hello, place: Location) -> Option<Copies> {
-    match within(PATIENCE, call(host, address, &hello, Kind::Fetch(place.to_word()))).await {
+    match call(host, address, &hello, Kind::Fetch(place.to_word()), PATIENCE).await {
         Ok(answer::Kind::Copies(copies)) => Some(copies),
         _ => None,
     }

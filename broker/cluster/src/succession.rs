@@ -28,6 +28,7 @@ impl Member {
                 continue;
             }
             let (members, health) = (self.members(), self.health(recent));
+            replica.conditions_heard.lock().retain(|node, _| members.addresses.contains_key(node));
             let mut conditions = replica.conditions_heard.lock().clone();
             conditions.insert(self.node(), replica.condition());
             conditions.retain(|node, _| health.alive.contains(node));

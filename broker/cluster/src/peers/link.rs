@@ -62,8 +62,12 @@ pub(crate) async fn call(
     address: &str,
     hello: &Hello,
     call: call::Kind,
+    patience: Duration,
 ) -> io::Result<answer::Kind> {
-    let mut link = dial(host, address, hello).await?;
-    send(&mut link, &Call { kind: Some(call) }).await?;
-    receive::<Answer>(&mut link).await?.kind.ok_or_else(malformed)
+    let calling = async {
+        let mut link = dial(host, address, hello).await?;
+        send(&mut link, &Call { kind: Some(call) }).await?;
+        receive::<Answer>(&mut link).await?.kind.ok_or_else(malformed)
+    };
+    within(patience, calling).await
 }

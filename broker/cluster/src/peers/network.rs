@@ -74,7 +74,7 @@ impl Peer {
 
     async fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
         let hello = self.replica.hello(Purpose::Calls, self.node);
-        within(self.patience, link::call(&*self.replica.host, &self.address, &hello, call)).await
+        link::call(&*self.replica.host, &self.address, &hello, call, self.patience).await
     }
 
     async fn canvass(&self, canvass: Canvass) -> Result<VoteResponse<Types>, RPCError<Types>> {
