@@ -119,11 +119,11 @@ impl Sowing {
         }
         let file = self.file.as_ref().ok_or(Error::Stopped)?;
         file.write_at(&part.bytes, part.position).context("write", disk, &passing)?;
-        if part.completes_segment || (part.position / PART_SIZE + 1).is_multiple_of(PARTS_PER_SYNC) {
-            self.sync()?;
-        }
         if part.completes_segment {
+            self.sync()?;
             disk.rename(&passing, &format!("{name}{WHOLE_SUFFIX}")).context("rename", disk, &passing)?;
+        } else if (part.position / PART_SIZE + 1).is_multiple_of(PARTS_PER_SYNC) {
+            file.sync().context("sync", disk, &passing)?;
         }
         Ok(())
     }
