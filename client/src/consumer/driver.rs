@@ -10,17 +10,17 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::lease::{Lease, Session, Settlement};
+use super::arrived::Arrived;
+use super::lease::{Session, Settlement};
 use super::outcome::Outcome;
 use super::window::{PREFETCH_TIME, Window};
 use crate::error::{Error, Result};
-use crate::message::Delivery;
 use crate::transport::{Backoff, CALL_TIMEOUT, Transport};
 
 const PREFETCH_BYTES: u64 = 16 << 20;
 const SETTLEMENTS_PER_REQUEST: usize = 2048;
 
-type DeliverySender = mpsc::UnboundedSender<Result<(Delivery, Lease)>>;
+type DeliverySender = mpsc::UnboundedSender<Result<Arrived>>;
 
 pub(super) struct Connection {
     /// This channel stays small, because each request settles messages that the credit allowed.
@@ -135,7 +135,7 @@ async fn exchange(
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(deliveries.as_ref().map(DeliverySender::closed)) => {
-                    // A lease that was sent just as the receiver was dropped stays in the channel.
+                    // What was sent just as the receiver was dropped stays in the channel.
                     // Dropping the sender too releases it.
                     *deliveries = None;
                     break;
@@ -167,14 +167,11 @@ fn combine(settlements: impl Iterator<Item = Settlement>) -> v1::Settlement {
     combined
 }
 
-/// If the consumer is closing, each lease is dropped here, which releases its message.
+/// If the consumer is closing, they are dropped here, which releases them.
 fn pass_on(messages: Vec<v1::Stored>, session: &Arc<Session>, deliveries: Option<&DeliverySender>) {
-    for message in messages {
-        let mut delivery = Delivery::from(message);
-        let lease = Lease::new(&mut delivery, session.clone());
-        if let Some(deliveries) = deliveries {
-            _ = deliveries.send(Ok((delivery, lease)));
-        }
+    let arrived = Arrived::new(messages, session.clone());
+    if let Some(deliveries) = deliveries.filter(|_| arrived.has_more()) {
+        _ = deliveries.send(Ok(arrived));
     }
 }
 

@@ -44,6 +44,10 @@ impl Session {
     pub fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
     }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
 }
 
 impl Lease {
@@ -51,11 +55,6 @@ impl Lease {
     pub(super) fn new(delivery: &mut Delivery, session: Arc<Session>) -> Self {
         let handle = std::mem::take(&mut delivery.handle);
         Self { handle, body_bytes: delivery.body.len() as u64, outcome: None, session }
-    }
-
-    /// Whether the broker has taken the message back, because its connection is gone.
-    pub(super) fn is_revoked(&self) -> bool {
-        self.session.has_ended.load(Ordering::Relaxed)
     }
 
     /// Acks or fails the message. If the connection breaks first, the message is delivered again.

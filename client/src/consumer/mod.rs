@@ -1,5 +1,6 @@
 //! The three kinds of consumer. A push consumer is built on a stream consumer.
 
+mod arrived;
 mod builder;
 mod driver;
 mod lease;

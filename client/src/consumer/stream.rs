@@ -3,7 +3,9 @@
 use reentry_proto::v1;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::task::coop::consume_budget;
 
+use super::arrived::Arrived;
 use super::driver;
 use super::lease::Lease;
 use super::window::Window;
@@ -28,7 +30,8 @@ use crate::transport::Transport;
 /// ```
 #[derive(Debug)]
 pub struct StreamConsumer {
-    deliveries: mpsc::UnboundedReceiver<Result<(Delivery, Lease)>>,
+    deliveries: mpsc::UnboundedReceiver<Result<Arrived>>,
+    current: Option<Arrived>,
     driver: JoinHandle<Result<()>>,
 }
 
@@ -45,24 +48,28 @@ impl StreamConsumer {
         let (sender, deliveries) = mpsc::unbounded_channel();
         let window = Window::new(concurrency, prefetch);
         let driver = tokio::spawn(driver::run(transport, membership, connection, window, sender));
-        Ok(Self { deliveries, driver })
+        Ok(Self { deliveries, current: None, driver })
     }
 
     /// Waits for the next message, through any number of reconnections. It fails only if the broker
     /// refuses to have the consumer back. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Result<(Delivery, Lease)> {
         loop {
-            let (delivery, lease) = self.deliveries.recv().await.ok_or(Error::Closed)??;
-            if !lease.is_revoked() {
-                return Ok((delivery, lease));
+            // A consumer that never waits must still let the driver send its acks.
+            consume_budget().await;
+            if let Some(next) =
+                self.current.as_mut().filter(|arrived| arrived.has_more()).and_then(Arrived::take)
+            {
+                return Ok(next);
             }
+            self.current = Some(self.deliveries.recv().await.ok_or(Error::Closed)??);
         }
     }
 
     /// Releases what was fetched ahead, waits until each [`Lease`] is settled or dropped, and leaves the group.
     /// When it succeeds, the broker has every ack of this connection on disk.
     pub async fn close(self) -> Result<()> {
-        drop(self.deliveries);
+        drop((self.current, self.deliveries));
         self.driver.await.unwrap_or(Err(Error::Closed))
     }
 }
