@@ -67,8 +67,13 @@ impl From<Error> for Fault {
     }
 }
 
+fn parse_field<T: FromStr>(name: &str, text: &str) -> Outcome<T> {
+    text.parse().map_err(|_| Fault(BAD_PARAMETER, format!("the field {name} cannot be {}", quoted(text))))
+}
+
 impl Command {
     /// A field, unless it is missing or empty: Go's client sends unset fields as empty ones.
+    #[inline]
     pub(super) fn optional_text(&self, name: &str) -> Option<&str> {
         self.fields.get(name).filter(|text| !text.is_empty())
     }
@@ -78,12 +83,11 @@ impl Command {
     }
 
     pub(super) fn optional<T: FromStr>(&self, name: &str) -> Outcome<Option<T>> {
-        self.optional_text(name).map(|_| self.parsed(name)).transpose()
+        self.optional_text(name).map(|text| parse_field(name, text)).transpose()
     }
 
     pub(super) fn parsed<T: FromStr>(&self, name: &str) -> Outcome<T> {
-        let text = self.text(name)?;
-        text.parse().map_err(|_| Fault(BAD_PARAMETER, format!("the field {name} cannot be {}", quoted(text))))
+        parse_field(name, self.text(name)?)
     }
 
     pub(super) fn flag(&self, name: &str) -> Option<bool> {

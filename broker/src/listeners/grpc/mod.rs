@@ -41,8 +41,9 @@ pub fn server_builder() -> Server {
     Server::builder()
         .initial_stream_window_size(8 << 20)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        // HTTP/2 keeps a buffer of the largest frame for as long as the connection lasts.
-        .max_frame_size(64 << 10)
+        // HTTP/2 keeps a buffer of the largest frame for as long as the connection lasts. A frame of a
+        // whole 64 KiB would just miss the largest packet that a system builds, and take two.
+        .max_frame_size(63 << 10)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         // After a stall, all of a connection's calls may have timed out before the broker reads any.
         .http2_max_pending_accept_reset_streams(Some(MAX_CALLS_PER_CONNECTION as usize))
