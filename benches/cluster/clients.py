@@ -14,13 +14,24 @@ from options import ROOT
 from processes import java
 from stage import Stage
 
+Reply = dict[str, Any]
+
 
 class SendFailed(Exception):
     """The client has given up, after any retries of its own."""
 
 
+def result_of(reply: Reply) -> Any:
+    if "error" in reply:
+        raise SendFailed(reply["error"])
+    return reply["ok"]
+
+
 class Client(ABC):
     """It has a topic of its own, which has its name."""
+
+    # Whether a send may begin while another is under way.
+    overlaps_sends = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -41,7 +52,8 @@ class Driver(Client):
 
     def __init__(self, stage: Stage, name: str, command: Sequence[object]) -> None:
         super().__init__(name)
-        self.replies: queue.Queue[dict[str, Any]] = queue.Queue()
+        self.replies: queue.Queue[Reply] = queue.Queue()
+        self.asking = threading.Lock()
         with (stage.logs / f"{name}.log").open("w") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
@@ -62,15 +74,19 @@ class Driver(Client):
                 if "delivery" in said:
                     self.note_arrival(said["delivery"]["body"])
                 else:
-                    self.replies.put(said)
+                    self.note_reply(said)
         self.replies.put({"error": f"the driver {self.name} has ended"})
 
+    def note_reply(self, reply: Reply) -> None:
+        self.replies.put(reply)
+
+    def ask(self, operation: str, **fields: object) -> None:
+        with self.asking:
+            print(json.dumps({"op": operation, **fields}), file=self.process.stdin, flush=True)
+
     def call(self, operation: str, **fields: object) -> Any:
-        print(json.dumps({"op": operation, **fields}), file=self.process.stdin, flush=True)
-        reply = self.replies.get()
-        if "error" in reply:
-            raise SendFailed(reply["error"])
-        return reply["ok"]
+        self.ask(operation, **fields)
+        return result_of(self.replies.get())
 
     def send(self, body: str) -> None:
         self.call("send", topic=self.name, body=body)
@@ -80,6 +96,28 @@ class Driver(Client):
         self.call("push", group=self.name, topic=self.name, filter="*")
 
 
+class OverlappingDriver(Driver):
+    """Go's classic client waits out a send whose connection has closed. That send is not to hide the others."""
+
+    overlaps_sends = True
+
+    def __init__(self, stage: Stage, name: str, command: Sequence[object]) -> None:
+        self.waiting: dict[str, queue.Queue[Reply]] = {}
+        super().__init__(stage, name, command)
+
+    def note_reply(self, reply: Reply) -> None:
+        if "later" in reply:
+            self.waiting.pop(reply["later"]["ticket"]).put(reply["later"])
+        else:
+            super().note_reply(reply)
+
+    def send(self, body: str) -> None:
+        ticket = body.rstrip()
+        replies = self.waiting[ticket] = queue.Queue()
+        self.ask("send", topic=self.name, body=body, ticket=ticket)
+        result_of(replies.get())
+
+
 def java_driver(stage: Stage, name: str, module: str, address: str) -> Driver:
     # The optimizing compiler would take the cores from the nodes.
     modest = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
@@ -87,4 +125,5 @@ def java_driver(stage: Stage, name: str, module: str, address: str) -> Driver:
 
 
 def go_driver(stage: Stage, name: str, program: str, address: str) -> Driver:
-    return Driver(stage, name, [ROOT / "target/interop/go" / program, address])
+    kind = OverlappingDriver if program == "classic" else Driver
+    return kind(stage, name, [ROOT / "target/interop/go" / program, address])

@@ -58,10 +58,12 @@ def measure_failover(cluster: Cluster, kills: int) -> Iterator[Figure]:
         awaited = [probe for probe in probes if is_patient or probe.client.name != SLOW_CONSUMER]
         caught_up = wait_for_consumers(awaited, dead_at)
         for probe, resumed_at in zip(probes, resumed, strict=True):
+            probe.wait_for_sends_under_way()
             yield {
                 "client": probe.client.name,
                 "send_seconds": resumed_at - killed_at,
                 "consume_seconds": caught_up[probe] - killed_at if probe in caught_up else None,
+                "longest_wait_seconds": probe.longest_wait_since(killed_at),
                 "failed": probe.failures_since(killed_at),
             }
     wait_for_consumers(probes, time.monotonic())

@@ -1,4 +1,4 @@
-"""Has a client send one message at a time, and notes what became of each."""
+"""Has a client send a message every 20 ms, and notes what became of each."""
 
 import itertools
 import threading
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from clients import Client, SendFailed
 from options import BODY_SIZE
+from processes import eventually
 from stage import Stage
 
 INTERVAL = 0.02
@@ -23,7 +24,10 @@ class Send:
 class Probe:
     def __init__(self, stage: Stage, client: Client) -> None:
         self.client = client
+        # In the order in which they ended.
         self.sends: list[Send] = []
+        self.ending = threading.Lock()
+        self.under_way: set[str] = set()
         self.has_ended = threading.Event()
         self.failures = stage.logs / f"{client.name}-failures.log"
         stage.cleanups.callback(self.has_ended.set)
@@ -31,15 +35,29 @@ class Probe:
 
     def keep_sending(self) -> None:
         for label in map(str, itertools.count()):
-            began, error = time.monotonic(), None
-            try:
-                self.client.send(label.ljust(BODY_SIZE))
-            except SendFailed as failure:
-                error = str(failure)
-                self.log_failure(error, time.monotonic() - began)
-            self.sends.append(Send(label, began, time.monotonic(), error))
+            began = time.monotonic()
+            if self.client.overlaps_sends:
+                threading.Thread(target=self.send, args=[label], daemon=True).start()
+            else:
+                self.send(label)
             if self.has_ended.wait(began + INTERVAL - time.monotonic()):
                 return
+
+    def send(self, label: str) -> None:
+        began, error = time.monotonic(), None
+        self.under_way.add(label)
+        try:
+            self.client.send(label.ljust(BODY_SIZE))
+        except SendFailed as failure:
+            error = str(failure)
+            self.log_failure(error, time.monotonic() - began)
+        with self.ending:
+            self.sends.append(Send(label, began, time.monotonic(), error))
+        self.under_way.remove(label)
+
+    def wait_for_sends_under_way(self) -> None:
+        labels = self.under_way.copy()
+        eventually(f"the sends of {self.client.name} to end", lambda: labels.isdisjoint(self.under_way.copy()))
 
     def log_failure(self, error: str, seconds: float) -> None:
         with self.failures.open("a") as log:
@@ -59,7 +77,7 @@ class Probe:
         arrivals, first = self.client.arrivals, self.first_success_after(moment)
         if first is None or arrivals is None:
             return None
-        labels = [send.label for send in self.sends[: int(first.label) + 1] if not send.error]
+        labels = [send.label for send in self.sends if send.ended <= first.ended and not send.error]
         return max(arrivals[label] for label in labels) if all(it in arrivals for it in labels) else None
 
     def failures_since(self, moment: float) -> int:

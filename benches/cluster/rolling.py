@@ -24,6 +24,7 @@ def measure_rolling(cluster: ReentryCluster) -> Iterator[Figure]:
         wait_for_sends(probes, time.monotonic())
         after = load.tally()
         for probe in probes:
+            probe.wait_for_sends_under_way()
             yield {
                 "client": probe.client.name,
                 "was_leader": was_leader,

@@ -68,6 +68,8 @@ def measure_seeding(cluster: ReentryCluster) -> Iterator[Figure]:
     node.kill()
     had = segments_in(data, WHOLE_SEGMENTS_OF_SEED)
     node.start()
+    # Asking for the status starts a process, and that is not to count as the cost of the seed.
+    eventually("the seed to be installed", lambda: bool(segments_in(data, SEGMENTS)), PATIENCE)
     eventually("the seeded node to follow", cluster.leader_if_whole, PATIENCE)
     after = load.tally()
     # The time of a file's last write outlasts its renaming.

@@ -80,10 +80,11 @@ def failover_table(figures: list[Figure]) -> str:
             times = median_and_worst(sends) + median_and_worst(consumed)
             if 0 < len(consumed) < len(kills):
                 times[-1] += f" (of {len(consumed)})"
+            times.append(f"{max(values(kills, 'longest_wait_seconds')):.2f} s")
             with_failures = sum(kill["failed"] > 0 for kill in kills)
             rows.append([side_name, client_name, str(len(kills)), *times, str(with_failures), target])
     heading = ["Broker", "Client", "Kills", "Sends resume, median", "Worst", "Consumer resumes, median"]
-    return table([*heading, "Worst", "Kills with failed sends", "Target for sends"], rows)
+    return table([*heading, "Worst", "Longest send", "Kills with failed sends", "Target for sends"], rows)
 
 
 def rolling_table(figures: list[Figure]) -> str:

@@ -13,6 +13,7 @@ import (
 // Request has the fields of every operation.
 type Request struct {
 	Op, ID, Topic, Body, Tag, Group, Lite, Transaction, Handle, Filter string
+	Ticket                                                             string
 	Topics, Keys, Batch                                                []string
 	Properties                                                         map[string]string
 	DeliverAt                                                          int64 `json:"deliver_at"`
@@ -59,6 +60,16 @@ func Deliver(id string, properties map[string]string, described map[string]any) 
 	return fails
 }
 
+func answerLater(request Request, handle func(Request) (any, error)) {
+	answer := map[string]any{"ticket": request.Ticket}
+	if result, err := handle(request); err != nil {
+		answer["error"] = err.Error()
+	} else {
+		answer["ok"] = result
+	}
+	emit("later", answer)
+}
+
 // Serve answers requests until standard input ends.
 func Serve(handle func(Request) (any, error)) {
 	for input := json.NewDecoder(os.Stdin); ; {
@@ -66,7 +77,9 @@ func Serve(handle func(Request) (any, error)) {
 		if input.Decode(&request) != nil {
 			return
 		}
-		if result, err := handle(request); err != nil {
+		if request.Ticket != "" {
+			go answerLater(request, handle)
+		} else if result, err := handle(request); err != nil {
 			emit("error", err.Error())
 		} else {
 			emit("ok", result)
