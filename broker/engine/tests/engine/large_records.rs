@@ -44,7 +44,7 @@ fn assert_linear(build: impl Fn(&mut Broker, usize)) {
     assert!(large < 5 * small, "{small} and then {large}");
 }
 
-fn go_round_a_retry_loop(broker: &mut Broker, times: usize) {
+pub fn go_round_a_retry_loop(broker: &mut Broker, times: usize) {
     let host = broker.engine.open_host("/", broker.now).unwrap();
     let to = |queue| vec![("x-dead-letter-exchange", name("")), ("x-dead-letter-routing-key", name(queue))];
     broker.declare(&host, "work", &to("wait"), false);

@@ -7,6 +7,7 @@ mod fifo;
 mod filters;
 mod formats;
 mod full_disk;
+mod growth;
 mod held;
 mod invariants;
 mod jobs;

@@ -49,7 +49,7 @@ impl Broker {
     }
 
     /// The group `g` fails `count` messages of the topic `t`, and then has no member.
-    fn with_retries(count: usize) -> (Self, SubscriptionId) {
+    pub fn with_retries(count: usize) -> (Self, SubscriptionId) {
         let mut broker = Self::with_quota(SMALL_QUOTA);
         let consumer = broker.consumer("g", "t");
         for number in 0..count {
@@ -242,19 +242,6 @@ fn a_topic_with_many_groups_and_a_group_with_many_topics_are_deleted_in_steps() 
     assert_eq!(refusal(broker.engine.group_report("wide", broker.now)), Refusal::GroupNotFound);
     assert_eq!(broker.engine.topics_of_group("g7"), []);
     assert_eq!(broker.engine.topic_report("t7").unwrap().groups, []);
-}
-
-#[test]
-fn the_work_of_a_deletion_grows_no_faster_than_its_size() {
-    let work_of = |count| {
-        let (mut broker, _) = Broker::with_retries(count);
-        let delete = || {
-            broker.engine.delete_group("g", broker.now).unwrap();
-            broker.wait(INSTANT);
-        };
-        work::measure(delete).1
-    };
-    assert!(work_of(2000) <= 11 * work_of(200));
 }
 
 #[test]

@@ -76,6 +76,7 @@ pub(crate) struct Rounds {
     /// `None` between rounds.
     pub round: Option<Round>,
     pub visit: Option<Visit>,
+    pub last_ended_at: Time,
     /// When each segment was last visited. For one without messages, it is when it was first seen.
     pub visited: BTreeMap<u32, Time>,
 }

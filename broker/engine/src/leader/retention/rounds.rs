@@ -15,8 +15,18 @@ const VISITS_PER_PERIOD: u32 = 8;
 const LEAST_REST: Duration = Duration::from_millis(50);
 /// If no record has been logged since, the rest is this many times as long.
 const LONGER_WHEN_IDLE: u32 = 20;
+/// The longest time between two regular rounds.
+const ROUND_EVERY: Duration = Duration::from_secs(1);
 
 impl Leader {
+    /// A large job takes many steps of retention. If each of those began a round, the job would cost more
+    /// with every segment that there is.
+    pub(super) fn can_round_wait(&self, now: Time) -> bool {
+        let rounds = &self.sweeper.rounds;
+        let is_recent = (rounds.last_ended_at..rounds.last_ended_at + ROUND_EVERY).contains(&now);
+        rounds.round.is_none() && is_recent && !self.is_short_of_space()
+    }
+
     /// Takes a step of the round that is under way, or begins one. Gives whether there is more to do.
     pub(super) fn go_round(&mut self, quota: Quota, now: Time) -> Result<bool> {
         let mut round = self.round_to_go_on_with(now);
@@ -70,6 +80,7 @@ impl Leader {
     /// Gives whether there is more to do at once.
     fn end_round(&mut self, mut round: Round, quota: Quota, now: Time) -> Result<bool> {
         self.sweeper.rounds.round = None;
+        self.sweeper.rounds.last_ended_at = now;
         if !round.is_early || !self.is_short_of_space() {
             return Ok(false);
         }

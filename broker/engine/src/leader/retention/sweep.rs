@@ -32,7 +32,8 @@ impl Leader {
         has_more |= self.forget_outcomes(self.time_of_outcomes(), quota.part(8), now)?;
         has_more |= self.forget_names(quota.part(8), now)?;
         has_more |= self.shed_from_topics(quota.part(4), now)?;
-        if self.sweeper.removals.relocating.is_none() {
+        let is_put_off = has_more && self.can_round_wait(now);
+        if self.sweeper.removals.relocating.is_none() && !is_put_off {
             has_more |= self.go_round(quota.part(2), now)?;
         }
         Ok(has_more)
