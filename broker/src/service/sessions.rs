@@ -8,6 +8,7 @@ use reentry_engine::{
 use super::access::Need;
 use super::caller::Caller;
 use super::clients::checker::Checker;
+use super::handle::Service;
 use super::join::{Membership, SILENCE_LIMIT};
 
 /// A client for as long as one of its streams is open. Its end is the first sign that the client is gone.
@@ -17,11 +18,30 @@ pub(crate) struct ClientSession {
     checker: Checker,
 }
 
-/// A push consumer that gets messages over one connection. A batch or an ack may be lost when that ends, so
+/// A consumer that gets messages over one connection. A batch or an ack may be lost when that ends, so
 /// dropping this gives each of its leases a deadline. A session cannot do that, as a client may have none open.
 pub(crate) struct Recipient {
     caller: Caller,
     member_name: String,
+}
+
+impl Service {
+    /// For a client whose connection has ended because the node that relayed it has gone.
+    pub(super) fn excuse_timed_leases(&self, member_name: &str) {
+        if !self.is_stopping() {
+            _ = self.node().run(|engine, now| {
+                let members = engine.members_named(member_name);
+                members.into_iter().try_for_each(|member| engine.excuse_timed_leases(member, now))
+            });
+        }
+    }
+}
+
+impl Recipient {
+    /// Says that the node which relayed its connection has gone.
+    pub fn note_cut_off(&self) {
+        self.caller.service().excuse_timed_leases(&self.member_name);
+    }
 }
 
 impl Drop for Recipient {

@@ -151,7 +151,7 @@ pub struct Lease {
     pub member: MemberId,
     pub hold: Hold,
     pub until: Option<Time>,
-    /// It has outlived a restart, so its end counts no failure.
+    /// It has outlived a restart or a relay, so its end counts no failure.
     pub is_excused: bool,
     /// It was acked, but an earlier message of its ordered batch was not.
     pub is_acked: bool,

@@ -53,7 +53,7 @@ pub(super) async fn serve(connection: Connection, is_vip: bool, shared: Arc<Shar
         () = ask_about_transactions(&service, &peer) => Ok(()),
         () = service.stopping() => Ok(()),
     };
-    service.close_classic_connection(&peer.connection);
+    service.close_classic_connection(&peer.connection, peer.inflow.is_cut_off());
     shared.peers.lock().remove(&peer.connection.id);
     if let Some(malformed) = read.err().and_then(|error| error.downcast::<Malformed>().ok()) {
         peer.note_refusal(software, "malformed_frame", &format!("it sent {malformed}, and is disconnected"));

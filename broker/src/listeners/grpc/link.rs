@@ -37,7 +37,7 @@ struct Shared {
     outflow: Outflow,
     calls_behind: AtomicUsize,
     unfinished_bytes: AtomicUsize,
-    /// The push consumers that poll over it, by their client ids.
+    /// The consumers that poll over it, by their client ids.
     recipients: Mutex<HashMap<String, Recipient>>,
 }
 
@@ -99,6 +99,14 @@ impl Link {
         let add = |before: usize| Some(before + bytes).filter(|&total| total <= most);
         self.0.unfinished_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
         Some(Unfinished { link: self.clone(), bytes, _claim: self.inflow().claim(bytes) })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.inflow.is_cut_off() {
+            self.recipients.get_mut().values().for_each(Recipient::note_cut_off);
+        }
     }
 }
 

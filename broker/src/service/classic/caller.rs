@@ -39,7 +39,14 @@ impl Service {
         })
     }
 
-    pub fn close_classic_connection(&self, connection: &Connection) {
+    /// It `is_cut_off` if it has ended because the node that relayed it has gone.
+    pub fn close_classic_connection(&self, connection: &Connection, is_cut_off: bool) {
+        if is_cut_off {
+            let name = self.0.classic_clients.lock().at(connection.id).map(Client::member_name);
+            for name in name.into_iter().chain([connection.name_without_heartbeat()]) {
+                self.excuse_timed_leases(&name);
+            }
+        }
         let left = self.change_classic_clients(|clients| clients.replace(connection.id, None));
         _ = self.leave_groups(left);
         _ = self.node().run(|engine, now| engine.leave_all_groups(&connection.name_without_heartbeat(), now));

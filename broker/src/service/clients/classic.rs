@@ -284,6 +284,10 @@ impl Clients {
         !group.resets.contains_key(&cursor)
     }
 
+    pub fn at(&self, connection: u64) -> Option<&Client> {
+        self.by_connection.get(&connection)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Client> {
         self.by_connection.values()
     }

@@ -149,6 +149,18 @@ impl Leader {
         Ok(())
     }
 
+    /// The node that relayed the member has gone, and a batch or an ack may have gone with it. Each timed
+    /// lease keeps its deadline, which then counts against no message.
+    pub fn excuse_timed_leases(&mut self, id: MemberId, now: Time) -> Result<()> {
+        let timed = self.leases_of(id).filter(|(_, lease)| lease.terms.hold == Hold::Timed && !lease.excused);
+        let deadlines = Vec::from_iter(timed.filter_map(|(item, lease)| Some((item, lease.terms.until?))));
+        for (item, until) in deadlines {
+            let until = self.state.wall_time(until).0;
+            self.record(now, Event::Extended(Extended { item: item.into(), until, excused: true }))?;
+        }
+        Ok(())
+    }
+
     pub(in crate::leader) fn drop_if_silent(&mut self, member: MemberId, now: Time) -> Result<()> {
         match self
             .members

@@ -16,6 +16,7 @@ pub const USER: User = User {
         Operation::new(200, settle),
         Operation::new(15, release),
         Operation::new(25, extend),
+        Operation::new(10, lose_relay),
         Operation::new(10, ack_too_late),
     ],
     effects: &[
@@ -24,6 +25,7 @@ pub const USER: User = User {
         "died",
         "released",
         "lease extended",
+        "lease excused",
         "lease ran out",
         "lease outlived a restart",
         "late ack refused",
@@ -177,6 +179,19 @@ fn extend(run: &mut Run) -> Result<()> {
         lease.is_excused = false;
     });
     run.machine.count("lease extended");
+    Ok(())
+}
+
+fn lose_relay(run: &mut Run) -> Result<()> {
+    let Some(group) = run.choose_group(Group::takes_leases) else { return Ok(()) };
+    let member = member::any_member(run, group)?.id;
+    run.machine.engine.excuse_timed_leases(member, run.machine.now)?;
+    let is_timed =
+        |claim: &Claim| claim.open_lease().is_some_and(|it| it.member == member && it.hold == Hold::Timed);
+    for key in run.model.claims_where(group, is_timed) {
+        run.change(key, |claim| claim.lease.as_mut().unwrap().is_excused = true);
+        run.machine.count("lease excused");
+    }
     Ok(())
 }
 

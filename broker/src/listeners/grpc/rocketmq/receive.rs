@@ -66,8 +66,10 @@ impl Listener {
     ) -> Outcome<Responses<ReceiveMessageResponse>> {
         let topic = request.message_queue.and_then(|queue| queue.topic).unwrap_or_default();
         let consumer = call.caller()?.consumer(name(&request.group), &topic.name)?;
-        let kind = if request.auto_renew {
+        if request.auto_renew || call.reporter.link.is_relayed() {
             call.reporter.link.note_recipient(call.caller()?, call.client_id());
+        }
+        let kind = if request.auto_renew {
             ConsumerKind::Push
         } else {
             let asked = duration(request.invisible_duration).unwrap_or_default();
