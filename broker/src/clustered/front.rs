@@ -80,7 +80,7 @@ impl Front {
     pub async fn leave(&self) {
         self.0.leaving.cancel();
         self.0.keepers.close();
-        _ = timeout(2 * TIME_TO_LEAVE, self.0.keepers.wait()).await;
+        _ = timeout(3 * TIME_TO_LEAVE, self.0.keepers.wait()).await;
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use reentry_cluster::Stream;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink, split};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::relay::{BUFFER_SIZE, TIME_FOR_THE_REST, Upstream};
@@ -20,6 +21,8 @@ use crate::listeners::classic::{Conversation, Framing, IDLE_LIMIT, Resumption};
 /// A client does not notice a closed connection at once, and Go's waits out a request that it has sent meanwhile.
 /// It is least likely to be sending one just as it gets its last response. A node that stops waits so long for that.
 pub(super) const TIME_TO_LEAVE: Duration = Duration::from_millis(100);
+/// A consumer follows each response with a poll, and pauses only after a refusal. So that poll is waited for.
+const TIME_FOR_NEXT_POLLS: Duration = Duration::from_millis(20);
 
 /// The bytes of one direction that have been read, and have not passed yet.
 #[derive(Default)]
@@ -35,6 +38,9 @@ enum End {
     /// This node is stopping.
     Node,
 }
+
+/// The client is still there, but this node is stopping or has no leader for it.
+struct Unserved;
 
 impl Flow {
     /// Gives false at the end of the stream. Cancelling it loses nothing.
@@ -69,26 +75,30 @@ pub(super) async fn keep<F: Future<Output = Option<Upstream>>>(
     let (from_client, to_client) = split(client);
     let conversation = Mutex::new(Conversation::new(memory));
     let mut keeper = Keeper { from_client, to_client, requests: Flow::default(), conversation, leaving };
-    keeper.run(find_leader).await;
+    if let Some(Unserved) = keeper.run(find_leader).await {
+        keeper.refuse_the_rest().await;
+    }
     _ = timeout(TIME_FOR_THE_REST, keeper.to_client.shutdown()).await;
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
-    /// It ends with `None` when the connection is to be closed.
-    async fn run<F: Future<Output = Option<Upstream>>>(&mut self, find_leader: impl Fn() -> F) -> Option<()> {
-        let mut leader = find_leader().await?;
+    /// It ends with `None` if the connection is only to be closed.
+    async fn run<F>(&mut self, find_leader: impl Fn() -> F) -> Option<Unserved>
+    where
+        F: Future<Output = Option<Upstream>>,
+    {
+        let leaving = self.leaving.clone();
+        let find_leader = || leaving.run_until_cancelled(find_leader()).map(Option::flatten);
+        let Some(mut leader) = find_leader().await else { return Some(Unserved) };
         let mut first_frames = Vec::new();
         loop {
             let term = leader.term;
-            let next = match self.exchange(leader, first_frames).await {
+            match self.exchange(leader, first_frames).await {
                 End::Client => return None,
-                End::Leader => self.leaving.run_until_cancelled(find_leader()).await.flatten(),
-                End::Node => None,
-            };
-            let Some(next) = next else {
-                let refusals = self.conversation.get_mut().refuse_all();
-                return write(&mut self.to_client, &refusals).await.ok();
-            };
+                End::Node => return Some(Unserved),
+                End::Leader => {}
+            }
+            let Some(next) = find_leader().await else { return Some(Unserved) };
             if next.term == term {
                 // Its listener has closed the connection on purpose.
                 return None;
@@ -101,10 +111,32 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Keeper<R, W> {
                 // The leader would close a connection that says nothing.
                 drop(leader);
                 timeout(IDLE_LIMIT, self.requests.read(&mut self.from_client)).await.ok()?.then_some(())?;
-                leader = find_leader().await?;
+                let Some(next) = find_leader().await else { return Some(Unserved) };
+                leader = next;
             }
             first_frames = for_leader;
         }
+    }
+
+    /// Also those requests that have not been read yet.
+    async fn refuse_the_rest(&mut self) -> Option<()> {
+        let (requests, conversation) = (&mut self.requests, self.conversation.get_mut());
+        let wait = if conversation.has_polled() { TIME_FOR_NEXT_POLLS } else { Duration::ZERO };
+        let until = Instant::now() + wait;
+        loop {
+            let count = conversation.follow_client(&mut requests.framing, &requests.waiting);
+            requests.waiting.advance(count);
+            if timeout_at(until, requests.read(&mut self.from_client)).await != Ok(true) {
+                break;
+            }
+        }
+        write(&mut self.to_client, &conversation.refuse_all()).await.ok()?;
+        // To close with bytes unread would reset the connection, and the client could lose the refusals.
+        let close = async {
+            self.to_client.shutdown().await?;
+            copy(&mut self.from_client, &mut sink()).await
+        };
+        timeout(TIME_TO_LEAVE, close).await.ok()?.ok().map(drop)
     }
 
     /// The start of it has gone to the last leader, and the client has been refused.

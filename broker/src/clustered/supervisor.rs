@@ -202,7 +202,10 @@ impl Supervisor {
     }
 
     async fn run(&self, beginning: Beginning) -> Result<(), Error> {
-        let Some(mut member) = self.become_member(beginning).await? else { return Ok(()) };
+        let Some(mut member) = self.become_member(beginning).await? else {
+            self.front.leave().await;
+            return Ok(());
+        };
         loop {
             let result = self.follow_and_lead(&member).await;
             if result.is_err() || self.stop.is_cancelled() {

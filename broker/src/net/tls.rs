@@ -41,7 +41,6 @@ pub(crate) fn load(settings: &Settings) -> Result<ServerConfig, Error> {
         .map_err(about(&certificate))
 }
 
-/// It is kept, so that a client can be told to trust it once.
 /// A self-signed certificate and its key, both as PEM. With the library's own choice, P-384, a handshake
 /// takes milliseconds.
 pub(crate) fn make_certificate(
@@ -53,6 +52,7 @@ pub(crate) fn make_certificate(
     Ok((certificate.pem(), key.serialize_pem()))
 }
 
+/// It is kept, so that a client can be told to trust it once.
 fn self_signed(settings: &Settings) -> Result<TlsFiles, Error> {
     let files = TlsFiles {
         certificate: settings.data_dir.join("self-signed.crt"),

@@ -40,7 +40,7 @@ pub fn send(topic: &str, body: &'static str, properties: &str) -> Command {
     Command::new(SEND_V2).with("b", topic).with("e", 0).with("i", properties).with_body(body)
 }
 
-fn in_queue(code: i32, topic: &str) -> Command {
+pub fn in_queue(code: i32, topic: &str) -> Command {
     Command::new(code).with("consumerGroup", "g").with("topic", topic).with("queueId", 0)
 }
 

@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use reentry::listeners::classic::codes::UNAVAILABLE;
+use reentry::listeners::classic::codes::{POP, UNAVAILABLE};
 use reentry_client::{Client, Failure, Message, Outcome, ProducerOptions};
+use reentry_proto::rocketmq::messaging_service_client::MessagingServiceClient;
+use reentry_proto::rocketmq::{self as mq};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -59,6 +61,22 @@ impl Nodes {
         nodes.run(0, &["cluster", "init"]).text();
         nodes.until_whole();
         nodes
+    }
+
+    fn with_classic_ports() -> Self {
+        let mut nodes = Self::new();
+        (0..3).for_each(|node| nodes.start_with_classic_port(node));
+        nodes.run(0, &["cluster", "init"]).text();
+        nodes.until_whole();
+        nodes
+    }
+
+    fn start_with_classic_port(&mut self, node: usize) {
+        self.start_in_cluster(node, &["--classic-port", "10911"]);
+    }
+
+    async fn classic(&self, node: usize) -> Classic {
+        Classic::at((&*self.hosts[node], 10911)).await
     }
 
     fn key(&self) -> PathBuf {
@@ -333,14 +351,11 @@ async fn a_stream_goes_to_the_leader_and_so_outlives_the_first_node_of_its_list(
 /// Go's client does not give up a request when its connection closes.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_that_stops_answers_each_classic_request_before_it_closes_the_connection() {
-    let mut nodes = Nodes::new();
-    let start = |nodes: &mut Nodes, node| nodes.start_in_cluster(node, &["--classic-port", "10911"]);
-    (0..3).for_each(|node| start(&mut nodes, node));
-    nodes.run(0, &["cluster", "init"]).text();
+    let mut nodes = Nodes::with_classic_ports();
     for is_leader in [false, true] {
         nodes.until_whole();
         let node = (nodes.leader() + usize::from(!is_leader)) % 3;
-        let mut client = Classic::at((&*nodes.hosts[node], 10911)).await;
+        let mut client = nodes.classic(node).await;
         let topic = format!("quiet-{node}");
         client.ok(classic::send(&topic, "m", "")).await;
         let mut pull = classic::pull(&topic, 1).with("sysFlag", 6).with("subscription", "*");
@@ -359,7 +374,61 @@ async fn a_node_that_stops_answers_each_classic_request_before_it_closes_the_con
             client.write(pull.clone()).await;
         }
         nodes = stopping.join().unwrap();
-        start(&mut nodes, node);
+        nodes.start_with_classic_port(node);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_classic_request_that_has_waited_in_vain_for_a_leader_is_refused() {
+    let mut nodes = Nodes::with_classic_ports();
+    let survivor = (nodes.leader() + 1) % 3;
+    let mut known = nodes.classic(survivor).await;
+    known.ok(classic::send("t", "m", "")).await;
+    (0..3).filter(|&node| node != survivor).for_each(|node| nodes.stop(node, Signal::KILL));
+    let mut clients = [known, nodes.classic(survivor).await];
+    for client in &mut clients {
+        client.write(classic::send("t", "m", "")).await;
+    }
+    for client in &mut clients {
+        assert_eq!(client.response().await.code, UNAVAILABLE);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_timed_lease_counts_no_failure_if_the_node_that_relayed_it_is_lost() {
+    const LEASE: Duration = Duration::from_secs(10);
+    let mut nodes = Nodes::with_classic_ports();
+    let (leader, follower) = (nodes.leader(), (nodes.leader() + 1) % 3);
+    let direct = Client::connect(&nodes.server(leader)).await.unwrap();
+    nodes.run(leader, &["group", "set", "g", "--backoff", "10ms"]).text();
+    for topic in ["popped", "received"] {
+        direct.producer().send(Message::new(topic, "m")).await.unwrap();
+    }
+    let mut popper = nodes.classic(follower).await;
+    let pop = classic::in_queue(POP, "popped").with("maxMsgNums", 1).with("initMode", 0);
+    popper.ok(pop.with("invisibleTime", LEASE.as_millis()).with("pollTime", 10_000)).await;
+    let named = |name: &str| Some(mq::Resource { name: name.into(), ..Default::default() });
+    let mut receive = tonic::Request::new(mq::ReceiveMessageRequest {
+        group: named("g"),
+        message_queue: Some(mq::MessageQueue { topic: named("received"), ..Default::default() }),
+        invisible_duration: Some(LEASE.try_into().unwrap()),
+        long_polling_timeout: Some(PATIENCE.try_into().unwrap()),
+        ..Default::default()
+    });
+    receive.metadata_mut().insert("x-mq-client-id", "simple".parse().unwrap());
+    let mut simple =
+        MessagingServiceClient::connect(format!("http://{}", nodes.server(follower))).await.unwrap();
+    let mut responses = simple.receive_message(receive).await.unwrap().into_inner();
+    while responses.message().await.unwrap().is_some() {}
+    let shown = nodes.run(leader, &["group", "show", "g", "--json"]).json();
+    assert_eq!([0, 1].map(|nth| shown[0]["topics"][nth]["in_flight"].as_u64()), [Some(1); 2]);
+    nodes.stop(follower, Signal::KILL);
+
+    let mut consumer = direct.consumer("g").subscribe("popped").subscribe("received").stream().await.unwrap();
+    for _ in 0..2 {
+        let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+        assert_eq!(delivery.reconsume_times, 0, "{}", delivery.topic);
+        lease.settle(Outcome::Success);
     }
 }
 

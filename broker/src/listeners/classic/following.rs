@@ -31,6 +31,10 @@ fn is_pull(code: i32) -> bool {
     matches!(code, PULL | LITE_PULL)
 }
 
+fn is_poll(code: i32) -> bool {
+    is_pull(code) || code == POP
+}
+
 fn says_who_it_is(code: i32) -> bool {
     matches!(code, HEARTBEAT | UNREGISTER)
 }
@@ -97,6 +101,7 @@ pub(crate) struct Conversation {
     introduction: Vec<Arc<KeptFrame>>,
     /// By their opaque numbers.
     outstanding: HashMap<i32, (Head, Option<Arc<KeptFrame>>)>,
+    has_polled: bool,
     has_lost_track: bool,
 }
 
@@ -108,7 +113,13 @@ pub(crate) struct Resumption {
 
 impl Conversation {
     pub fn new(memory: Arc<Semaphore>) -> Self {
-        Self { memory, introduction: Vec::new(), outstanding: HashMap::new(), has_lost_track: false }
+        Self {
+            memory,
+            introduction: Vec::new(),
+            outstanding: HashMap::new(),
+            has_polled: false,
+            has_lost_track: false,
+        }
     }
 
     /// Gives how many of the client's `bytes` may pass. The rest must come again, with more.
@@ -139,6 +150,7 @@ impl Conversation {
     }
 
     fn note_request(&mut self, head: Head, whole: Option<&[u8]>) {
+        self.has_polled |= is_poll(head.code);
         let copy = whole.and_then(|bytes| {
             let memory =
                 self.memory.clone().try_acquire_many_owned((bytes.len() + COST_OF_COPY) as u32).ok()?;
@@ -163,7 +175,12 @@ impl Conversation {
 
     /// Whether each request has had its response, but those that wait for messages.
     pub fn awaits_only_polls(&self) -> bool {
-        self.outstanding.values().all(|(head, _)| is_pull(head.code) || head.code == POP)
+        self.outstanding.values().all(|(head, _)| is_poll(head.code))
+    }
+
+    /// Whether it is the connection of a consumer.
+    pub fn has_polled(&self) -> bool {
+        self.has_polled
     }
 
     /// The last frames for a client whose connection is to be closed. A pull is refused too. If it were
