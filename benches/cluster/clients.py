@@ -97,7 +97,7 @@ class Driver(Client):
 
 
 class OverlappingDriver(Driver):
-    """Go's classic client waits out a send whose connection has closed. That send is not to hide the others."""
+    """Go's classic client waits out a send whose connection has closed. That must not hide the others."""
 
     overlaps_sends = True
 

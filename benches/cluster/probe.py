@@ -57,7 +57,9 @@ class Probe:
 
     def wait_for_sends_under_way(self) -> None:
         labels = self.under_way.copy()
-        eventually(f"the sends of {self.client.name} to end", lambda: labels.isdisjoint(self.under_way.copy()))
+        eventually(
+            f"the sends of {self.client.name} to end", lambda: labels.isdisjoint(self.under_way.copy())
+        )
 
     def log_failure(self, error: str, seconds: float) -> None:
         with self.failures.open("a") as log:
