@@ -47,7 +47,7 @@ def parse_options() -> Options:
     flag("--figures", type=Path, default=BUILT / "figures.jsonl", help="the file to append to")
     flag("--kills", type=int, default=100, help="of Reentry's leader (%(default)s)")
     flag("--peer-kills", type=int, default=3, help="of each other broker's leader (%(default)s)")
-    flag("--restarts", type=int, default=3, help="rolling restarts of all three nodes (%(default)s)")
+    flag("--restarts", type=int, default=10, help="rolling restarts of all three nodes (%(default)s)")
     flag("--rounds", type=int, default=3, help="how often each rate is measured (%(default)s)")
     flag("--seconds", type=float, default=3, help="how long each of those sends (%(default)s)")
     flag("--seed-gib", type=float, default=10, help="what the cluster holds before a seed (%(default)s)")

@@ -9,12 +9,20 @@ from load import Load
 from reentry_cluster import ReentryCluster
 
 
+def turns(cluster: ReentryCluster) -> Iterator[int]:
+    """The leader comes last. In any other order, the lead might pass each time to the node that is next."""
+    for _ in range(cluster.stage.options.restarts):
+        leader = cluster.wait_until_whole()
+        yield from (number for number in range(len(cluster.nodes)) if number != leader)
+        yield leader
+
+
 def measure_rolling(cluster: ReentryCluster) -> Iterator[Figure]:
     options = cluster.stage.options
     probes, load = start_probes(cluster), Load(cluster, options.in_flight)
     time.sleep(1)
-    for node in cluster.nodes * options.restarts:
-        was_leader = node is cluster.nodes[cluster.wait_until_whole()]
+    for number in turns(cluster):
+        node, was_leader = cluster.nodes[number], number == cluster.wait_until_whole()
         before = load.tally()
         node.terminate()
         node.start()

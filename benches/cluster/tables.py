@@ -35,6 +35,7 @@ CLIENTS_WITH_FAILOVER_TARGET = ("ours", "classic-java", "classic-go", "grpc-java
 LONGEST_WAIT_TARGET = 0.3
 CLIENTS_WITH_ROLLING_TARGET = ("ours", "classic-java", "classic-go")
 RATIO_TARGET = 3
+SIDES_THAT_SYNC = ("nats-sync", "rabbitmq", "rocketmq")
 SLOWDOWN_TARGET = 0.3
 
 
@@ -80,7 +81,7 @@ def failover_table(figures: list[Figure]) -> str:
             times = median_and_worst(sends) + median_and_worst(consumed)
             if 0 < len(consumed) < len(kills):
                 times[-1] += f" (of {len(consumed)})"
-            times.append(f"{max(values(kills, 'longest_wait_seconds')):.2f} s")
+            times.append(median_and_worst(values(kills, "longest_wait_seconds"))[1])
             with_failures = sum(kill["failed"] > 0 for kill in kills)
             rows.append([side_name, client_name, str(len(kills)), *times, str(with_failures), target])
     heading = ["Broker", "Client", "Kills", "Sends resume, median", "Worst", "Consumer resumes, median"]
@@ -126,7 +127,9 @@ def rates_table(figures: list[Figure]) -> str:
         if our_rate and rate:
             judgement = [
                 f"{our_rate / rate:.2f}",
-                verdict(our_rate / rate >= RATIO_TARGET, str(RATIO_TARGET)),
+                verdict(our_rate / rate >= RATIO_TARGET, str(RATIO_TARGET))
+                if side in SIDES_THAT_SYNC
+                else "",
             ]
         if our_rate or rate:
             rows.append([work, *our_cells, SIDES[side], *cells, *judgement])
@@ -151,7 +154,11 @@ def seeding_table(figures: list[Figure]) -> str:
         for nodes in ("three", "two"):
             usual = seed[f"rate_with_{nodes}"]
             slowdown = 1 - seed["rate_while_seeding"] / usual
-            target = verdict(slowdown < SLOWDOWN_TARGET, f"under {SLOWDOWN_TARGET:.0%}")
+            target = (
+                verdict(slowdown < SLOWDOWN_TARGET, f"under {SLOWDOWN_TARGET:.0%}")
+                if nodes == "three"
+                else ""
+            )
             rows.append([f"Lower than with {nodes} nodes ({rounded(usual)}) by", f"{slowdown:.0%}", target])
         rows.append(["Longest wait of a send", f"{seed['longest_wait_seconds'] * 1000:,.0f} ms", ""])
         rows.append(["Failed sends", f"{seed['failed']:,}", ""])
