@@ -155,7 +155,8 @@ impl Bounds {
         let size = ((workload.size() as f64 * self.scale) as u64).max(10);
         let measure = |size| {
             // The runtime goes first, and takes with it every client that is still connected.
-            let mut stage = Stage::new(options.scratch()?, Duration::from_secs_f64(self.seconds))?;
+            let mut stage =
+                Stage::new(options.scratch()?, Duration::from_secs_f64(self.seconds), self.scale)?;
             let runtime = load::runtime()?;
             runtime.block_on(workload.measure(&mut stage, size))
         };

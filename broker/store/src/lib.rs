@@ -53,6 +53,7 @@ pub use space::{Removal, SegmentReport};
 pub use survey::{Finding, Salvage, Survey};
 
 use disk::{Capacity, Reserved};
+use index::Need;
 use log::{Log, Segment};
 
 /// What a record takes in the log beside its own bytes.
@@ -209,14 +210,15 @@ impl Store {
         assert!(self.saving.is_none(), "one checkpoint at a time");
         let (applied_index, segment) = (self.log.seal(), self.log.head_number());
         let is_busy = self.replay_cost >= self.options.checkpoint_bytes;
-        let recycles = is_busy && self.room().left > 4 * self.index.bytes();
-        let (index, index_file, pages) = self.index.freeze(recycles)?;
+        let has_ample_room = self.room().left > 4 * self.index.bytes();
+        let need_for_space = if has_ample_room && !self.wants_checkpoint { Need::Low } else { Need::High };
+        let (index, index_file, pages) = self.index.freeze(is_busy && has_ample_room)?;
         (self.saving, self.replay_cost, self.state_bytes) = (Some(segment), 0, state.len() as u64);
         let (store_id, state) = (self.log.store_id(), state.into());
         let contents =
             checkpoint::Contents { store_id, term: self.log.term(), applied_index, segment, index, state };
         let (disk, with_snapshot) = (Arc::new(self.disk.clone()), std::mem::take(&mut self.wants_snapshot));
-        Ok(Checkpoint { disk, index_file, contents, pages, with_snapshot })
+        Ok(Checkpoint { disk, index_file, contents, pages, need_for_space, with_snapshot })
     }
 
     /// Takes the pages that the index has added to its file, if they are many.
@@ -225,12 +227,12 @@ impl Store {
     }
 
     /// Learns that [`Checkpoint::save`] succeeded.
-    pub fn checkpoint_saved(&mut self, Saved { snapshot_bytes }: Saved) {
+    pub fn checkpoint_saved(&mut self, Saved { snapshot_bytes, discarded }: Saved) {
         let segment = self.saving.take().expect("a checkpoint was under way");
         if let Some(bytes) = snapshot_bytes {
             (self.first_uncovered, self.snapshot_bytes) = (segment, bytes);
         }
         self.wants_checkpoint = false;
-        self.index.checkpoint_saved();
+        self.index.checkpoint_saved(discarded);
     }
 }

@@ -103,8 +103,11 @@ impl Store {
     /// Whether a checkpoint is worth taking for the pages that it gives back.
     pub(crate) fn is_bloated(&self) -> bool {
         let unneeded = self.index.unneeded_bytes();
-        self.wants_checkpoint
-            || unneeded > self.least_bloat() && unneeded > self.room().left.min(self.index.bytes() / 4 * 3)
+        let is_in_the_way = unneeded > self.least_bloat() && unneeded > self.room().left;
+        // Scattered pages would be kept again, so they must not call for one checkpoint after another.
+        let scattered = self.index.scattered_bytes();
+        let most = (self.index.bytes() - scattered) / 4 * 3;
+        self.wants_checkpoint || is_in_the_way || unneeded - scattered > self.least_bloat().max(most)
     }
 
     /// Whether a snapshot is wanted, or may be the one that is being saved.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::file::{CHECKPOINT_FILE, discard};
 use crate::disk::{Context, Disk, File, create_atomically};
-use crate::index::{FrozenPages, INDEX_FILE, WriteBack, discard_pages, write_page};
+use crate::index::{Discarded, FrozenPages, INDEX_FILE, Need, WriteBack, discard_pages, write_page};
 use crate::{Result, snapshot};
 
 /// A checkpoint that has been taken, but not yet saved. Any thread may save it.
@@ -14,6 +14,7 @@ pub struct Checkpoint {
     pub(crate) index_file: Arc<dyn File>,
     pub(crate) contents: Contents,
     pub(crate) pages: FrozenPages,
+    pub(crate) need_for_space: Need,
     pub(crate) with_snapshot: bool,
 }
 
@@ -21,6 +22,7 @@ pub struct Checkpoint {
 #[must_use]
 pub struct Saved {
     pub(crate) snapshot_bytes: Option<u64>,
+    pub(crate) discarded: Discarded,
 }
 
 impl Checkpoint {
@@ -46,11 +48,12 @@ impl Checkpoint {
         create_atomically(disk, CHECKPOINT_FILE, |file| {
             file.write_at(&bytes, 0).context("write", disk, CHECKPOINT_FILE)
         })?;
-        discard_pages(index_file, self.pages.unneeded);
+        let all_free = &self.contents.index.allocation.free;
+        let discarded = discard_pages(index_file, self.pages.unneeded, all_free, self.need_for_space);
         let snapshot = self.with_snapshot.then(|| snapshot::save(disk, index_file, &self.contents));
         if let Some(Err(crate::Error::IndexDamaged { .. })) = snapshot {
             discard(disk)?;
         }
-        Ok(Saved { snapshot_bytes: snapshot.transpose()? })
+        Ok(Saved { snapshot_bytes: snapshot.transpose()?, discarded })
     }
 }

@@ -296,6 +296,13 @@ impl File for MemoryFile {
         Ok(self.content.lock().bytes.len() as u64)
     }
 
+    fn has_data(&self, range: Range<u64>) -> io::Result<bool> {
+        let content = self.content.lock();
+        let end = content.bytes.len().min(range.end as usize);
+        let mut sectors = range.start as usize / SECTOR..end.div_ceil(SECTOR);
+        Ok(sectors.any(|sector| !content.holes.contains(&sector)))
+    }
+
     fn set_size(&self, size: u64) -> io::Result<()> {
         self.countdown.tick()?;
         let mut content = self.content.lock();

@@ -69,6 +69,8 @@ pub trait File: Send + Sync {
     fn taken(&self) -> io::Result<u64>;
     /// A position after which the file is known to hold only zeros.
     fn data_end(&self) -> io::Result<u64>;
+    /// Whether any part of the range is not a hole.
+    fn has_data(&self, range: Range<u64>) -> io::Result<bool>;
     /// Truncates the file, or extends it with zeros that use no space.
     fn set_size(&self, size: u64) -> io::Result<()>;
     /// Reserves space for `range`, without changing the size or any byte.

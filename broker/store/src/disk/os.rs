@@ -173,6 +173,13 @@ impl File for OsFile {
         }
     }
 
+    fn has_data(&self, range: Range<u64>) -> io::Result<bool> {
+        match seek(&self.0, SeekFrom::Data(range.start)) {
+            Err(Errno::NXIO) => Ok(false),
+            found => Ok(found? < range.end),
+        }
+    }
+
     fn set_size(&self, size: u64) -> io::Result<()> {
         self.0.set_len(size)
     }

@@ -232,6 +232,10 @@ impl File for ReservedFile {
         self.file.data_end()
     }
 
+    fn has_data(&self, range: Range<u64>) -> io::Result<bool> {
+        self.file.has_data(range)
+    }
+
     fn set_size(&self, size: u64) -> io::Result<()> {
         self.reserved.with_space(0, || self.file.set_size(size))
     }

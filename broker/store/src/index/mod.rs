@@ -3,6 +3,7 @@
 
 mod check;
 mod copy;
+mod holes;
 mod keys;
 mod page;
 mod pager;
@@ -13,10 +14,11 @@ mod tree;
 mod upkeep;
 
 pub(crate) use copy::{Builder, Rows, read_frozen};
+pub(crate) use holes::{Discarded, Need, discard_pages};
 pub use keys::KeyCursor;
 pub(crate) use page::PageId;
 pub use pager::WriteBack;
-pub(crate) use pager::{Allocation, FrozenPages, INDEX_FILE, discard_pages, write_page};
+pub(crate) use pager::{Allocation, FrozenPages, INDEX_FILE, write_page};
 pub use slots::{Slot, SlotKey, Walk};
 pub(crate) use tables::IndexState;
 pub use tables::{Index, Table, Usage};

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::holes::{Discarded, Need, discard_pages};
 use super::page::{PAGE_BYTES, Page, PageId};
 use super::slices::NewPages;
 use crate::checkpoint;
@@ -19,8 +20,6 @@ use crate::{Error, Result, work};
 pub(crate) const INDEX_FILE: &str = "index";
 /// The work of reading a page from the file, or of writing it.
 const WORK_OF_PAGE: usize = 32;
-/// The file system lets nobody use the file while it makes a hole, so a large one is made in parts.
-const PAGES_PER_DISCARD: usize = 256;
 /// The work of copying a page in memory.
 const WORK_OF_COPY: usize = 8;
 
@@ -85,12 +84,12 @@ pub(crate) struct Pager {
     allocation: Allocation,
     /// Pages that the last checkpoint uses, and that the next checkpoint will not use.
     replaced: Vec<u32>,
-    /// Pages that become holes when the current checkpoint has been saved.
-    releasing: Vec<u32>,
-    /// Pages that become free at the same time, but keep their space on the disk.
+    /// Pages that become free when the current checkpoint has been saved, and keep their space on the disk.
     recycling: Vec<u32>,
     /// Free pages whose space has been given back to the file system.
     holes: Vec<u32>,
+    /// Free pages whose space was not worth giving back.
+    scattered: Vec<u32>,
     /// Those since the last checkpoint.
     new_pages: NewPages,
     /// Those that have left the cache since the last write-back or checkpoint.
@@ -109,9 +108,9 @@ impl Pager {
             file,
             allocation: Allocation { generation: saved.generation + 1, ..saved },
             replaced: Vec::new(),
-            releasing: Vec::new(),
             recycling: Vec::new(),
             holes: Vec::new(),
+            scattered: Vec::new(),
             new_pages: NewPages::default(),
             evicted_pages: NewPages::default(),
             frames: Vec::new(),
@@ -188,7 +187,8 @@ impl Pager {
 
     pub fn add(&mut self, page: Page) -> Result<PageId> {
         let allocation = &mut self.allocation;
-        let number = allocation.free.pop().or_else(|| self.holes.pop()).unwrap_or(allocation.page_count);
+        let with_space = allocation.free.pop().or_else(|| self.scattered.pop());
+        let number = with_space.or_else(|| self.holes.pop()).unwrap_or(allocation.page_count);
         allocation.page_count = allocation.page_count.max(number + 1);
         let id = PageId { number, generation: allocation.generation };
         self.new_pages.add(number);
@@ -218,9 +218,14 @@ impl Pager {
         (self.allocation.page_count as usize - self.holes.len()) as u64 * PAGE_BYTES as u64
     }
 
-    /// The space that a checkpoint would give back to the file system.
+    /// The space that a checkpoint could give back to the file system.
     pub fn unneeded_bytes(&self) -> u64 {
-        ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64
+        ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64 + self.scattered_bytes()
+    }
+
+    /// The part of that which an earlier checkpoint found not worth giving back.
+    pub fn scattered_bytes(&self) -> u64 {
+        (self.scattered.len() * PAGE_BYTES) as u64
     }
 
     /// Gives back the space of the free pages after opening, and of those after the last one. A crash may
@@ -230,8 +235,13 @@ impl Pager {
         if end < file_size {
             _ = self.file.discard(end..file_size);
         }
-        discard_pages(&*self.file, self.allocation.free.clone());
-        self.holes.append(&mut self.allocation.free);
+        let free = std::mem::take(&mut self.allocation.free);
+        self.take_back(discard_pages(&*self.file, free.clone(), &free, Need::Low));
+    }
+
+    fn take_back(&mut self, Discarded { holes, scattered }: Discarded) {
+        self.holes.extend(holes);
+        self.scattered.extend(scattered);
     }
 
     /// Freezes all pages for a checkpoint, and writes none. A changed page stays dirty until the checkpoint
@@ -243,20 +253,19 @@ impl Pager {
         let dirty = self.frames.iter().filter(|frame| frame.dirty);
         let unwritten = Vec::from_iter(dirty.map(|frame| (frame.id, frame.page.clone())));
         work::count(WORK_OF_COPY * unwritten.len());
+        let mut unneeded = std::mem::take(&mut self.scattered);
+        unneeded.append(&mut self.allocation.free);
         if recycles {
             self.recycling.append(&mut self.replaced);
         } else {
-            self.releasing.append(&mut self.replaced);
+            unneeded.append(&mut self.replaced);
         }
-        self.releasing.append(&mut self.allocation.free);
-        let frozen = Allocation {
-            free: [&self.holes[..], &self.releasing, &self.recycling].concat(),
-            ..self.allocation
-        };
+        let frozen =
+            Allocation { free: [&self.holes[..], &unneeded, &self.recycling].concat(), ..self.allocation };
         self.allocation.generation += 1;
         self.evicted_pages = NewPages::default();
         let slices = std::mem::take(&mut self.new_pages).into_slices();
-        (frozen, FrozenPages { unwritten, slices, unneeded: self.releasing.clone() })
+        (frozen, FrozenPages { unwritten, slices, unneeded })
     }
 
     pub fn take_write_back(&mut self) -> Option<WriteBack> {
@@ -267,11 +276,11 @@ impl Pager {
         })
     }
 
-    pub fn checkpoint_saved(&mut self) {
+    pub fn checkpoint_saved(&mut self, discarded: Discarded) {
         for frame in &mut self.frames {
             frame.dirty &= frame.id.generation == self.allocation.generation;
         }
-        self.holes.append(&mut self.releasing);
+        self.take_back(discarded);
         self.allocation.free.append(&mut self.recycling);
     }
 
@@ -366,15 +375,6 @@ pub(crate) fn read_page(disk: &dyn Disk, file: &dyn File, id: PageId, salt: u64)
         read => read.context("read", disk, INDEX_FILE).map(|()| Page::decode(id, salt, &bytes))?,
     };
     page.ok_or_else(|| Error::IndexDamaged { path: disk.path(INDEX_FILE), page: id.number })
-}
-
-/// Gives the space of `pages` back to the file system. If that fails, the pages are still reused later.
-pub(crate) fn discard_pages(file: &dyn File, mut pages: Vec<u32>) {
-    pages.sort_unstable();
-    for run in pages.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(PAGES_PER_DISCARD)) {
-        let start = u64::from(run[0]) * PAGE_BYTES as u64;
-        _ = file.discard(start..start + (run.len() * PAGE_BYTES) as u64);
-    }
 }
 
 fn position(id: PageId) -> u64 {

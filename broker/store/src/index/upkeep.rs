@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::holes::Discarded;
 use super::pager::{Allocation, FrozenPages, INDEX_FILE, Pager, WriteBack};
 use super::tables::{Forest, Index, IndexState};
 use super::tree::Tree;
@@ -70,9 +71,14 @@ impl Index {
         self.forest.borrow().pager.file.taken().context("measure", disk, INDEX_FILE)
     }
 
-    /// Whether a checkpoint would give back most of that.
+    /// The part of [`Index::bytes`] that a checkpoint could give back.
     pub(crate) fn unneeded_bytes(&self) -> u64 {
         self.forest.borrow().pager.unneeded_bytes()
+    }
+
+    /// The part of that which an earlier checkpoint found not worth giving back.
+    pub(crate) fn scattered_bytes(&self) -> u64 {
+        self.forest.borrow().pager.scattered_bytes()
     }
 
     /// The size of the file is left at zero, as it is known only once the frozen pages are written.
@@ -90,7 +96,7 @@ impl Index {
         self.forest.get_mut().pager.take_write_back()
     }
 
-    pub(crate) fn checkpoint_saved(&mut self) {
-        self.forest.get_mut().pager.checkpoint_saved();
+    pub(crate) fn checkpoint_saved(&mut self, discarded: Discarded) {
+        self.forest.get_mut().pager.checkpoint_saved(discarded);
     }
 }

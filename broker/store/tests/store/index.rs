@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use reentry_store::disk::{Disk, MemoryDisk};
-use reentry_store::{Error, Location, Options, Slot, Table};
+use reentry_store::{Error, Location, Options, Slot, Store, Table};
 
 use crate::{Harness, options};
 
@@ -105,6 +105,80 @@ fn a_busy_index_keeps_the_pages_that_it_replaces_until_they_lie_unused() {
     };
     let needed = pages_after_writing(1100);
     assert_eq!([1100, 1100, 1100, 0].map(pages_after_writing), [2 * needed, 2 * needed, 2 * needed, needed]);
+}
+
+/// Two queues fill 1,000 pages each, in turns. One is then emptied, which frees every other page.
+fn with_scattered_pages(disk: &MemoryDisk) -> Harness {
+    let mut log = Harness::open(disk).unwrap();
+    for n in 0..11_000 {
+        for queue in 0..2 {
+            log.store.index().insert(TABLE, [queue, 0, 0, n], [n; 40]).unwrap();
+        }
+    }
+    log.checkpoint(b"").unwrap();
+    empty_queue(&mut log, 0);
+    log
+}
+
+fn empty_queue(log: &mut Harness, queue: u64) {
+    for n in 0..11_000 {
+        assert_eq!(log.store.index().remove(TABLE, [queue, 0, 0, n]).unwrap(), Some([n; 40]));
+    }
+    log.checkpoint(b"").unwrap();
+}
+
+/// The pages that take space, which the store must count rightly.
+fn pages_taken(log: &mut Harness, disk: &MemoryDisk) -> u64 {
+    let taken = disk.open("index").unwrap().taken().unwrap();
+    assert_eq!(log.store.index().bytes(), taken);
+    taken / 4096
+}
+
+#[test]
+fn scattered_free_pages_go_a_few_at_a_time_and_call_for_no_checkpoint() {
+    let disk = MemoryDisk::default();
+    let mut log = with_scattered_pages(&disk);
+    let at_first = pages_taken(&mut log, &disk);
+    assert!(at_first > 1600, "{at_first}");
+    assert!(!log.store.checkpoint_is_due());
+
+    let disk = disk.after_power_cut(1);
+    let mut log = Harness::open(&disk).unwrap();
+    let after_start = pages_taken(&mut log, &disk);
+    assert!((at_first - 400..at_first).contains(&after_start), "{after_start} of {at_first}");
+
+    empty_queue(&mut log, 1);
+    assert_eq!(pages_taken(&mut log, &disk), 1);
+}
+
+#[test]
+fn scattered_free_pages_are_used_before_the_file_takes_more_space() {
+    let disk = MemoryDisk::default();
+    let mut log = with_scattered_pages(&disk);
+    let before = log.store.index().bytes();
+    (0..4000).for_each(|n| log.store.index().insert(TABLE, [2, 0, 0, n], [n; 40]).unwrap());
+    assert_eq!(log.store.index().bytes(), before);
+    log.checkpoint(b"").unwrap();
+    let mut log = Harness::open(&disk.after_power_cut(1)).unwrap();
+    assert_eq!(rows(&mut log).unwrap().len(), 15_000);
+}
+
+#[test]
+fn scattered_free_pages_all_go_when_space_is_short() {
+    let shortages: [fn(&mut Store); 2] =
+        [|store| assert!(store.want_pages_back()), |store| store.share_limit(store.room().used)];
+    for cause_shortage in shortages {
+        let disk = MemoryDisk::default();
+        let mut log = with_scattered_pages(&disk);
+        cause_shortage(&mut log.store);
+        assert!(log.store.checkpoint_is_due());
+        log.checkpoint(b"").unwrap();
+        let needed = pages_taken(&mut log, &disk);
+        assert!(needed < 1050, "{needed}");
+
+        let mut log = Harness::open(&disk).unwrap();
+        assert_eq!(pages_taken(&mut log, &disk), needed);
+    }
 }
 
 #[test]
