@@ -76,12 +76,12 @@ impl Stage {
         Ok(())
     }
 
-    /// For a job that reads its files into the page cache. A hypervisor may take memory away that has been
-    /// free for a few seconds, and its next use then costs many times the CPU. A short job would get
-    /// memory that was freed just before it, and a long one would not. So that memory is kept from both.
-    async fn measure_with_rested_memory(&self, job: impl Future<Output = Result<()>>) -> Result<Cost> {
-        let _held = MmapOptions::new().len(self.recently_freed_bytes).populate().map_anon()?;
-        self.measure(job).await
+    /// For a job that reads its files into the page cache. A hypervisor may have taken free memory away,
+    /// and its first use then costs many times the CPU. Only a large job would pay that.
+    async fn measure_with_warm_memory(&self, job: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let idle = self.idle().await?;
+        drop(MmapOptions::new().len(self.memory_to_warm).populate().map_anon()?);
+        self.measure_against(idle, job).await
     }
 
     async fn consumer(&self, filter: Filter) -> Result<StreamConsumer> {
@@ -129,7 +129,7 @@ impl Stage {
             tokio::time::sleep(self.period).await;
             Ok(())
         };
-        self.measure_with_rested_memory(job).await
+        self.measure_with_warm_memory(job).await
     }
 
     pub async fn purge_fifo(&self, messages: u64) -> Result<Cost> {
@@ -158,7 +158,7 @@ impl Stage {
             Ok(Outcome::Success)
         };
         let job = async { consume(self.consumer(Filter::all()).await?, messages, check).await };
-        let cost = self.measure_with_rested_memory(job).await?;
+        let cost = self.measure_with_warm_memory(job).await?;
         self.require_owed(0).await?;
         Ok(cost)
     }

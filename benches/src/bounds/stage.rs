@@ -15,15 +15,16 @@ use crate::wires::{amqp, classic};
 
 /// A broker is at rest once it has used under a tenth of a core for this long.
 const RESTING_TIME: Duration = Duration::from_millis(200);
-const RECENTLY_FREED_BYTES: usize = 4 << 30;
+/// Well above what a job reads, because the page cache takes its memory from other blocks than a program does.
+const MEMORY_TO_WARM: usize = 8 << 30;
 
 pub struct Stage {
     server: Server,
     directory: TempDir,
     /// How long a steady state is measured.
     pub period: Duration,
-    /// How much memory the making of a job may have used and freed, at its whole size.
-    pub recently_freed_bytes: usize,
+    /// How many bytes are touched and freed before a job that begins cold.
+    pub memory_to_warm: usize,
 }
 
 /// How the broker does with nothing but the bystander.
@@ -56,8 +57,8 @@ pub async fn until(what: &str, condition: impl AsyncFn() -> Result<bool>) -> Res
 impl Stage {
     pub fn new(directory: TempDir, period: Duration, scale: f64) -> Result<Self> {
         let server = Server::start_in(directory.path(), Role::Broker, Tuning::default())?;
-        let recently_freed_bytes = (RECENTLY_FREED_BYTES as f64 * scale.min(1.0)) as usize;
-        Ok(Self { server, directory, period, recently_freed_bytes })
+        let memory_to_warm = (MEMORY_TO_WARM as f64 * scale.min(1.0)) as usize;
+        Ok(Self { server, directory, period, memory_to_warm })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
