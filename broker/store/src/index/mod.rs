@@ -1,6 +1,7 @@
 //! Sorted tables on disk, derived from the log. They share one file and one cache of fixed size,
 //! so neither memory nor open files grow with the number of queues or rows.
 
+mod allocator;
 mod check;
 mod copy;
 mod holes;
@@ -13,12 +14,13 @@ mod tables;
 mod tree;
 mod upkeep;
 
+pub(crate) use allocator::Allocation;
 pub(crate) use copy::{Builder, Rows, read_frozen};
 pub(crate) use holes::{Discarded, Need, discard_pages};
 pub use keys::KeyCursor;
 pub(crate) use page::PageId;
 pub use pager::WriteBack;
-pub(crate) use pager::{Allocation, FrozenPages, INDEX_FILE, write_page};
+pub(crate) use pager::{FrozenPages, INDEX_FILE, write_page};
 pub use slots::{Slot, SlotKey, Walk};
 pub(crate) use tables::IndexState;
 pub use tables::{Index, Table, Usage};

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::allocator::{Allocation, Allocator, Frozen};
 use super::holes::{Discarded, Need, discard_pages};
 use super::page::{PAGE_BYTES, Page, PageId};
 use super::slices::NewPages;
@@ -22,16 +23,6 @@ pub(crate) const INDEX_FILE: &str = "index";
 const WORK_OF_PAGE: usize = 32;
 /// The work of copying a page in memory.
 const WORK_OF_COPY: usize = 8;
-
-/// The pager's state, as a checkpoint stores it.
-#[derive(Default)]
-pub(crate) struct Allocation {
-    /// This differs each time that an index is built, so pages of two builds cannot be mixed up.
-    pub salt: u64,
-    pub generation: u32,
-    pub page_count: u32,
-    pub free: Vec<u32>,
-}
 
 /// What is left to do with the index's file for a checkpoint. Any thread may do it.
 pub(crate) struct FrozenPages {
@@ -81,16 +72,11 @@ pub(crate) struct CachedPage {
 pub(crate) struct Pager {
     disk: Arc<dyn Disk>,
     pub file: Arc<dyn File>,
-    allocation: Allocation,
-    /// Pages that the last checkpoint uses, and that the next checkpoint will not use.
-    replaced: Vec<u32>,
-    /// Pages that become free when the current checkpoint has been saved, and keep their space on the disk.
-    recycling: Vec<u32>,
-    /// Free pages whose space has been given back to the file system.
-    holes: Vec<u32>,
-    /// Free pages whose space was not worth giving back.
-    scattered: Vec<u32>,
-    /// Those since the last checkpoint.
+    salt: u64,
+    /// The pages of earlier generations belong to a checkpoint.
+    generation: u32,
+    allocator: Allocator,
+    /// The pages that are new since the last checkpoint.
     new_pages: NewPages,
     /// Those that have left the cache since the last write-back or checkpoint.
     evicted_pages: NewPages,
@@ -102,15 +88,16 @@ pub(crate) struct Pager {
 }
 
 impl Pager {
+    /// Gives back the space of the free pages, because a crash may have left them allocated.
     pub fn new(disk: Arc<dyn Disk>, file: Arc<dyn File>, saved: Allocation, cache_bytes: usize) -> Self {
+        let Allocation { salt, generation, page_count, free } = saved;
+        let free = discard_pages(&*file, free.clone(), &free, Need::Low);
         Self {
             disk,
             file,
-            allocation: Allocation { generation: saved.generation + 1, ..saved },
-            replaced: Vec::new(),
-            recycling: Vec::new(),
-            holes: Vec::new(),
-            scattered: Vec::new(),
+            salt,
+            generation: generation + 1,
+            allocator: Allocator::new(page_count, free),
             new_pages: NewPages::default(),
             evicted_pages: NewPages::default(),
             frames: Vec::new(),
@@ -148,7 +135,7 @@ impl Pager {
     pub fn at_mut(&mut self, cached: CachedPage) -> Option<&mut Page> {
         debug_assert!(self.holds(cached));
         let frame = &mut self.frames[cached.frame];
-        (frame.id.generation == self.allocation.generation).then(|| {
+        (frame.id.generation == self.generation).then(|| {
             frame.dirty = true;
             &mut *frame.page
         })
@@ -162,7 +149,7 @@ impl Pager {
     }
 
     fn is_writable(&self, id: PageId) -> bool {
-        id.generation == self.allocation.generation
+        id.generation == self.generation
     }
 
     pub fn get_mut(&mut self, id: PageId) -> Result<&mut Page> {
@@ -186,11 +173,8 @@ impl Pager {
     }
 
     pub fn add(&mut self, page: Page) -> Result<PageId> {
-        let allocation = &mut self.allocation;
-        let with_space = allocation.free.pop().or_else(|| self.scattered.pop());
-        let number = with_space.or_else(|| self.holes.pop()).unwrap_or(allocation.page_count);
-        allocation.page_count = allocation.page_count.max(number + 1);
-        let id = PageId { number, generation: allocation.generation };
+        let number = self.allocator.take();
+        let id = PageId { number, generation: self.generation };
         self.new_pages.add(number);
         self.admit(id, page, true)?;
         Ok(id)
@@ -203,9 +187,9 @@ impl Pager {
             self.vacant.push(frame);
         }
         if self.is_writable(id) {
-            self.allocation.free.push(id.number);
+            self.allocator.free_now(id.number);
         } else {
-            self.replaced.push(id.number);
+            self.allocator.free_later(id.number);
         }
     }
 
@@ -215,54 +199,28 @@ impl Pager {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.allocation.page_count as usize - self.holes.len()) as u64 * PAGE_BYTES as u64
+        self.allocator.pages_with_space() as u64 * PAGE_BYTES as u64
     }
 
     /// The space that a checkpoint could give back to the file system.
     pub fn unneeded_bytes(&self) -> u64 {
-        ((self.allocation.free.len() + self.replaced.len()) * PAGE_BYTES) as u64 + self.scattered_bytes()
+        self.allocator.unneeded_pages() as u64 * PAGE_BYTES as u64
     }
 
     /// The part of that which an earlier checkpoint found not worth giving back.
     pub fn scattered_bytes(&self) -> u64 {
-        (self.scattered.len() * PAGE_BYTES) as u64
-    }
-
-    /// Gives back the space of the free pages after opening, and of those after the last one. A crash may
-    /// have left them allocated.
-    pub fn discard_free(&mut self, file_size: u64) {
-        let end = u64::from(self.allocation.page_count) * PAGE_BYTES as u64;
-        if end < file_size {
-            _ = self.file.discard(end..file_size);
-        }
-        let free = std::mem::take(&mut self.allocation.free);
-        self.take_back(discard_pages(&*self.file, free.clone(), &free, Need::Low));
-    }
-
-    fn take_back(&mut self, Discarded { holes, scattered }: Discarded) {
-        self.holes.extend(holes);
-        self.scattered.extend(scattered);
+        self.allocator.scattered_pages() as u64 * PAGE_BYTES as u64
     }
 
     /// Freezes all pages for a checkpoint, and writes none. A changed page stays dirty until the checkpoint
     /// is saved, so it may be written twice, with the same bytes.
-    ///
-    /// If `recycles` is true, only the pages that have been free since the last checkpoint count as
-    /// unneeded. A busy index would need the others again immediately.
     pub fn freeze(&mut self, recycles: bool) -> (Allocation, FrozenPages) {
         let dirty = self.frames.iter().filter(|frame| frame.dirty);
         let unwritten = Vec::from_iter(dirty.map(|frame| (frame.id, frame.page.clone())));
         work::count(WORK_OF_COPY * unwritten.len());
-        let mut unneeded = std::mem::take(&mut self.scattered);
-        unneeded.append(&mut self.allocation.free);
-        if recycles {
-            self.recycling.append(&mut self.replaced);
-        } else {
-            unneeded.append(&mut self.replaced);
-        }
-        let frozen =
-            Allocation { free: [&self.holes[..], &unneeded, &self.recycling].concat(), ..self.allocation };
-        self.allocation.generation += 1;
+        let Frozen { page_count, free, unneeded } = self.allocator.freeze(recycles);
+        let frozen = Allocation { salt: self.salt, generation: self.generation, page_count, free };
+        self.generation += 1;
         self.evicted_pages = NewPages::default();
         let slices = std::mem::take(&mut self.new_pages).into_slices();
         (frozen, FrozenPages { unwritten, slices, unneeded })
@@ -278,10 +236,9 @@ impl Pager {
 
     pub fn checkpoint_saved(&mut self, discarded: Discarded) {
         for frame in &mut self.frames {
-            frame.dirty &= frame.id.generation == self.allocation.generation;
+            frame.dirty &= frame.id.generation == self.generation;
         }
-        self.take_back(discarded);
-        self.allocation.free.append(&mut self.recycling);
+        self.allocator.checkpoint_saved(discarded);
     }
 
     fn load(&mut self, id: PageId) -> Result<usize> {
@@ -296,7 +253,7 @@ impl Pager {
     #[inline(never)]
     fn fetch(&mut self, id: PageId) -> Result<usize> {
         work::count(WORK_OF_PAGE);
-        let page = read_page(&*self.disk, &*self.file, id, self.allocation.salt);
+        let page = read_page(&*self.disk, &*self.file, id, self.salt);
         if let Err(Error::IndexDamaged { .. }) = page {
             checkpoint::discard(&*self.disk)?;
         }
@@ -352,7 +309,7 @@ impl Pager {
         let frame = &mut self.frames[frame];
         if frame.dirty {
             work::count(WORK_OF_PAGE);
-            write_page(&*self.disk, &*self.file, frame.id, self.allocation.salt, &frame.page)?;
+            write_page(&*self.disk, &*self.file, frame.id, self.salt, &frame.page)?;
             frame.dirty = false;
             if frame.is_new {
                 self.evicted_pages.add(frame.id.number);

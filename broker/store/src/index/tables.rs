@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use super::allocator::Allocation;
 use super::page::PageId;
-use super::pager::{Allocation, Pager};
+use super::pager::Pager;
 use super::tree::{Shape, Tree};
 use crate::Result;
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::allocator::Allocation;
 use super::holes::Discarded;
-use super::pager::{Allocation, FrozenPages, INDEX_FILE, Pager, WriteBack};
+use super::page::PAGE_BYTES;
+use super::pager::{FrozenPages, INDEX_FILE, Pager, WriteBack, read_page};
 use super::tables::{Forest, Index, IndexState};
 use super::tree::Tree;
 use super::{keys, slots};
@@ -25,14 +27,15 @@ impl Index {
         if file_size < state.file_size {
             return None;
         }
-        let mut pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
-        state
-            .trees
-            .iter()
-            .filter_map(|(root, _)| *root)
-            .try_for_each(|root| pager.get(root).map(drop))
-            .ok()?;
-        pager.discard_free(file_size);
+        for root in state.trees.iter().filter_map(|(root, _)| *root) {
+            read_page(&**disk, &*file, root, state.allocation.salt).ok()?;
+        }
+        // A crash may have left pages after the last one.
+        let end = u64::from(state.allocation.page_count) * PAGE_BYTES as u64;
+        if end < file_size {
+            _ = file.discard(end..file_size);
+        }
+        let pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
         let mut index = Self::new(pager, state.trees.map(|(root, shape)| Tree::with_root(root, shape)));
         index.read_usage().ok().map(|()| index)
     }
