@@ -42,6 +42,33 @@ fn resetting_a_group() {
     assert_grows_with_the_job(|size| work_of_undoing(size, reset));
 }
 
+/// The index is many times the size of its cache, so each pass over it counts.
+#[test]
+fn many_queues_take_no_more_passes_over_the_index_than_one() {
+    let work_with = |queues: u32, is_reset: bool| {
+        let store = reentry_store::Options { index_cache_bytes: 512 << 10, ..config().store };
+        let mut broker =
+            Broker::with(Config { store, work_per_call: 512, default_queues: queues, ..config() });
+        let subscription = broker.fail_many(10_000, Duration::from_millis(1));
+        let ((), work) = work::measure(|| {
+            if is_reset {
+                let starts = Vec::from_iter((0..queues).map(|queue| (queue, 0)));
+                broker.engine.reset_queues(subscription, &starts, broker.now).unwrap();
+            } else {
+                broker.engine.delete_group("g", broker.now).unwrap();
+            }
+            broker.wait(INSTANT);
+        });
+        assert_eq!(broker.messages_in(SCHEDULE_TOPIC), 0);
+        assert_sound(&broker.engine);
+        work
+    };
+    for is_reset in [false, true] {
+        let [one, eight] = [1, 8].map(|queues| work_with(queues, is_reset));
+        assert!(eight < one + one / 10, "{one} units with one queue, and {eight} with eight");
+    }
+}
+
 #[test]
 fn removing_a_message_with_a_long_history() {
     assert_grows_with_the_job(|rounds| {

@@ -51,14 +51,21 @@ impl Broker {
     /// The group `g` fails `count` messages of the topic `t`, and then has no member.
     pub fn with_retries(count: usize) -> (Self, SubscriptionId) {
         let mut broker = Self::with_quota(SMALL_QUOTA);
-        let consumer = broker.consumer("g", "t");
+        let subscription = broker.fail_many(count, Duration::ZERO);
+        (broker, subscription)
+    }
+
+    /// The same on any broker, with a pause after each failure.
+    pub fn fail_many(&mut self, count: usize, pause: Duration) -> SubscriptionId {
+        let consumer = self.consumer("g", "t");
         for number in 0..count {
-            broker.send("t", sized(number, 8));
-            let delivery = broker.receive_one(consumer);
-            broker.fail_with(consumer, &delivery, Retry::After(HOUR));
+            self.send("t", sized(number, 8));
+            let delivery = self.receive_one(consumer);
+            self.fail_with(consumer, &delivery, Retry::After(HOUR));
+            self.now = self.now + pause;
         }
-        broker.leave(consumer, Departure::Clean);
-        (broker, consumer.subscription)
+        self.leave(consumer, Departure::Clean);
+        consumer.subscription
     }
 
     fn receive_all(&mut self, consumer: Consumer) -> Vec<Delivery> {

@@ -9,7 +9,7 @@ use crate::model::snapshot::Clear;
 use crate::model::{Entity, GroupId, Item, Role, SubscriptionId, TopicId};
 use crate::state::effect::Effect;
 use crate::state::parts::reworks::Task;
-use crate::state::parts::rows::ScheduleOwner;
+use crate::state::parts::rows::{Pending, ScheduleOwner};
 use crate::state::parts::subscription::Subscription;
 
 impl Change<'_> {
@@ -70,18 +70,21 @@ impl Change<'_> {
         self.remove_amqp_queue(id);
         self.subscription_mut(id).tails.open.clear();
         self.state.catalog.mark_deleted(Entity::Subscription(id));
-        self.rework_for(Entity::Subscription(id), Task::Clear(Clear { subscription: id.0, topic: topic.0 }))
+        let clear = Clear { subscription: id.0, topic: topic.0, queue: 0 };
+        self.rework_for(Entity::Subscription(id), Task::Clear(clear))
     }
 
     /// Removes one lease or row of a deleted subscription. Nothing adds any, so the order is free.
-    pub(super) fn step_of_clearing(&mut self, id: SubscriptionId) -> Result<Step> {
+    pub(super) fn step_of_clearing(&mut self, clear: &mut Clear) -> Result<Step> {
+        let id = SubscriptionId(clear.subscription);
         let start = Item::start_of(id, 0);
         let subscription = self.state.subscription(id);
         let topic = subscription.topic;
         let first_lease = subscription.leases.iter().next().map(|(item, _)| item);
         if let Some(item) = first_lease {
             self.end_lease(item);
-        } else if let Some((item, pending)) = self.tables().pending_from(start)? {
+        } else if let Some((item, pending)) = self.pending_in_turn(id, clear.queue)? {
+            clear.queue = item.queue;
             self.drop_pending(item, pending)?;
         } else if let Some(item) = self.tables().skipped_from(start)? {
             self.tables_mut().set_skipped(item, false)?;
@@ -95,6 +98,14 @@ impl Change<'_> {
             return Ok(Step::Done);
         }
         Ok(Step::GoesOn)
+    }
+
+    /// The first pending message from `queue` on. After the last queue it begins again.
+    fn pending_in_turn(&self, id: SubscriptionId, queue: u32) -> Result<Option<(Item, Pending)>> {
+        match self.tables().pending_from(Item::start_of(id, queue))? {
+            None if queue > 0 => self.tables().pending_from(Item::start_of(id, 0)),
+            found => Ok(found),
+        }
     }
 
     /// Consumers that keep their own positions do not learn of a deletion. If a new topic of the

@@ -62,11 +62,11 @@ impl Change<'_> {
         }
     }
 
-    /// Takes at least one step. If the task is not done, it becomes the first of its owner.
+    /// Takes at least one step. If the task is not done, a later record goes on with it.
     fn run_task(&mut self, owner: Entity, mut task: Task) -> Result<()> {
         while self.take_step(&mut task)? == Step::GoesOn {
             if !self.take_row() {
-                self.state.reworks.push_front(owner, task);
+                self.state.reworks.put_back(owner, task);
                 self.emit(Effect::ReworkWaits);
                 break;
             }
@@ -90,7 +90,7 @@ impl Change<'_> {
             Task::Release(release) => self.step_of_release(release),
             Task::Switch(switch) => self.step_of_switch(switch),
             Task::Withdraw(withdraw) => self.step_of_withdrawal(withdraw),
-            Task::Clear(clear) => self.step_of_clearing(SubscriptionId(clear.subscription)),
+            Task::Clear(clear) => self.step_of_clearing(clear),
             Task::Dissolve(_) => unreachable!("the leader takes these steps, as members must leave first"),
         }
     }

@@ -24,10 +24,17 @@ impl Task {
         };
         Some(SubscriptionId(number))
     }
+
+    fn takes_turns_with(&self, other: &Self) -> bool {
+        let (Self::Reset(reset), Self::Reset(other)) = (self, other) else { return false };
+        let [position, other] = [reset.position, other.position];
+        position.subscription == other.subscription && position.queue != other.queue
+    }
 }
 
-/// The tasks of one *owner* are done in their order. The owner is a group, so that what is asked of
-/// it later comes later. A deleted subscription or topic is an owner too, as it holds up nobody else.
+/// The tasks of one *owner* are done in their order, except that resets of different queues take turns.
+/// The owner is a group, so that what is asked of it later comes later.
+/// A deleted subscription or topic is an owner too, as it holds up nobody else.
 #[derive(Default)]
 pub(crate) struct Reworks {
     by_owner: BTreeMap<u32, VecDeque<Task>>,
@@ -83,8 +90,17 @@ impl Reworks {
         tasks.push_back(task);
     }
 
-    pub(in crate::state) fn push_front(&mut self, owner: Entity, task: Task) {
-        self.by_owner.entry(owner.number()).or_default().push_front(task);
+    /// For the first task of `owner`, which a record has left unfinished.
+    ///
+    /// The queues of a subscription take turns. Their retries lie mixed in the same pages, so doing one
+    /// queue after the other would read and write those pages once for each queue.
+    pub(in crate::state) fn put_back(&mut self, owner: Entity, mut task: Task) {
+        let tasks = self.by_owner.entry(owner.number()).or_default();
+        if let Task::Clear(clear) = &mut task {
+            clear.queue = clear.queue.wrapping_add(1);
+        }
+        let going_first = tasks.iter().take_while(|other| task.takes_turns_with(other)).count();
+        tasks.insert(going_first, task);
     }
 
     pub(in crate::state) fn pop_front(&mut self, owner: Entity) -> Option<Task> {
