@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::MmapOptions;
 use reentry_client::{Delivery, Failure, Filter, Message, Outcome, Start, StreamConsumer};
 
+use super::memory::keep_warm;
 use super::stage::{Cost, Stage, until};
 use super::{LONGEST_JOB, NAME};
 use crate::load::Bodies;
@@ -76,12 +76,10 @@ impl Stage {
         Ok(())
     }
 
-    /// For a job that reads its files into the page cache. A hypervisor may have taken free memory away,
-    /// and its first use then costs many times the CPU. Only a large job would pay that.
+    /// For a job that reads its files into the page cache.
     async fn measure_with_warm_memory(&self, job: impl Future<Output = Result<()>>) -> Result<Cost> {
-        let idle = self.idle().await?;
-        drop(MmapOptions::new().len(self.memory_to_warm).populate().map_anon()?);
-        self.measure_against(idle, job).await
+        let _warm = keep_warm(self.memory_to_warm)?;
+        self.measure(job).await
     }
 
     async fn consumer(&self, filter: Filter) -> Result<StreamConsumer> {

@@ -5,6 +5,7 @@ mod bindings;
 mod bystander;
 mod consumers;
 mod history;
+mod memory;
 mod stage;
 mod tables;
 mod topics;

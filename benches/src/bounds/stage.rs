@@ -15,7 +15,7 @@ use crate::wires::{amqp, classic};
 
 /// A broker is at rest once it has used under a tenth of a core for this long.
 const RESTING_TIME: Duration = Duration::from_millis(200);
-/// Well above what a job reads, because the page cache takes its memory from other blocks than a program does.
+/// More than any job reads and writes.
 const MEMORY_TO_WARM: usize = 8 << 30;
 
 pub struct Stage {
@@ -23,7 +23,7 @@ pub struct Stage {
     directory: TempDir,
     /// How long a steady state is measured.
     pub period: Duration,
-    /// How many bytes are touched and freed before a job that begins cold.
+    /// How many bytes of memory are kept warm for a job that begins cold.
     pub memory_to_warm: usize,
 }
 
