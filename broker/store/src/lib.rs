@@ -232,7 +232,8 @@ impl Store {
         if let Some(bytes) = snapshot_bytes {
             (self.first_uncovered, self.snapshot_bytes) = (segment, bytes);
         }
-        self.wants_checkpoint = false;
+        // The wish may be younger than a checkpoint that has kept pages.
+        self.wants_checkpoint &= !discarded.scattered.is_empty();
         self.index.checkpoint_saved(discarded);
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use crate::disk::{Context, Disk};
 use crate::log::Segment;
@@ -10,6 +11,8 @@ use crate::{Result, Store, Usage};
 
 /// Unneeded pages are worth a checkpoint only if they take more than this, or than half of a segment.
 const LEAST_BLOAT: u64 = 1 << 20;
+const SLOW_REMOVAL: Duration = Duration::from_millis(5);
+const REST_AFTER_SLOW_REMOVAL: Duration = Duration::from_millis(5);
 
 /// What the store's caller can know about a segment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,8 +51,13 @@ impl Removal {
         for (segment, bytes) in self.segments {
             let name = Segment::name(segment.header.number);
             drop(segment);
+            let began = Instant::now();
             self.disk.remove_if_there(&name).context("remove", &*self.disk, &name)?;
             self.retired_bytes.fetch_sub(bytes, Relaxed);
+            // A sync needs the disk several times. Without a rest, it could wait for another removal each time.
+            if began.elapsed() > SLOW_REMOVAL {
+                std::thread::sleep(REST_AFTER_SLOW_REMOVAL);
+            }
         }
         Ok(())
     }

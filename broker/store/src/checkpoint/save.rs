@@ -48,8 +48,8 @@ impl Checkpoint {
         create_atomically(disk, CHECKPOINT_FILE, |file| {
             file.write_at(&bytes, 0).context("write", disk, CHECKPOINT_FILE)
         })?;
-        let all_free = &self.contents.index.allocation.free;
-        let discarded = discard_pages(index_file, self.pages.unneeded, all_free, self.need_for_space);
+        let holes = &self.contents.index.allocation.free[..self.pages.hole_count];
+        let discarded = discard_pages(index_file, self.pages.unneeded, holes, self.need_for_space);
         let snapshot = self.with_snapshot.then(|| snapshot::save(disk, index_file, &self.contents));
         if let Some(Err(crate::Error::IndexDamaged { .. })) = snapshot {
             discard(disk)?;

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
@@ -17,8 +16,6 @@ use crate::{Error, Result};
 
 /// NFS shows a lock to other hosts only if it is on a regular file that is open for writing.
 const LOCK_FILE: &str = "lock";
-const SLOW_REMOVAL: Duration = Duration::from_millis(5);
-const REST_AFTER_REMOVAL: Duration = Duration::from_millis(5);
 
 /// A real directory, locked against other brokers for as long as this value lives.
 pub struct OsDisk {
@@ -135,14 +132,7 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let began = Instant::now();
-        fs::remove_file(self.path(name))?;
-        // A large file can keep the disk busy. A sync needs the disk several times, and without this rest
-        // it could wait for another removal each time.
-        if began.elapsed() > SLOW_REMOVAL {
-            std::thread::sleep(REST_AFTER_REMOVAL);
-        }
-        Ok(())
+        fs::remove_file(self.path(name))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -31,8 +31,9 @@ pub(super) struct Allocator {
 /// The pages as a checkpoint finds them.
 pub(super) struct Frozen {
     pub page_count: u32,
-    /// All that the checkpoint does not use.
+    /// All that the checkpoint does not use. The holes come first.
     pub free: Vec<u32>,
+    pub hole_count: usize,
     /// Those whose space can be given back when it has been saved.
     pub unneeded: Vec<u32>,
 }
@@ -87,7 +88,7 @@ impl Allocator {
             unneeded.append(&mut self.replaced);
         }
         let free = [&self.holes[..], &unneeded, &self.recycling].concat();
-        Frozen { page_count: self.page_count, free, unneeded }
+        Frozen { page_count: self.page_count, free, hole_count: self.holes.len(), unneeded }
     }
 
     pub fn checkpoint_saved(&mut self, discarded: Discarded) {

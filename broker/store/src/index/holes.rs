@@ -33,22 +33,40 @@ pub(crate) struct Discarded {
     pub scattered: Vec<u32>,
 }
 
-/// Makes holes of `unneeded` pages. They are among `all_free`, the rest of which may be in use again by now.
+/// For the free pages of a checkpoint, which does not say which of them are holes. A crash may also have
+/// left new pages in them.
+pub(super) fn discard_after_opening(file: &dyn File, mut free: Vec<u32>) -> Discarded {
+    free.sort_unstable();
+    let mut holes = Vec::new();
+    let mut with_space = Vec::new();
+    for run in free.chunk_by(are_neighbours) {
+        // A long run becomes a hole anyway. A short one may stay, so each of its pages must be counted rightly.
+        for pages in run.chunks(if run.len() < LONG_RUN { 1 } else { run.len() }) {
+            let has_data = file.has_data(bytes_of(pages)).unwrap_or(true);
+            if has_data { with_space.extend(pages) } else { holes.extend(pages) }
+        }
+    }
+    let mut discarded = discard_pages(file, with_space, &holes, Need::Low);
+    discarded.holes.extend(holes);
+    discarded
+}
+
+/// Makes holes of `unneeded` pages. The `earlier_holes` are not touched, as they may be in use again by now.
 /// If the file system makes no hole, the pages are still reused later.
 pub(crate) fn discard_pages(
     file: &dyn File,
     mut unneeded: Vec<u32>,
-    all_free: &[u32],
+    earlier_holes: &[u32],
     need: Need,
 ) -> Discarded {
     unneeded.sort_unstable();
-    let gaps = long_gaps(all_free);
+    let gaps = long_gaps([earlier_holes, &unneeded].concat());
     let mut discarded = Discarded::default();
     let mut small_holes = 0;
     for run in unneeded.chunk_by(are_neighbours) {
         let next_gap = gaps.get(gaps.partition_point(|gap| gap.end <= run[0]));
         let is_scattered = next_gap.is_none_or(|gap| !gap.contains(&run[0]));
-        if need == Need::Low && is_scattered && file.has_data(bytes_of(run)).unwrap_or(true) {
+        if need == Need::Low && is_scattered {
             if small_holes == MOST_SMALL_HOLES {
                 discarded.scattered.extend(run);
                 continue;
@@ -63,9 +81,8 @@ pub(crate) fn discard_pages(
     discarded
 }
 
-/// The long ranges that have no used page, in order.
-fn long_gaps(free: &[u32]) -> Vec<Range<u32>> {
-    let mut free = free.to_vec();
+/// The long runs among these pages, in order.
+fn long_gaps(mut free: Vec<u32>) -> Vec<Range<u32>> {
     free.sort_unstable();
     let long_runs = free.chunk_by(are_neighbours).filter(|run| run.len() >= LONG_RUN);
     long_runs.map(|run| run[0]..run[0] + run.len() as u32).collect()

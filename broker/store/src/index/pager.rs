@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::allocator::{Allocation, Allocator, Frozen};
-use super::holes::{Discarded, Need, discard_pages};
+use super::holes::{Discarded, discard_after_opening};
 use super::page::{PAGE_BYTES, Page, PageId};
 use super::slices::NewPages;
 use crate::checkpoint;
@@ -32,6 +32,8 @@ pub(crate) struct FrozenPages {
     pub slices: Vec<Range<u64>>,
     /// The pages whose space can be given back when the checkpoint has been saved.
     pub unneeded: Vec<u32>,
+    /// So many at the start of the checkpoint's free pages are holes already.
+    pub hole_count: usize,
 }
 
 /// New pages that are to go to the disk before the next checkpoint. Any thread may send them.
@@ -88,10 +90,9 @@ pub(crate) struct Pager {
 }
 
 impl Pager {
-    /// Gives back the space of the free pages, because a crash may have left them allocated.
     pub fn new(disk: Arc<dyn Disk>, file: Arc<dyn File>, saved: Allocation, cache_bytes: usize) -> Self {
         let Allocation { salt, generation, page_count, free } = saved;
-        let free = discard_pages(&*file, free.clone(), &free, Need::Low);
+        let free = discard_after_opening(&*file, free);
         Self {
             disk,
             file,
@@ -218,12 +219,12 @@ impl Pager {
         let dirty = self.frames.iter().filter(|frame| frame.dirty);
         let unwritten = Vec::from_iter(dirty.map(|frame| (frame.id, frame.page.clone())));
         work::count(WORK_OF_COPY * unwritten.len());
-        let Frozen { page_count, free, unneeded } = self.allocator.freeze(recycles);
+        let Frozen { page_count, free, hole_count, unneeded } = self.allocator.freeze(recycles);
         let frozen = Allocation { salt: self.salt, generation: self.generation, page_count, free };
         self.generation += 1;
         self.evicted_pages = NewPages::default();
         let slices = std::mem::take(&mut self.new_pages).into_slices();
-        (frozen, FrozenPages { unwritten, slices, unneeded })
+        (frozen, FrozenPages { unwritten, slices, unneeded, hole_count })
     }
 
     pub fn take_write_back(&mut self) -> Option<WriteBack> {

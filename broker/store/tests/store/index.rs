@@ -127,10 +127,11 @@ fn empty_queue(log: &mut Harness, queue: u64) {
     log.checkpoint(b"").unwrap();
 }
 
-/// The pages that take space, which the store must count rightly.
+/// The pages that take space, which the store must count. It also counts those that never left its cache.
 fn pages_taken(log: &mut Harness, disk: &MemoryDisk) -> u64 {
     let taken = disk.open("index").unwrap().taken().unwrap();
-    assert_eq!(log.store.index().bytes(), taken);
+    let counted = log.store.index().bytes();
+    assert!((taken..=taken + options().index_cache_bytes as u64).contains(&counted), "{counted} and {taken}");
     taken / 4096
 }
 
@@ -161,6 +162,35 @@ fn scattered_free_pages_are_used_before_the_file_takes_more_space() {
     log.checkpoint(b"").unwrap();
     let mut log = Harness::open(&disk.after_power_cut(1)).unwrap();
     assert_eq!(rows(&mut log).unwrap().len(), 15_000);
+}
+
+#[test]
+fn scattered_free_pages_also_stay_among_pages_that_a_busy_index_keeps() {
+    let disk = MemoryDisk::default();
+    drop(with_scattered_pages(&disk));
+    let mut log = Harness::open_with(&disk, always_busy()).unwrap();
+    // Another queue holds the scattered pages for a while, so that the copies go elsewhere.
+    (0..11_000).for_each(|n| log.store.index().insert(TABLE, [2, 0, 0, n], [0; 40]).unwrap());
+    (0..11_000).for_each(|n| log.store.index().insert(TABLE, [1, 0, 0, n], [0; 40]).unwrap());
+    (0..11_000).for_each(|n| _ = log.store.index().remove(TABLE, [2, 0, 0, n]).unwrap());
+    let before = log.store.index().bytes() / 4096;
+    log.checkpoint(b"").unwrap();
+    let given_back = before - log.store.index().bytes() / 4096;
+    assert!(given_back < 950, "{given_back}");
+}
+
+#[test]
+fn a_checkpoint_that_keeps_pages_does_not_answer_a_later_wish_for_them() {
+    let disk = MemoryDisk::default();
+    let mut log = with_scattered_pages(&disk);
+    (0..2000).for_each(|n| _ = log.store.index().remove(TABLE, [1, 0, 0, n]).unwrap());
+    let checkpoint = log.store.checkpoint(Vec::new()).unwrap();
+    (2000..6000).for_each(|n| _ = log.store.index().remove(TABLE, [1, 0, 0, n]).unwrap());
+    assert!(log.store.want_pages_back());
+    log.store.checkpoint_saved(checkpoint.save(0).unwrap());
+    assert!(log.store.awaits_pages());
+    log.checkpoint(b"").unwrap();
+    assert!(!log.store.awaits_pages());
 }
 
 #[test]
