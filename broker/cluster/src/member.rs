@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use reentry_store::Removal;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
@@ -198,9 +198,14 @@ impl Member {
     pub(crate) async fn purge_for(&self, removal: &Removal) -> Result<()> {
         let Shared { replica, raft, .. } = &*self.0;
         let last = replica.log.end_of_segment(removal.last_segment()).unwrap_or_default();
+        let began = Instant::now();
         while replica.log.purged().is_none_or(|purged| purged.index < last) {
+            // A leader puts a purge off while it sends those entries. If it is deposed meanwhile, Raft
+            // takes the purge up again only when it is asked for a larger one.
+            let is_stuck = !raft.is_leader() && began.elapsed() > replica.settings.election_timeout;
+            let wanted = if is_stuck { last.max(replica.settled()) } else { last };
             raft.trigger().snapshot().await.map_err(|halt| replica.cause_of(halt))?;
-            raft.trigger().purge_log(raft_index(last)).await.map_err(|halt| replica.cause_of(halt))?;
+            raft.trigger().purge_log(raft_index(wanted)).await.map_err(|halt| replica.cause_of(halt))?;
             sleep(PURGE_EVERY).await;
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use reentry_engine::ClockStep;
 
@@ -171,4 +172,10 @@ fn no_fault_loses_a_message_or_lets_the_nodes_differ() {
         let missing = Vec::from_iter(EFFECTS.iter().filter(|effect| !totals.contains_key(*effect)));
         assert!(missing.is_empty(), "these never happened: {missing:?}");
     }
+}
+
+/// In this run a leader is cut off while it waits to remove segments, and later needs a seed.
+#[test]
+fn a_deposed_leader_finishes_the_purge_that_it_had_put_off() {
+    crate::run_one(run(13_283).map(drop));
 }
