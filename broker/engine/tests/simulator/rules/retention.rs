@@ -19,11 +19,12 @@ const RELOCATION_SLACK: i64 = 2048;
 pub fn sweep(run: &mut Run, steps: usize) -> Result<()> {
     let topics = Vec::from_iter((0..run.model.topics.len()).filter(|&it| run.model.topics[it].is_there()));
     let mut too_large = BTreeSet::new();
+    let mut is_busy = true;
     for _ in 0..steps {
         let excess_before =
             topics.iter().map(|&topic| excess_bytes(run, topic)).collect::<Result<Vec<_>>>()?;
         let relocated_before = run.machine.engine.traffic().relocated;
-        let is_busy = run.machine.sweep()?;
+        is_busy = run.machine.sweep()?;
         let growth =
             if run.machine.engine.traffic().relocated > relocated_before { RELOCATION_SLACK } else { 0 };
         for (&topic, excess) in topics.iter().zip(excess_before) {
@@ -44,7 +45,7 @@ pub fn sweep(run: &mut Run, steps: usize) -> Result<()> {
                 note_removal(run, address, too_large.contains(&topic));
             }
         }
-        if !run.is_out_of_space() {
+        if !is_busy && !run.is_out_of_space() {
             check_topic_limits(run, topic)?;
         }
     }
@@ -99,7 +100,8 @@ fn note_removal(run: &mut Run, address: Address, topic_was_too_large: bool) {
     run.machine.count("removed by retention");
 }
 
-/// A topic over a limit may keep only what is not committed yet, and what consumers have had.
+/// Once the sweep has no more to do, a topic over a limit may keep only what is not committed yet, and
+/// what consumers have had.
 fn check_topic_limits(run: &Run, topic: usize) -> Result<()> {
     let is_too_large = excess_bytes(run, topic)? > RELOCATION_SLACK;
     let max_age = run.model.topics[topic].max_age;
