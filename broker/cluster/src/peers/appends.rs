@@ -46,7 +46,7 @@ fn unpack_request(append: Append, replica: &Replica) -> io::Result<Request> {
     let vote = append.vote.ok_or_else(malformed)?;
     let entries: Option<_> = append.entries.into_iter().map(|entry| entry.unpack().map(raft_entry)).collect();
     if replica.log.vote().is_none_or(|own| own.term <= vote.term) {
-        replica.clock.lock().hear(Time(append.time));
+        replica.clock.lock().hear(vote.term, Time(append.time));
         replica.first_kept_segment.fetch_max(append.first_kept_segment, Relaxed);
     }
     Ok(Request {
