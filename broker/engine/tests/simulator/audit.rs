@@ -128,12 +128,16 @@ fn audit_counts(run: &Run, group: usize) -> Result<()> {
 /// A group's dead letters or waiting retries, sorted. Each must show its count of failures.
 fn list(run: &Run, group: usize, list: Failing) -> Result<Vec<Key>> {
     let name = &run.model.groups[group].name;
-    let page = run.machine.engine.list_failed(name, list, &Selection::default(), [0; 2], EVERYTHING)?;
     let mut keys = Vec::new();
-    for found in page.messages {
-        let key = (group, run.model.place_of(&found));
-        assert_eq!(found.origin.unwrap().failures, run.model.claim(key).failures, "{key:?} is listed");
-        keys.push(key);
+    let mut next = Some([0; 2]);
+    while let Some(from) = next {
+        let page = run.machine.engine.list_failed(name, list, &Selection::default(), from, EVERYTHING)?;
+        for found in page.messages {
+            let key = (group, run.model.place_of(&found));
+            assert_eq!(found.origin.unwrap().failures, run.model.claim(key).failures, "{key:?} is listed");
+            keys.push(key);
+        }
+        next = page.next;
     }
     keys.sort();
     Ok(keys)
