@@ -23,6 +23,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct RelayedClient {
     /// Who it is, and what it has dialled.
     pub client: Client,
+    /// The node that passes it on.
+    pub relay: u64,
     /// Its bytes.
     pub stream: Box<dyn Stream>,
 }
@@ -70,7 +72,8 @@ impl Cluster {
             (Purpose::Calls, Ok(member)) => self.answer_call(link, member.as_ref()).await?,
             (_, Ok(None)) => return Err(malformed()),
             (Purpose::Relay, Ok(Some(_))) => {
-                return Ok(Some(RelayedClient { client: hello.client.ok_or_else(malformed)?, stream: link }));
+                let client = hello.client.ok_or_else(malformed)?;
+                return Ok(Some(RelayedClient { client, relay: hello.relay, stream: link }));
             }
             (Purpose::Appends, Ok(Some(Member(member)))) => {
                 take_appends(link, &member.raft, member.replica.clone()).await?;

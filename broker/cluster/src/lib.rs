@@ -9,6 +9,7 @@
 //! paused clock and a faulty network.
 #![warn(missing_docs)]
 
+mod absence;
 mod answers;
 mod check;
 mod clock;
@@ -34,6 +35,7 @@ mod state_check;
 mod status;
 mod succession;
 
+pub use absence::Absence;
 pub use answers::RelayedClient;
 pub use check::{Comparison, NodeCheck};
 pub use cluster::{Cluster, set_aside_folder};

@@ -16,6 +16,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::absence::Absences;
 use crate::error::Result;
 use crate::host::Stream;
 use crate::members::{Health, Wishes};
@@ -56,6 +57,7 @@ pub(crate) struct Shared {
     /// Where Raft runs.
     pub runtime: Handle,
     pub wishes: Mutex<Wishes>,
+    pub absences: Mutex<Absences>,
     /// Whether the owner has a term.
     pub is_serving: AtomicBool,
     /// The term that the owner has, or had last.
@@ -86,6 +88,7 @@ impl Member {
             raft,
             runtime: Handle::current(),
             wishes: Mutex::default(),
+            absences: Mutex::default(),
             is_serving: false.into(),
             tenure: Mutex::default(),
             last_term_given_up: 0.into(),
@@ -166,7 +169,7 @@ impl Member {
     /// Opens a stream for a client's bytes to the leader at `address`.
     pub async fn relay(&self, address: &str, client: Client) -> io::Result<Box<dyn Stream>> {
         let replica = &self.0.replica;
-        let hello = Hello { client: Some(client), ..replica.hello(Purpose::Relay, 0) };
+        let hello = Hello { client: Some(client), relay: self.node(), ..replica.hello(Purpose::Relay, 0) };
         within(replica.settings.election_timeout, dial(&*replica.host, address, &hello)).await
     }
 

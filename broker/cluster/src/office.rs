@@ -129,6 +129,11 @@ impl Office {
         self.shared().replica.log.suspects().has_any()
     }
 
+    /// Whether this node has lately been cut off from the majority, and so perhaps from its clients.
+    pub fn was_lately_away(&self) -> bool {
+        self.0.member.was_lately_away(self.0.member.node())
+    }
+
     /// Waits until the term is over.
     pub async fn ended(&self) {
         self.0.ended.cancelled().await;

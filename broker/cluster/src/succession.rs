@@ -27,6 +27,7 @@ impl Member {
                 *replica.outlook.lock() = Outlook::default();
                 continue;
             }
+            self.note_absences();
             let (members, health) = (self.members(), self.health(recent));
             replica.conditions_heard.lock().retain(|node, _| members.addresses.contains_key(node));
             let mut conditions = replica.conditions_heard.lock().clone();

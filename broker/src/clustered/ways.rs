@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::relay::Upstream;
 use crate::Advertise;
-use crate::net::{Arrival, Doors, PortName, Socket};
+use crate::net::{Arrival, Doors, PortName, Relay, Socket};
 use crate::node::Node;
 use crate::service::ClusterDesk;
 
@@ -171,7 +171,7 @@ impl Ways {
     }
 
     /// A node that has just been elected may not serve yet, so the client waits for that.
-    pub async fn take(&self, RelayedClient { client, mut stream }: RelayedClient) -> Option<()> {
+    pub async fn take(&self, RelayedClient { client, relay, mut stream }: RelayedClient) -> Option<()> {
         let port = PortName::parse(&client.port)?;
         let visitor = Visitor {
             port,
@@ -189,7 +189,11 @@ impl Ways {
         };
         let (door, term) = timeout(LONGEST_HOLD, serving).await.ok()??;
         stream.write_u64(term).await.and(stream.flush().await).ok()?;
-        door.send(Arrival { relay: Some(client.broker_address.parse().ok()?), ..visitor.arrival(stream) })
-            .ok()
+        let member = self.cluster.member()?;
+        let relay = Relay {
+            broker_address: client.broker_address.parse().ok()?,
+            was_lately_away: Box::new(move || member.was_lately_away(relay)),
+        };
+        door.send(Arrival { relay: Some(relay), ..visitor.arrival(stream) }).ok()
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::either::Either;
 use super::memory::{Inflow, Outflow};
 use super::port::Arrival;
 use super::socket::{Cleartext, NotOpened};
-use crate::Advertise;
+use super::way::Way;
 
 /// HTTP/2's preface, after which its own pings take over. Every protocol's client begins with as much.
 const GREETING_BYTES: usize = 24;
@@ -26,8 +26,7 @@ pub(crate) struct Connection {
     stream: Cleartext,
     pub local: SocketAddr,
     pub remote: SocketAddr,
-    /// See [`Arrival::relay`].
-    pub relay: Option<Advertise>,
+    pub way: Way,
     /// Every byte that is read counts here, until the listener lets it go.
     pub inflow: Inflow,
     pub outflow: Outflow,
@@ -56,7 +55,7 @@ impl Connection {
             stream,
             local,
             remote,
-            relay,
+            way: Way::new(relay),
             inflow,
             outflow,
             handshake_time: patience,
@@ -87,7 +86,7 @@ impl Connection {
         let room = ready!(self.inflow.poll_readable(context))?;
         let before = buffer.filled().len();
         let read = Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer);
-        if read.map_err(|error| self.note_break(error))?.is_pending() {
+        if read.map_err(|error| self.way.note_break(error))?.is_pending() {
             return self.inflow.poll_closed(context).map(|closed| Err(closed.into()));
         }
         self.inflow.note_read(buffer.filled().len() - before, room);
@@ -107,16 +106,8 @@ impl Connection {
         }
     }
 
-    /// A relay closes its stream in good order when the client leaves. So a break means that its node has gone.
-    fn note_break(&self, error: io::Error) -> io::Error {
-        if self.relay.is_some() {
-            self.inflow.note_cut_off();
-        }
-        error
-    }
-
     fn note_write(&self, context: &Context, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let written = written.map_err(|error| self.note_break(error))?;
+        let written = written.map_err(|error| self.way.note_break(error))?;
         self.outflow.note_write(context, written)?;
         written.map(Ok)
     }
@@ -209,7 +200,7 @@ mod tests {
             stream: Either::Left(socket),
             local: address,
             remote: address,
-            relay: None,
+            way: Way::new(None),
             inflow,
             outflow,
             handshake_time: Duration::ZERO,

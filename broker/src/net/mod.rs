@@ -8,6 +8,7 @@ mod ports;
 mod seldom;
 mod socket;
 pub(crate) mod tls;
+mod way;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,11 +19,12 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use connection::Connection;
 use memory::{Cause, Pool};
-pub(crate) use port::{Arrival, Port};
+pub(crate) use port::{Arrival, Port, Relay};
 pub(crate) use ports::{Doors, PortName, Ports};
 pub(crate) use seldom::Seldom;
 use socket::NotOpened;
 pub(crate) use socket::Socket;
+pub(crate) use way::Way;
 
 use crate::service::{Client, Service};
 use crate::{Error, Settings};

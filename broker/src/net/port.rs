@@ -44,8 +44,14 @@ pub(crate) struct Arrival {
     pub socket: Socket,
     pub local: SocketAddr,
     pub remote: SocketAddr,
-    /// If another node passes it on: where that node tells classic clients that the broker is.
-    pub relay: Option<Advertise>,
+    pub relay: Option<Relay>,
+}
+
+/// Another node, which passes a connection on.
+pub(crate) struct Relay {
+    /// Where it tells classic clients that the broker is.
+    pub broker_address: Advertise,
+    pub was_lately_away: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

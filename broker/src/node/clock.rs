@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use reentry_cluster::Office;
+use reentry_cluster::{Absence, Office};
 use reentry_engine::{ClockStep, Leader, Result, Time};
 
 /// The engine is called at least this often, so a much longer gap between calls is a pause.
@@ -24,6 +24,7 @@ pub(super) struct Clock {
     wall: Time,
     set_at: Instant,
     last_read: Instant,
+    pauses: Absence,
 }
 
 fn wall_clock(office: Option<&Office>) -> Time {
@@ -34,7 +35,7 @@ impl Clock {
     pub fn new(office: Option<Office>) -> Self {
         let instant = Instant::now();
         let wall = wall_clock(office.as_ref()).max(EARLIEST_BELIEVED);
-        Self { office, wall, set_at: instant, last_read: instant }
+        Self { office, wall, set_at: instant, last_read: instant, pauses: Absence::default() }
     }
 
     fn at(&self, instant: Instant) -> Time {
@@ -53,11 +54,17 @@ impl Clock {
         let gap = instant.duration_since(self.last_read);
         self.last_read = instant;
         if gap >= NOTICED {
+            self.pauses.note(gap);
             engine.note_pause(gap, now)?;
             // Or a slow answer to one pause would be taken for the next.
             self.last_read = Instant::now();
         }
         Ok(now)
+    }
+
+    /// Whether the broker has just been paused or cut off, for so long that clients may have given it up.
+    pub fn was_lately_away(&self) -> bool {
+        self.pauses.is_recent() || self.office.as_ref().is_some_and(Office::was_lately_away)
     }
 
     /// Sets it to the wall clock, and tells the engine if that has been stepped.

@@ -204,6 +204,13 @@ impl Node {
         if has_waited { self.commit(|_, _| Ok(())).await } else { Ok(()) }
     }
 
+    /// See [`Clock::was_lately_away`].
+    pub fn was_lately_away(&self) -> bool {
+        // The call notices a pause that has only just ended.
+        let look = |state: &mut State| state.call(|_, _| Ok(())).map(|()| state.clock.was_lately_away());
+        self.with_state(look).unwrap_or(true)
+    }
+
     pub fn holds(&self) -> Result<Holds> {
         self.with_state(|state| Ok(state.holds))
     }

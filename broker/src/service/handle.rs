@@ -96,6 +96,11 @@ impl Service {
         self.node().is_stopping()
     }
 
+    /// Whether the broker has just been paused or cut off, for so long that clients may have given it up.
+    pub fn was_lately_away(&self) -> bool {
+        self.node().was_lately_away()
+    }
+
     /// Waits until the broker begins to stop.
     pub async fn stopping(&self) {
         self.node().stopping().await;

@@ -131,7 +131,7 @@ pub(crate) enum StreamEnd {
     Goodbye,
     /// Its user has lost a right.
     Forbidden,
-    /// The node that relayed it has gone.
+    /// A node on its way has gone, or has been silent.
     CutOff,
     Lost,
 }

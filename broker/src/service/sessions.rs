@@ -26,7 +26,7 @@ pub(crate) struct Recipient {
 }
 
 impl Service {
-    /// For a client whose connection has ended because the node that relayed it has gone.
+    /// For a client whose connection has ended through the fault of a node.
     pub(super) fn excuse_timed_leases(&self, member_name: &str) {
         if !self.is_stopping() {
             _ = self.node().run(|engine, now| {
@@ -38,7 +38,11 @@ impl Service {
 }
 
 impl Recipient {
-    /// Says that the node which relayed its connection has gone.
+    pub fn service(&self) -> &Service {
+        self.caller.service()
+    }
+
+    /// Says that its connection has ended through the fault of a node.
     pub fn note_cut_off(&self) {
         self.caller.service().excuse_timed_leases(&self.member_name);
     }

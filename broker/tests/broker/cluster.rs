@@ -201,42 +201,70 @@ async fn each_send_is_stored_once_and_in_order_through_kills_pauses_and_restarts
     assert_eq!(crate::read_all(&client, "old").await[0].body, "from before");
 }
 
+/// Starts a consumer of the group g that holds one message of the topic t, and does not settle it.
+fn holding_consumer(server: &str) -> Child {
+    let command = |arguments: &[&str]| {
+        let mut command = reentry();
+        command.env("REENTRY_SERVER", server).args(arguments);
+        command
+    };
+    run(&mut command(&["group", "set", "g", "--backoff", "10ms"]), b"").text();
+    run(&mut command(&["send", "t", "m"]), b"").text();
+    let consumer = command(&["consume", "t", "--group", "g", "--exec", "sleep 60"]).spawn().unwrap();
+    until("the consumer has it", || {
+        run(&mut command(&["group", "show", "g", "--json"]), b"").json()[0]["topics"][0]["in_flight"] == 1
+    });
+    consumer
+}
+
+async fn failures_of_next_message(server: &str) -> u32 {
+    let client = Client::connect(server).await.unwrap();
+    let mut consumer = client.consumer("g").subscribe("t").stream().await.unwrap();
+    let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+    lease.settle(Outcome::Success);
+    consumer.close().await.unwrap();
+    delivery.reconsume_times
+}
+
+/// To the node, this is a consumer that has closed its connection because it got no answer.
+fn leave_during_a_pause(node: &Child, consumer: &mut Child) {
+    kill_process(Pid::from_child(node), Signal::STOP).unwrap();
+    std::thread::sleep(Duration::from_millis(1500));
+    signal(consumer, Signal::KILL);
+    kill_process(Pid::from_child(node), Signal::CONT).unwrap();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn losing_the_node_that_relays_a_consumer_counts_no_failure_but_losing_the_consumer_does() {
     let mut nodes = Nodes::grown();
-    let (leader, direct) = (nodes.leader(), Client::connect(&nodes.server(nodes.leader())).await.unwrap());
+    let leader = nodes.leader();
+    let (direct, follower) = (nodes.server(leader), (leader + 1) % 3);
+    signal(&mut holding_consumer(&nodes.server(follower)), Signal::KILL);
+    assert_eq!(failures_of_next_message(&direct).await, 1);
+
+    let mut consumer = holding_consumer(&nodes.server(follower));
+    nodes.stop(follower, Signal::KILL);
+    signal(&mut consumer, Signal::KILL);
+    assert_eq!(failures_of_next_message(&direct).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_gives_up_a_silent_relay_causes_no_failure() {
+    let nodes = Nodes::grown();
+    let leader = nodes.leader();
     let follower = (leader + 1) % 3;
-    let next_failures = async || {
-        let mut consumer = direct.consumer("g").subscribe("t").stream().await.unwrap();
-        let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
-        lease.settle(Outcome::Success);
-        consumer.close().await.unwrap();
-        delivery.reconsume_times
-    };
-    nodes.run(leader, &["group", "set", "g", "--backoff", "10ms"]).text();
-    for is_consumer_killed in [true, false] {
-        direct.producer().send(Message::new("t", "m")).await.unwrap();
-        let mut command = reentry();
-        command.args([
-            "consume",
-            "t",
-            "--group",
-            "g",
-            "--exec",
-            "sleep 60",
-            "--server",
-            &nodes.server(follower),
-        ]);
-        let mut consumer = command.spawn().unwrap();
-        until("the consumer has it", || {
-            nodes.run(leader, &["group", "show", "g", "--json"]).json()[0]["topics"][0]["in_flight"] == 1
-        });
-        if !is_consumer_killed {
-            nodes.stop(follower, Signal::KILL);
-        }
-        signal(&mut consumer, Signal::KILL);
-        assert_eq!(next_failures().await, u32::from(is_consumer_killed));
-    }
+    let mut consumer = holding_consumer(&nodes.server(follower));
+    leave_during_a_pause(nodes.children[follower].as_ref().unwrap(), &mut consumer);
+    assert_eq!(failures_of_next_message(&nodes.server(leader)).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_gives_up_a_paused_lone_broker_causes_no_failure() {
+    let mut nodes = Nodes::new();
+    nodes.start_with(0, &[]);
+    let mut consumer = holding_consumer(&nodes.server(0));
+    leave_during_a_pause(nodes.children[0].as_ref().unwrap(), &mut consumer);
+    assert_eq!(failures_of_next_message(&nodes.server(0)).await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

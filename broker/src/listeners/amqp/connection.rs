@@ -49,6 +49,7 @@ async fn drain(reader: &mut (impl AsyncRead + Unpin), inflow: &Inflow, patience:
 
 pub(super) async fn serve(mut socket: Connection, service: Service, handshake_time: Duration) {
     let (inflow, outflow) = (socket.inflow.clone(), socket.outflow.clone());
+    let way = socket.way.clone();
     let mut buffer = ReadBuffer::new(inflow.clone());
     let mut peer = Peer::new(socket.remote);
     let handshake = shake_hands(&mut socket, &mut buffer, &mut peer, &service);
@@ -71,7 +72,7 @@ pub(super) async fn serve(mut socket: Connection, service: Service, handshake_ti
     let end = session.run(&mut reader, buffer).await;
     let (is_lost, departure) = match &end {
         Ok(End::Closed) => (false, Departure::Clean),
-        other if inflow.is_cut_off() => (other.is_ok(), Departure::Clean),
+        other if way.is_cut_off(&service) => (other.is_ok(), Departure::Clean),
         other => (other.is_ok(), Departure::Vanished),
     };
     let members = std::mem::take(&mut session.channels).into_values().flat_map(Channel::into_members);

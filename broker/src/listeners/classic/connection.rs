@@ -41,6 +41,7 @@ pub(super) async fn serve(connection: Connection, is_vip: bool, shared: Arc<Shar
     shared.peers.lock().insert(peer.connection.id, peer.clone());
     let anonymous = service.anonymous_caller().map(|caller| Session::new(&shared, &peer, caller));
     let requests = Reader { shared: shared.clone(), peer: peer.clone(), anonymous };
+    let way = connection.way.clone();
     let (reader, writer) = tokio::io::split(connection);
     let mut software = None;
     let (line, waiting) = mpsc::channel(MAX_WAITING_WRITES);
@@ -53,7 +54,7 @@ pub(super) async fn serve(connection: Connection, is_vip: bool, shared: Arc<Shar
         () = ask_about_transactions(&service, &peer) => Ok(()),
         () = service.stopping() => Ok(()),
     };
-    service.close_classic_connection(&peer.connection, peer.inflow.is_cut_off());
+    service.close_classic_connection(&peer.connection, way.is_cut_off(&service));
     shared.peers.lock().remove(&peer.connection.id);
     if let Some(malformed) = read.err().and_then(|error| error.downcast::<Malformed>().ok()) {
         peer.note_refusal(software, "malformed_frame", &format!("it sent {malformed}, and is disconnected"));

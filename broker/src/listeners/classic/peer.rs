@@ -61,7 +61,7 @@ impl Peer {
             service,
             connection,
             store_host,
-            relay: socket.relay.clone(),
+            relay: socket.way.relay_address().cloned(),
             inflow: socket.inflow.clone(),
             outflow: socket.outflow.clone(),
             outbox,

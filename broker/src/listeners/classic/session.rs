@@ -48,7 +48,7 @@ pub(super) enum Response {
 impl Shared {
     /// The address that a client has reached, unless the operator knows better.
     pub fn store_host(&self, connection: &Connection) -> SocketAddr {
-        let advertise = connection.relay.as_ref().or(self.advertise.as_ref());
+        let advertise = connection.way.relay_address().or(self.advertise.as_ref());
         let ip = advertise.and_then(Advertise::ip).unwrap_or(connection.local.ip().to_canonical());
         (ip, advertise.and_then(|advertise| advertise.port).unwrap_or(self.broker_port)).into()
     }

@@ -17,8 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::yield_now;
 use tonic::codegen::http::Extensions;
 
-use crate::net::Connection;
 use crate::net::memory::{Claim, Inflow, Outflow};
+use crate::net::{Connection, Way};
 use crate::service::{Caller, Recipient};
 
 /// The most that a client may send before its calls have read any of it.
@@ -32,7 +32,7 @@ pub(super) struct Link(Arc<Shared>);
 
 struct Shared {
     remote: SocketAddr,
-    is_relayed: bool,
+    way: Way,
     inflow: Inflow,
     outflow: Outflow,
     calls_behind: AtomicUsize,
@@ -67,7 +67,11 @@ impl Link {
     }
 
     pub fn is_relayed(&self) -> bool {
-        self.0.is_relayed
+        self.0.way.relay_address().is_some()
+    }
+
+    pub fn way(&self) -> &Way {
+        &self.0.way
     }
 
     /// Keeps the client's [`Recipient`] for as long as the connection lasts.
@@ -104,8 +108,9 @@ impl Link {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.inflow.is_cut_off() {
-            self.recipients.get_mut().values().for_each(Recipient::note_cut_off);
+        let recipients = self.recipients.get_mut();
+        if recipients.values().next().is_some_and(|any| self.way.is_cut_off(any.service())) {
+            recipients.values().for_each(Recipient::note_cut_off);
         }
     }
 }
@@ -126,7 +131,7 @@ impl Socket {
     pub fn new(connection: Connection) -> Self {
         let link = Link(Arc::new(Shared {
             remote: connection.remote,
-            is_relayed: connection.relay.is_some(),
+            way: connection.way.clone(),
             inflow: connection.inflow.clone(),
             outflow: connection.outflow.clone(),
             calls_behind: AtomicUsize::new(0),

@@ -13,7 +13,6 @@ use super::purse::{Claim, Closed, Purse};
 pub(crate) struct Inflow {
     purse: Arc<Purse>,
     is_signed_in: Arc<AtomicBool>,
-    is_cut_off: Arc<AtomicBool>,
 }
 
 impl Inflow {
@@ -21,7 +20,6 @@ impl Inflow {
         Self {
             purse: Arc::new(Purse { pool, books, direction: Direction::In }),
             is_signed_in: Arc::default(),
-            is_cut_off: Arc::default(),
         }
     }
 
@@ -35,16 +33,6 @@ impl Inflow {
 
     pub fn is_signed_in(&self) -> bool {
         self.is_signed_in.load(Ordering::Relaxed)
-    }
-
-    pub(in crate::net) fn note_cut_off(&self) {
-        self.is_cut_off.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether the connection has ended because the node that relayed it has gone. The client is not to
-    /// blame for that.
-    pub fn is_cut_off(&self) -> bool {
-        self.is_cut_off.load(Ordering::Relaxed)
     }
 
     /// A protocol in which many requests can be unfinished at once must refuse those beyond this.

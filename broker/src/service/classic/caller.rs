@@ -39,7 +39,7 @@ impl Service {
         })
     }
 
-    /// It `is_cut_off` if it has ended because the node that relayed it has gone.
+    /// It `is_cut_off` if it has ended through the fault of a node.
     pub fn close_classic_connection(&self, connection: &Connection, is_cut_off: bool) {
         if is_cut_off {
             let name = self.0.classic_clients.lock().at(connection.id).map(Client::member_name);

@@ -149,7 +149,7 @@ impl Leader {
         Ok(())
     }
 
-    /// The node that relayed the member has gone, and a batch or an ack may have gone with it. Each timed
+    /// A node has cut the member off, and a batch or an ack may have been lost with that. Each timed
     /// lease keeps its deadline, which then counts against no message.
     pub fn excuse_timed_leases(&mut self, id: MemberId, now: Time) -> Result<()> {
         let timed = self.leases_of(id).filter(|(_, lease)| lease.terms.hold == Hold::Timed && !lease.excused);

@@ -125,7 +125,7 @@ impl Session {
 
         let ended = self.converse(&group, &consumer, first.credit.unwrap_or_default()).await;
         let end = match &ended {
-            _ if self.reporter.link.inflow().is_cut_off() => StreamEnd::CutOff,
+            _ if self.reporter.link.way().is_cut_off(self.caller.service()) => StreamEnd::CutOff,
             Ok(end) => *end,
             Err(status) if status.code() == Code::PermissionDenied => StreamEnd::Forbidden,
             Err(_) => StreamEnd::Lost,
