@@ -5,6 +5,7 @@ mod amqp;
 mod classic;
 mod listener;
 mod log;
+mod pack;
 mod texts;
 
 pub use listener::stop;
@@ -18,8 +19,9 @@ pub struct Target {
     pub examples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "log", run: log::run, examples: log::examples },
+    Target { name: "pack", run: pack::run, examples: pack::examples },
     Target { name: "classic-frame", run: classic::run_frame, examples: classic::frames },
     Target { name: "classic-bodies", run: classic::run_requests, examples: classic::requests },
     Target { name: "amqp", run: amqp::run, examples: amqp::examples },

@@ -1,13 +1,8 @@
-//! Which nodes have lately been out of touch for so long that their clients may have given them up.
+//! Whether a node has lately been out of touch for so long that its clients may have given it up.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use openraft::Instant as _;
-use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
-
-use crate::member::Member;
 
 /// No client gives up a node that has been silent for less than this.
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -29,31 +24,6 @@ impl Absence {
     /// Whether a connection that ends now may have been given up because of it.
     pub fn is_recent(self) -> bool {
         self.0.is_some_and(|seen_at| seen_at.elapsed() < REMEMBERED_FOR)
-    }
-}
-
-pub(crate) type Absences = BTreeMap<u64, Absence>;
-
-impl Member {
-    /// On the leader. It counts as away itself while no majority answers it.
-    pub(crate) fn note_absences(&self) {
-        let metrics = self.0.raft.metrics().borrow_watched().clone();
-        let mut answers = metrics.heartbeat.unwrap_or_default();
-        let is_alone = answers.keys().all(|&node| node == self.node());
-        answers.insert(self.node(), metrics.last_quorum_acked.filter(|_| !is_alone));
-
-        let mut absences = self.0.absences.lock();
-        absences.retain(|node, _| answers.contains_key(node));
-        for (node, answered_at) in answers {
-            if let Some(answered_at) = answered_at {
-                absences.entry(node).or_default().note(answered_at.elapsed());
-            }
-        }
-    }
-
-    /// On the leader: whether the clients of `node` may just have given it up through no fault of theirs.
-    pub fn was_lately_away(&self, node: u64) -> bool {
-        self.0.absences.lock().get(&node).is_some_and(|absence| absence.is_recent())
     }
 }
 

@@ -1,6 +1,6 @@
 //! A node that belongs to a cluster, and runs Raft.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::absence::Absences;
+use crate::absence::Absence;
 use crate::error::Result;
 use crate::host::Stream;
 use crate::members::{Health, Wishes};
@@ -57,7 +57,7 @@ pub(crate) struct Shared {
     /// Where Raft runs.
     pub runtime: Handle,
     pub wishes: Mutex<Wishes>,
-    pub absences: Mutex<Absences>,
+    absences: Mutex<BTreeMap<u64, Absence>>,
     /// Whether the owner has a term.
     pub is_serving: AtomicBool,
     /// The term that the owner has, or had last.
@@ -195,6 +195,27 @@ impl Member {
             *node == self.node() || has_recent && conditions.get(node).is_some_and(|it| it.can_take_over)
         };
         Health { caught_up: alive.iter().copied().filter(has_caught_up).collect(), alive }
+    }
+
+    /// On the leader. It counts as away itself while no majority answers it.
+    pub(crate) fn note_absences(&self) {
+        let metrics = self.0.raft.metrics().borrow_watched().clone();
+        let mut answers = metrics.heartbeat.unwrap_or_default();
+        let is_alone = answers.keys().all(|&node| node == self.node());
+        answers.insert(self.node(), metrics.last_quorum_acked.filter(|_| !is_alone));
+
+        let mut absences = self.0.absences.lock();
+        absences.retain(|node, _| answers.contains_key(node));
+        for (node, answered_at) in answers {
+            if let Some(answered_at) = answered_at {
+                absences.entry(node).or_default().note(answered_at.elapsed());
+            }
+        }
+    }
+
+    /// On the leader: whether the clients of `node` may just have given it up through no fault of theirs.
+    pub fn was_lately_away(&self, node: u64) -> bool {
+        self.0.absences.lock().get(&node).is_some_and(|absence| absence.is_recent())
     }
 
     /// Waits until Raft has given up the entries of the segments that are to be removed.

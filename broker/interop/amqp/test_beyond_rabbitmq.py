@@ -1,5 +1,6 @@
 """What Reentry does and RabbitMQ does not. These do not run with --reference."""
 
+import os
 import re
 import signal
 import ssl
@@ -150,7 +151,7 @@ def test_a_full_disk_blocks_publishers_until_consumers_make_room(broker, server,
     publisher.add_on_connection_unblocked_callback(lambda _c, _frame: news.append("unblocked"))
     ch = publisher.channel()
     while not news:
-        ch.basic_publish("", queue, bytes(100_000))
+        ch.basic_publish("", queue, os.urandom(100_000))
         sent += 1
         broker.idle(0.01)
     assert "max_disk" in news[0] and queue in news[0]
@@ -206,7 +207,7 @@ def test_a_transaction_waits_whole_on_a_full_disk_until_there_is_room(broker, se
         wire.send(pika.spec.Tx.Select())
         wire.expect(pika.spec.Tx.SelectOk)
         for _ in range(50):
-            wire.publish("", queue, bytes(100_000))
+            wire.publish("", queue, os.urandom(100_000))
         wire.send(pika.spec.Tx.Commit())
         wire.expect(pika.spec.Connection.Blocked)
         assert broker.ready(queue) == 0

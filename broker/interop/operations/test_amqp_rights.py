@@ -1,5 +1,6 @@
 """What one AMQP user can learn of another's messages and names, and what is logged of refusals."""
 
+import os
 import socket
 
 import pika
@@ -104,7 +105,7 @@ def test_a_full_disk_does_not_tell_a_limited_user_whose_messages_fill_it(serve):
         ch = connection.channel()
         ch.queue_declare(queue, durable=True)
         while not reasons:
-            ch.basic_publish("", queue, bytes(100_000))
+            ch.basic_publish("", queue, os.urandom(100_000))
             connection.process_data_events(0.01)
         return reasons[0]
 

@@ -1,6 +1,8 @@
 """The real binary on real files: retention, full disks, backups and damage."""
 
+import base64
 import fcntl
+import os
 import shutil
 import subprocess
 import zlib
@@ -22,6 +24,11 @@ def tool(broker, *arguments, data=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
+def noise(count):
+    """Lines of 10,000 bytes that do not shrink."""
+    return [base64.b64encode(os.urandom(7500)).decode() for _ in range(count)]
+
+
 def state(broker):
     groups = [{**it, "members": [], "absent": 0, "topics": 0} for it in broker.cli("group", "list")]
     return groups, broker.cli("topic", "list"), broker.cli("dlq", "list", "failing")
@@ -35,7 +42,7 @@ def test_what_is_owed_outlasts_retention_and_the_disk_falls_to_about_its_size(se
     broker.cli("send", "timed", "timer", "--delay", "20s")
     broker.cli("send", "poison", "letter")
     Grpc(broker).kill("failing", "poison", lambda _: "no card")
-    assert run(broker, "send", "logs", "--lines", "-", input=lines(["x" * 10_000] * 5000)).returncode == 0
+    assert run(broker, "send", "logs", "--lines", "-", input=lines(noise(5000))).returncode == 0
     eventually(lambda: not broker.cli("topic", "show", "logs")[0]["messages"])
     eventually(lambda: not (broker.data / "0000000006.log").exists())
     assert [it["body"] for it in broker.cli("consume", "timed", "--count", 1)] == ["timer"]
@@ -101,7 +108,7 @@ def test_a_backup_of_a_busy_broker_has_all_that_was_acknowledged_before_it(serve
 
 
 def test_damage_is_reported_and_not_backed_up_and_the_rest_is_salvaged(serve, tmp_path):
-    broker = serve("--default-queues", "1")
+    broker = serve("--default-queues", "1", "--compression", "none")
     run(broker, "send", "t", "--lines", "-", input=b"first\nspoilt\nthird\n")
     broker.process.terminate()
     broker.process.wait()
@@ -129,7 +136,7 @@ def test_a_damaged_snapshot_is_logged_and_written_anew(serve, tmp_path, capfd):
     broker, backlog = serve("--retention", "1s"), [f"order {number}" for number in range(100)]
     Grpc(broker).receive("g", "orders")
     run(broker, "send", "orders", "--lines", "-", input=lines(backlog))
-    run(broker, "send", "logs", "--lines", "-", input=lines(["x" * 10_000] * 100))
+    run(broker, "send", "logs", "--lines", "-", input=lines(noise(100)))
     eventually(lambda: not (broker.data / "0000000001.log").exists())
     broker.stop()
     flip_bit(broker.data / "snapshot.log", -20)

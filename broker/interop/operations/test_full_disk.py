@@ -56,6 +56,11 @@ def watching(directory):
         watcher.join()
 
 
+def noise(size):
+    """One line that does not shrink."""
+    return random.randbytes(size).replace(b"\n", b" ")
+
+
 def publish(wire, topic, messages):
     """Gives how many were stored before the disk was full."""
     batch = {"topic": topic, "messages": messages}
@@ -66,7 +71,7 @@ def publish(wire, topic, messages):
 
 def fill(broker, topic, content_of=lambda _: {}, size=20):
     wire, sent = Grpc(broker), 0
-    batch = [{"content": {"body": b64(b"x" * size), **content_of(number)}} for number in range(200)]
+    batch = [{"content": {"body": b64(noise(size)), **content_of(number)}} for number in range(200)]
     while stored := publish(wire, topic, batch):
         sent += stored
     assert sent * (size + 500) > SIZE / 2
@@ -100,7 +105,7 @@ def write_until_full(file):
 
 
 def post(broker, topic, size=200_000):
-    return Http(broker).request("POST", f"/topics/{topic}/messages", b"x" * size)
+    return Http(broker).request("POST", f"/topics/{topic}/messages", noise(size))
 
 
 def takes(broker, topic):
@@ -136,7 +141,7 @@ def publish_until_blocked(broker, queue):
     channel = connection.channel()
     while not blocked:
         for _ in range(100):
-            channel.basic_publish("", queue, b"x" * 200)
+            channel.basic_publish("", queue, noise(200))
         sent += 100
         eventually(lambda: connection.process_data_events() or blocked or stored(broker) >= sent)  # noqa: B023
     return connection

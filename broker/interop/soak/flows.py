@@ -1,7 +1,6 @@
 """The kinds of work in a soak. Each has a topic of its own, and a group of the same name."""
 
 import base64
-import os
 import random
 import struct
 import time
@@ -24,7 +23,6 @@ class Flow:
 
     def __init__(self, broker):
         self.broker, self.name = broker, type(self).__name__.lower()
-        self.filler = os.urandom(self.body_size - NUMBER.size)
         self.made = self.arrived = self.refused = 0
         self.missing, self.never_to_arrive = set(), set()
         self.wire, self.web = Grpc(broker), Http(broker)
@@ -42,10 +40,15 @@ class Flow:
 
     def produce(self):
         self.made += 1
-        if self.send(NUMBER.pack(self.made) + self.filler):
+        if self.send(self.body_of(self.made)):
             self.missing.add(self.made)
         else:
             self.refused += 1
+
+    def body_of(self, number):
+        """Half of it shrinks."""
+        noise = random.Random(number).randbytes(self.body_size // 2)
+        return (NUMBER.pack(number) + noise).ljust(self.body_size)
 
     def send(self, body):
         """Gives whether the broker has acknowledged it. Only a lack of room may prevent that."""
@@ -58,7 +61,7 @@ class Flow:
 
     def number_of(self, body):
         (number,) = NUMBER.unpack_from(body)
-        assert body[NUMBER.size :] == self.filler and number <= self.made, "a body was never sent"
+        assert number <= self.made and body == self.body_of(number), "a body was never sent"
         assert number not in self.never_to_arrive, f"message {number} was rolled back"
         return number
 
@@ -282,7 +285,7 @@ class Churn(Flow):
 
     def produce(self):
         self.made += 1
-        body = NUMBER.pack(self.made) + self.filler
+        body = self.body_of(self.made)
         name = f"{self.name}-{self.made}"
         self.channel.queue_declare(name, auto_delete=True)
         self.channel.queue_bind(name, "amq.topic", f"{name}.#")

@@ -33,6 +33,13 @@ enum FlushMode {
     Async,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Compression {
+    Auto,
+    None,
+}
+
 impl From<FlushMode> for Flush {
     fn from(mode: FlushMode) -> Self {
         match mode {
@@ -114,6 +121,9 @@ struct Given {
     /// Acknowledge once on disk, or at once and sync within 500 ms [default: sync]
     #[arg(long, env = "REENTRY_FLUSH")]
     flush: Option<FlushMode>,
+    /// Compress what shrinks before it goes to the disk, or nothing [default: auto]
+    #[arg(long, env = "REENTRY_COMPRESSION")]
+    compression: Option<Compression>,
     /// The delays of levels 1, 2, ...; retries start at level 3 [default: "1s 5s 10s 30s 1m 2m ... 2h"]
     #[arg(long, env = "REENTRY_DELAY_LEVELS", value_name = "TIMES")]
     delay_levels: Option<DurationList>,
@@ -267,6 +277,7 @@ impl Options {
         }
         let engine = &mut settings.engine;
         set!(engine.flush, flush, Flush::from);
+        set!(engine.store.compresses, compression, |mode| mode == Compression::Auto);
         set!(engine.delay_levels, delay_levels, |levels| levels.0);
         set!(engine.max_reconsume_times, max_reconsume_times);
         set!(engine.max_delay, max_delay, |delay| delay.0);

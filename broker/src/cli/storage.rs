@@ -61,6 +61,9 @@ fn print_losses(losses: &Losses) -> Result<()> {
     for lost in &losses.lost {
         print(format_args!("lost: {}", printable(lost)))?;
     }
+    if !losses.damage.is_empty() {
+        print("the damaged bytes may have held more messages than can be named")?;
+    }
     Ok(())
 }
 

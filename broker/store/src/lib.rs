@@ -40,8 +40,8 @@ pub use checkpoint::{Checkpoint, Saved};
 pub use error::{Error, Result};
 pub use index::{Index, KeyCursor, Slot, SlotKey, Table, Usage, Walk, WriteBack};
 pub use log::{
-    Batch, Entry, EntryId, FORMAT_VERSION, Location, PackedEntry, Progress, Records, Replay, Suspects,
-    Unchecked, Writer,
+    Batch, Entry, EntryId, Extent, FORMAT_VERSION, Location, PackedEntry, Progress, Records, Replay,
+    Suspects, Unchecked, Writer,
 };
 pub use open::Opened;
 pub use replica::{
@@ -56,7 +56,7 @@ use disk::{Capacity, Reserved};
 use index::Need;
 use log::{Log, Segment};
 
-/// What a record takes in the log beside its own bytes.
+/// What a plain record takes in the log beside its own bytes.
 pub const FRAME_SIZE: usize = log::Frame::SIZE;
 
 /// What replaying a record costs beside its bytes, in bytes.
@@ -67,6 +67,8 @@ const REPLAY_COST_PER_RECORD: u64 = 256;
 pub struct Options {
     /// The size of new segments. A larger entry gets a segment to itself.
     pub segment_size: usize,
+    /// Whether records are compressed if they shrink.
+    pub compresses: bool,
     /// The memory that the index may use.
     pub index_cache_bytes: usize,
     /// How much log may follow a checkpoint before the next is due. It bounds recovery time.
@@ -83,6 +85,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             segment_size: 128 << 20,
+            compresses: true,
             index_cache_bytes: 8 << 20,
             checkpoint_bytes: 256 << 20,
             most_changed_bytes: 1 << 20,
@@ -134,6 +137,17 @@ impl Store {
     /// Finds the record of a slot, to be read later.
     pub fn locate(&self, slot: Slot) -> Unchecked {
         self.log.locate(slot.record, slot.size as usize)
+    }
+
+    /// The record that comes `steps` after the one at `location`, if the two are in one intact pack.
+    pub fn later_in_pack(&self, location: Location, steps: usize) -> Option<Location> {
+        self.log.later_in_pack(location, steps)
+    }
+
+    /// How many bytes of records one reader should take at a time now. A packed record takes memory for as
+    /// long as its reader has it, and readers whose clients have stalled may have many.
+    pub fn largest_batch(&self) -> usize {
+        self.log.largest_batch()
     }
 
     /// An error that names the file and position of a record that makes no sense to its owner.

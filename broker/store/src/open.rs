@@ -190,7 +190,10 @@ impl Store {
         Ok(Opened { store, writer, state, replay, torn_bytes })
     }
 
-    pub(crate) fn new(disk: Reserved, options: Options, log: Log, index: Index) -> Self {
+    pub(crate) fn new(disk: Reserved, options: Options, mut log: Log, index: Index) -> Self {
+        if options.compresses {
+            log.compress();
+        }
         Self {
             disk,
             options,

@@ -88,10 +88,10 @@ impl Store {
         self.shared_limit = bytes;
     }
 
-    /// Most rows shrink to a third in a snapshot, but those of the key index only to two thirds.
+    /// Most rows shrink to a third in a snapshot, but keys and runs of slots only to two thirds.
     fn room_for_snapshot(&self) -> u64 {
         let rows = self.index.bytes() - self.index.unneeded_bytes();
-        self.snapshot_bytes.clamp(rows / 2, rows * 2 / 3) + self.state_bytes
+        rows * 2 / 3 + self.state_bytes
     }
 
     /// Whether a write has found the file system full, so that [`Store::measure`] is worth a call at once.

@@ -77,6 +77,21 @@ impl Store {
         Some(SegmentReport { number, bytes, is_head, is_covered })
     }
 
+    /// About what the live records of a segment would take if they were appended again. It assumes that they
+    /// shrink as much as the whole segment has.
+    pub fn size_of_live_records(&self, segment: SegmentReport) -> u64 {
+        let Usage { bytes, all_bytes, .. } = self.index.usage(segment.number).unwrap_or_default();
+        if !self.options.compresses || all_bytes <= segment.bytes {
+            return bytes;
+        }
+        (u128::from(bytes) * u128::from(segment.bytes) / u128::from(all_bytes)) as u64
+    }
+
+    /// Has the next record compressed, even if the last ones did not shrink.
+    pub fn expect_to_shrink(&mut self) {
+        self.log.expect_to_shrink();
+    }
+
     /// Ends the current segment, so that it can be deleted.
     pub fn roll(&mut self) {
         self.log.roll();
@@ -89,7 +104,7 @@ impl Store {
 
     /// About how many bytes writing a snapshot takes.
     pub fn snapshot_cost(&self) -> u64 {
-        (self.index.bytes() - self.index.unneeded_bytes()) / 3 + self.state_bytes
+        (self.index.bytes() - self.index.unneeded_bytes()) / 2 + self.state_bytes
     }
 
     /// Makes a checkpoint due if it would give back enough pages. Returns whether it would.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::checkpoint::{self, Contents};
 use crate::disk::{Context, Disk, Reserved, create_atomically};
 use crate::index::{Builder, INDEX_FILE, Index, read_frozen};
-use crate::log::{FORMAT_VERSION, Log, Piece, Segment, SegmentHeader, Start, damage, scan};
+use crate::log::{FORMAT_VERSION, Log, Piece, Records, Segment, SegmentHeader, Start, damage, scan};
 use crate::snapshot::{SNAPSHOT_FILE, Snapshot};
 use crate::{Error, Location, Options, Result, Store, Writer};
 
@@ -128,10 +128,12 @@ impl Survey {
             for piece in &pieces {
                 match piece {
                     Piece::Entry(header) => index = header.index,
-                    Piece::Record(location, bytes) if index > applied_index => {
-                        report(Finding::Record(*location, bytes.clone()))?;
+                    Piece::Frame(location, framed) if index > applied_index => {
+                        for (location, record) in Records::of_frames(*location, framed.clone()) {
+                            report(Finding::Record(location, record))?;
+                        }
                     }
-                    Piece::Record(..) => {}
+                    Piece::Frame(..) => {}
                     &Piece::Gap { position, size, is_header } => {
                         index += u64::from(is_header);
                         if index > known_durable {

@@ -52,7 +52,7 @@ pub fn count_bytes(bytes: usize) {
     count(1 + bytes / BYTES_PER_UNIT);
 }
 
-/// Counts a search through so many bytes of text, or their decompression.
+/// Counts a search through so many bytes of text, or their compression.
 #[inline]
 pub fn count_scan(bytes: usize) {
     count_bytes(bytes * SCAN_COST);
@@ -76,6 +76,11 @@ impl Quota {
     #[inline]
     pub fn used(self) -> u64 {
         DONE.get().wrapping_sub(self.began_at)
+    }
+
+    /// The work that may still be done.
+    pub fn left(self) -> u64 {
+        self.units.saturating_sub(self.used())
     }
 
     /// Whether the work is to stop, and go on in a later call.

@@ -34,8 +34,13 @@ fn fatal(error: Error) -> ClusterError {
     }
 }
 
+/// Some bodies shrink, and most do not.
 fn body_of(message: u64) -> Vec<u8> {
-    vec![message as u8; [20, 300, 1500, 5000][message as usize / 3 % 4]]
+    let mut body = vec![message as u8; [20, 300, 1500, 5000][message as usize / 3 % 4]];
+    if !message.is_multiple_of(5) {
+        fastrand::Rng::with_seed(message).fill(&mut body);
+    }
+    body
 }
 
 impl Leading {

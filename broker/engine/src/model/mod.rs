@@ -34,7 +34,7 @@ pub use error::{Error, Refusal, Result, quoted, unless_fatal, unless_full};
 pub use filter::{Filter, FilterSource};
 pub(crate) use handle::Seal;
 pub use handle::{Handle, Ticket};
-pub(crate) use hash::{key_hash, stable_hash, tag_hint};
+pub(crate) use hash::{NumberedId, key_hash, stable_hash, tag_hint};
 pub(crate) use id_map::{Id, IdMap};
 pub(crate) use ids::Entity;
 pub(crate) use ids::GroupId;

@@ -52,6 +52,10 @@ impl Files<'_> {
         self.0.measure()
     }
 
+    pub fn expect_to_shrink(self) {
+        self.0.expect_to_shrink();
+    }
+
     pub fn roll(self) {
         self.0.roll();
     }

@@ -155,6 +155,7 @@ impl Salvager {
         let is_counted = |state: &State, id: TopicId| id.0 >= FIRST_FREE_ID && !state.topic(id).is_deleted;
         let topics = self.state.catalog.topics().filter(|topic| is_counted(&self.state, topic.id));
         self.losses.messages = topics.map(|topic| topic.messages()).sum();
+        let mut lost = Vec::new();
         for number in self.state.closed_segments() {
             let mut walk = Walk::through(number);
             while let Some(slots) = self.state.index().walk(&mut walk)? {
@@ -168,10 +169,14 @@ impl Salvager {
                     let address = Address::from_key([queue, slot.offset]);
                     self.losses.messages -= u64::from(is_counted(&self.state, address.topic));
                     if is_news {
-                        self.note_lost(address, 1);
+                        lost.push(address);
                     }
                 }
             }
+        }
+        lost.sort_unstable();
+        for neighbours in lost.chunk_by(|address, next| address.at(address.offset + 1) == *next) {
+            self.note_lost(neighbours[0], neighbours.len() as u64);
         }
         Ok(())
     }

@@ -32,8 +32,12 @@ impl Broker {
     }
 
     pub fn publish(&mut self, host: &Host, exchange: &str, key: &str, size: usize) {
-        let publication =
-            Publication::new(exchange.into(), key.into(), Properties::default(), vec![1; size].into());
+        let publication = Publication::new(
+            exchange.into(),
+            key.into(),
+            Properties::default(),
+            sized(self.now.0, size).body,
+        );
         self.engine.publish(host, publication.unwrap(), self.now).unwrap();
         self.wait(INSTANT);
     }

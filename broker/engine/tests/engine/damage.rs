@@ -76,7 +76,7 @@ fn a_salvage_keeps_all_but_the_damaged_message_and_names_that() {
 
 #[test]
 fn the_messages_of_a_topic_whose_name_is_lost_are_kept_under_another() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::with(without_compression());
     broker.send_all("nameless", &["a", "b"]);
     spoil(&broker.disk, FIRST, "nameless");
     let (losses, mut salvaged) = salvage(&broker);
@@ -250,7 +250,7 @@ fn random_damage_is_always_noticed_and_salvaged() {
 
 #[test]
 fn a_record_that_turns_up_in_the_wrong_place_is_damage_and_no_second_message() {
-    let mut broker = Broker::with(Config { default_queues: 1, ..config() });
+    let mut broker = Broker::with(without_compression());
     broker.send_all("t", &["first", &"y".repeat(2000), "third"]);
     let bytes = contents(&broker.disk, FIRST);
     let within_second = bytes.windows(9).rposition(|it| it == b"yyyyyyyyy").unwrap() - 1500;

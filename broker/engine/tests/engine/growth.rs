@@ -102,7 +102,8 @@ fn passing_a_backlog_through_a_filter() {
 #[test]
 fn consuming_a_backlog() {
     assert_grows_with_the_job(|messages| {
-        let mut broker = Broker::new();
+        // The first messages would be in packs, and the later ones not, as they do not shrink.
+        let mut broker = Broker::with(without_compression());
         (0..messages).for_each(|number| _ = broker.send("t", sized(number, 1024)));
         let consumer = broker.consumer("g", "t");
         let (ids, work) = work::measure(|| broker.drain(consumer));

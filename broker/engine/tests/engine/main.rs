@@ -19,6 +19,7 @@ mod memory;
 mod modes;
 mod names;
 mod offsets;
+mod packed;
 mod producers;
 mod retention;
 mod retries;
@@ -61,12 +62,24 @@ fn config() -> Config {
     Config { store, ..Config::default() }
 }
 
+/// Each record then has a frame of its own.
+fn without_compression() -> Config {
+    let mut config = Config { default_queues: 1, ..config() };
+    config.store.compresses = false;
+    config
+}
+
 fn text(body: &str) -> Message {
     Message { id: format!("id-{body}"), body: body.to_owned().into(), ..Message::default() }
 }
 
+/// Its body does not shrink, so it takes its size on the disk.
 fn sized(id: impl ToString, size: usize) -> Message {
-    Message { id: id.to_string(), body: vec![b'x'; size].into(), ..Message::default() }
+    let id = id.to_string();
+    let mut body = vec![0; size];
+    let seed = id.bytes().fold(0_u64, |seed, byte| seed.wrapping_mul(257) ^ u64::from(byte));
+    fastrand::Rng::with_seed(seed).fill(&mut body);
+    Message { id, body: body.into(), ..Message::default() }
 }
 
 fn body(found: &Found) -> &str {

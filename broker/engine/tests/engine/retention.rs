@@ -363,5 +363,7 @@ fn a_needed_record_that_the_snapshot_covers_is_missed_by_a_check_and_a_copy() {
     );
     assert_eq!(lost(&broker.disk).len(), 1);
     broker.disk.remove("0000000001.log").unwrap();
-    assert_eq!(lost(&broker.disk).len(), 15);
+    // The 15 messages are at neighbouring offsets of the eight queues.
+    let lost = lost(&broker.disk);
+    assert_eq!((lost.len(), lost.iter().filter(|it| it.starts_with("offsets 0 to 1 ")).count()), (8, 7));
 }

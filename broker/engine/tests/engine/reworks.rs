@@ -8,7 +8,9 @@ use crate::*;
 /// With this quota a record changes four rows.
 const SMALL_QUOTA: u64 = 128;
 /// A call stops at the first step that ends beyond its quota, and a step may be a whole record.
-const MOST_WORK: u64 = 4 * SMALL_QUOTA;
+const MOST_WORK: u64 = 4 * SMALL_QUOTA + WORK_OF_PACK;
+/// Any record may be the one that ends a pack, which is then compressed.
+const WORK_OF_PACK: u64 = 256;
 const MANY: usize = 400;
 
 impl Broker {

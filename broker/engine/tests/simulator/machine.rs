@@ -63,6 +63,7 @@ impl Machine {
     pub fn new(random: &mut fastrand::Rng) -> Self {
         let store = Options {
             segment_size: random.choice([8 << 10, 16 << 10, 64 << 10]).unwrap(),
+            compresses: random.u8(..4) > 0,
             index_cache_bytes: random.choice([4, 24, 1024]).unwrap() * 4096,
             checkpoint_bytes: random.choice([16 << 10, 1 << 30]).unwrap(),
             most_changed_bytes: random.choice([0, 4 << 10, 1 << 20]).unwrap(),

@@ -110,6 +110,8 @@ pub struct Group {
     pub mode: Versions<Mode>,
     pub retry_rules: RetryRules,
     pub is_fifo: bool,
+    /// Whether its streams say that they handle messages in order.
+    pub streams_in_order: bool,
     pub is_paused: bool,
     /// An operator has ended its subscription, though a crash may have undone that.
     pub has_unsubscribed: bool,
@@ -250,6 +252,7 @@ impl Group {
                 jitter_percent: 0,
             },
             is_fifo: false,
+            streams_in_order: false,
             is_paused: false,
             has_unsubscribed: false,
             members: Vec::new(),
@@ -287,7 +290,7 @@ impl Group {
     }
 
     pub fn takes_ordered_batches(&self) -> bool {
-        matches!(self.kind, GroupKind::Push | GroupKind::Simple)
+        matches!(self.kind, GroupKind::Push | GroupKind::Simple) || self.streams_in_order
     }
 }
 

@@ -222,6 +222,9 @@ impl Run {
         let index = self.model.messages.len();
         let size = self.random.choice([1, 40, 300, 2000, 2000, 9000]).unwrap();
         let mut body = vec![self.random.u8(..); size];
+        // Some bodies shrink, and some do not.
+        let random_part = self.random.choice([0, size / 2, size]).unwrap();
+        self.random.fill(&mut body[..random_part]);
         body[0] = index as u8;
         let tag = self.random.choice([TAGS[0], TAGS[0], TAGS[1], TAGS[2]]).unwrap();
         self.model.messages.push(Sent { body: body.into(), tag, message_group });

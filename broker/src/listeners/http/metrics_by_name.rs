@@ -90,7 +90,7 @@ static METRICS: [Metric; 15] = [
     Metric {
         name: "lag_bytes",
         kind: Gauge,
-        help: "An estimate of the space in the commit log that the group's lag in the topic uses.",
+        help: "An estimate of the size of the group's lag in the topic, before compression.",
         figure: Figure::Subscription(|it| Ok(it.lag_bytes() as f64)),
     },
     Metric {

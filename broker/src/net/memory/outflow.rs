@@ -1,7 +1,7 @@
 //! The memory of what waits to be written to a client.
 //!
-//! A stored body is a part of the log's mapping until it is encoded. So a listener finds the
-//! messages, waits for [`Outflow::room_for`] their size, and only then makes a [`Parcel`] of them.
+//! A stored body is a part of the log's mapping, or the store counts it, until it is encoded. So a listener
+//! finds the messages, waits for [`Outflow::room_for`] their size, and only then makes a [`Parcel`] of them.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};

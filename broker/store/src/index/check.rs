@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::slots::{IS_LISTED, LISTED, SLOTS, Slot};
+use super::slot::Slot;
+use super::slots::{LISTED, Row};
 use super::tables::Index;
 use crate::Result;
 
@@ -16,11 +17,12 @@ impl Index {
             *records += 1;
             *bytes += u64::from(slot.size);
         };
-        for row in self.rows(SLOTS) {
-            let ([queue, offset], value) = row?;
-            if value[2] & IS_LISTED == 0 {
-                count(Slot::from_row(offset, value));
-            } else if self.get(LISTED, [value[0], queue, offset])?.is_none() {
+        for row in self.slot_rows() {
+            let (queue, Row { slot, is_listed }) = row?;
+            let offset = slot.offset;
+            if !is_listed {
+                count(slot);
+            } else if self.get(LISTED, [slot.record.to_word(), queue, offset])?.is_none() {
                 report(format!("the shared slot {offset} of queue {queue:x} is not listed under its record"));
             }
         }

@@ -29,9 +29,20 @@ impl Index {
     /// search must check each record that it finds.
     pub fn add_key(&mut self, hash: u64, record: Location) -> Result<()> {
         self.enter_segment(record.segment())?;
+        if let Some(usage) = self.usage.get_mut(&record.segment()) {
+            usage.keys += 1;
+        }
         self.unsorted_keys.push([hash & HASH_MASK, record.to_word()]);
         let run_length = LONGEST_RUN.min(KEYS_PER_CACHED_PAGE * self.forest.get_mut().pager.capacity());
         if self.unsorted_keys.len() >= run_length { self.write_key_run() } else { Ok(()) }
+    }
+
+    /// The same for keys that count up, and share a `hash`. A record gets no row if it follows that of the
+    /// number before in a pack. A search finds it by [`Store::later_in_pack`](crate::Store::later_in_pack).
+    pub fn add_numbered_key(&mut self, hash: u64, number: u64, record: Location) -> Result<()> {
+        let last = self.last_numbered.replace((hash, number, record));
+        let expected = last.map(|(hash, number, record)| (hash, number + 1, record.after(1)));
+        if expected == self.last_numbered { Ok(()) } else { self.add_key(hash, record) }
     }
 
     pub(super) fn write_key_run(&mut self) -> Result<()> {

@@ -4,97 +4,44 @@
 //! Retention also needs the reverse: the slots that point into a segment. Most records have one slot, which
 //! is created when the record is appended. One row for each queue and segment, a *span*, is enough to find
 //! those. A record that is shared or has been relocated is *listed*: it gets one row for each of its slots.
+//!
+//! A slot has a row of its own, or is a part of a [run](super::runs). A listed one has its own.
 
+use std::ops::Range;
+
+use super::runs::Run;
+use super::slot::{IS_LISTED, Slot, SlotKey};
 use super::tables::{Forest, Index, Table, Usage};
 use crate::{Location, Result};
 
 pub(super) const SLOTS: Table<2, 3> = Table(0);
+/// Maps a queue and the last offset of a run to the rest of that run.
+const RUNS: Table<2, 7> = Table(5);
 /// Maps (segment, queue) to the first and the last offset that were appended in that segment.
 pub(super) const SPANS: Table<2, 2> = Table(2);
 /// Has a key (record, queue, offset) for each slot of a listed record.
 pub(super) const LISTED: Table<3, 0> = Table(3);
 /// Maps a segment to its [`Usage`], as of the last checkpoint.
 pub(super) const USAGE: Table<1, 3> = Table(4);
-pub(super) const IS_LISTED: u64 = 1 << 63;
+/// Maps a segment to the rest of its [`Usage`], which format 1 lacks.
+pub(super) const TOTALS: Table<1, 2> = Table(6);
 /// Spans are moved to their table all at once, so only this many may wait.
 const MOST_OPEN_SPANS: usize = 2048;
 
-/// The address of a slot: a queue, and an offset in it.
-pub type SlotKey = [u64; 2];
-
-/// The index's row for one offset of a queue. Slots of different queues sort in the order of arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot {
-    /// When it was added, in microseconds since 1970. This must be below 2^52.
-    pub time: u64,
-    /// The record that it points to.
-    pub record: Location,
-    /// Its number in the queue.
-    pub offset: u64,
-    /// [`Slot::HINT_BITS`] bits that let a reader skip a record without reading it.
-    pub hint: u16,
-    /// The size of the record.
-    pub size: u32,
-    /// The part of that size which the store's caller counts. This must be below 2^29.
-    pub weight: u32,
-    /// Two bits of the caller's own.
-    pub flags: u8,
+/// A slot, and whether its record is listed.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub slot: Slot,
+    pub is_listed: bool,
 }
 
-/// The progress of a walk through the slots of a segment.
-#[derive(Clone, Copy, Debug)]
-pub struct Walk {
-    segment: u32,
-    /// The next key in `LISTED`, until the walk is through with the listed records.
-    next_listed: Option<[u64; 3]>,
-    next: SlotKey,
-    piece_size: usize,
-}
-
-impl Walk {
-    /// A walk from the start.
-    pub fn through(segment: u32) -> Self {
-        let next_listed = Some([u64::from(segment) << 32, 0, 0]);
-        Self { segment, next_listed, next: [0; 2], piece_size: usize::MAX }
+impl Row {
+    fn of_own(offset: u64, row: [u64; 3]) -> Self {
+        Self { slot: Slot::from_row(offset, row), is_listed: row[2] & IS_LISTED != 0 }
     }
 
-    /// Makes each step give no more than `slots` of a record's slots. The next steps give the rest.
-    pub fn in_pieces_of(self, slots: usize) -> Self {
-        Self { piece_size: slots, ..self }
-    }
-
-    /// Whether the record of the last step has more slots to come.
-    pub fn is_within_record(&self) -> bool {
-        self.next_listed.is_some_and(|[_, queue, offset]| [queue, offset] != [0; 2])
-    }
-
-    /// Passes over those slots.
-    pub fn leave_record(&mut self) {
-        if self.is_within_record() {
-            self.next_listed = self.next_listed.map(|[record, ..]| [record + 1, 0, 0]);
-        }
-    }
-}
-
-impl Slot {
-    /// How many bits of a hint are kept.
-    pub const HINT_BITS: u32 = 12;
-    const WEIGHT_BITS: u32 = 29;
-    const HINT_MASK: u64 = (1 << Self::HINT_BITS) - 1;
-
-    pub(super) fn from_row(offset: u64, [record, packed, sizes]: [u64; 3]) -> Self {
-        let time = packed >> Self::HINT_BITS;
-        let hint = (packed & Self::HINT_MASK) as u16;
-        let size = sizes as u32;
-        let weight = (sizes >> 32) as u32 & ((1 << Self::WEIGHT_BITS) - 1);
-        let flags = ((sizes & !IS_LISTED) >> (32 + Self::WEIGHT_BITS)) as u8;
-        Self { offset, record: Location::from_word(record), time, hint, size, weight, flags }
-    }
-
-    fn row(self) -> [u64; 3] {
-        let packed = self.time << Self::HINT_BITS | u64::from(self.hint) & Self::HINT_MASK;
-        let weight_and_flags = u64::from(self.flags) << Self::WEIGHT_BITS | u64::from(self.weight);
-        [self.record.to_word(), packed, weight_and_flags << 32 | u64::from(self.size)]
+    fn of_run(slot: Slot) -> Self {
+        Self { slot, is_listed: false }
     }
 }
 
@@ -108,15 +55,38 @@ impl Index {
             self.write_spans()?;
         }
         self.add_to_usage(slot);
-        self.insert(SLOTS, [queue, slot.offset], slot.row())
+        if self.open_run.as_mut().is_some_and(|run| run.extend(queue, slot)) {
+            return Ok(());
+        }
+        self.write_open_run()?;
+        self.open_run = Some(Run::of(queue, slot));
+        Ok(())
+    }
+
+    pub(super) fn write_open_run(&mut self) -> Result<()> {
+        let Some(run) = self.open_run.take() else { return Ok(()) };
+        match run.lone_slot() {
+            Some(slot) => self.insert(SLOTS, [run.queue, slot.offset], slot.row()),
+            None => self.insert(RUNS, run.key(), run.row()),
+        }
+    }
+
+    /// It comes before a change to the slots of `queue`.
+    fn write_open_run_of(&mut self, queue: u64) -> Result<()> {
+        if self.open_run.is_some_and(|run| run.queue == queue) { self.write_open_run() } else { Ok(()) }
     }
 
     /// Adds a slot at `to` for the record at `from`. Returns `None` if `from` is a gap.
     pub fn share_slot(&mut self, from: SlotKey, to: SlotKey, time: u64) -> Result<Option<Slot>> {
-        let Some(row) = self.get(SLOTS, from)? else { return Ok(None) };
-        let first = Slot::from_row(from[1], row);
-        if row[2] & IS_LISTED == 0 {
-            self.put_listed(from[0], first)?;
+        let [queue, offset] = from;
+        self.write_open_run_of(queue)?;
+        let found = match self.get(SLOTS, from)? {
+            Some(row) => Some(Row::of_own(offset, row)),
+            None => self.take_from_run(queue, offset)?.map(Row::of_run),
+        };
+        let Some(Row { slot: first, is_listed }) = found else { return Ok(None) };
+        if !is_listed {
+            self.put_listed(queue, first)?;
         }
         let slot = Slot { offset: to[1], time, ..first };
         self.put_listed(to[0], slot).map(|()| Some(slot))
@@ -139,18 +109,83 @@ impl Index {
 
     /// Removes the slot at `offset`, leaving a gap.
     pub fn remove_slot(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
-        let Some(row) = self.remove(SLOTS, [queue, offset])? else { return Ok(None) };
-        let slot = Slot::from_row(offset, row);
-        if row[2] & IS_LISTED != 0 {
+        self.write_open_run_of(queue)?;
+        let Some(row) = self.remove(SLOTS, [queue, offset])? else {
+            return Ok(self.take_from_run(queue, offset)?.inspect(|&slot| self.take_from_usage(slot)));
+        };
+        let Row { slot, is_listed } = Row::of_own(offset, row);
+        if is_listed {
             self.remove(LISTED, [row[0], queue, offset])?;
             if self.first_from(LISTED, [row[0], 0, 0])?.is_some_and(|(key, _)| key[0] == row[0]) {
                 return Ok(Some(slot));
             }
         }
+        self.take_from_usage(slot);
+        Ok(Some(slot))
+    }
+
+    /// Removes all slots at `offsets`, and tells `removed` of each, in no particular order.
+    pub fn remove_slots(
+        &mut self,
+        queue: u64,
+        offsets: Range<u64>,
+        mut removed: impl FnMut(Slot),
+    ) -> Result<()> {
+        self.write_open_run_of(queue)?;
+        while let Some((mut run, first)) = self.run_from(queue, offsets.start)?
+            && first.offset < offsets.end
+        {
+            while let Some(slot) = run.slot_from(offsets.start).filter(|slot| slot.offset < offsets.end) {
+                run.remove(slot);
+                self.take_from_usage(slot);
+                removed(slot);
+            }
+            self.put_run(&run)?;
+        }
+        while let Some((key, _)) = self.first_from(SLOTS, [queue, offsets.start])?
+            && key < [queue, offsets.end]
+        {
+            removed(self.remove_slot(queue, key[1])?.expect("its row has just been found"));
+        }
+        Ok(())
+    }
+
+    /// It leaves the usage as it is.
+    fn take_from_run(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+        let found = self.run_from(queue, offset)?.filter(|(_, slot)| slot.offset == offset);
+        let Some((mut run, slot)) = found else { return Ok(None) };
+        run.remove(slot);
+        self.put_run(&run).map(|()| Some(slot))
+    }
+
+    fn put_run(&mut self, run: &Run) -> Result<()> {
+        if run.is_empty() {
+            self.remove(RUNS, run.key()).map(drop)
+        } else {
+            self.insert(RUNS, run.key(), run.row())
+        }
+    }
+
+    /// The first slot at `offset` or later that is in the table of runs, with its run.
+    #[inline]
+    fn run_from(&self, queue: u64, mut offset: u64) -> Result<Option<(Run, Slot)>> {
+        while !self.has_never_had_rows(RUNS)
+            && let Some((key, row)) = self.first_from(RUNS, [queue, offset])?
+            && key[0] == queue
+        {
+            let run = Run::from_row(key, row);
+            if let Some(slot) = run.slot_from(offset) {
+                return Ok(Some((run, slot)));
+            }
+            offset = key[1] + 1;
+        }
+        Ok(None)
+    }
+
+    fn take_from_usage(&mut self, slot: Slot) {
         let usage = self.usage.get_mut(&slot.record.segment()).expect("a slot counts in its segment");
         usage.records -= 1;
         usage.bytes -= u64::from(slot.size);
-        Ok(Some(slot))
     }
 
     fn put_listed(&mut self, queue: u64, slot: Slot) -> Result<()> {
@@ -164,23 +199,68 @@ impl Index {
         let usage = self.usage.entry(slot.record.segment()).or_insert(empty);
         usage.records += 1;
         usage.bytes += u64::from(slot.size);
+        usage.all_bytes += u64::from(slot.size);
         usage.oldest = usage.oldest.min(slot.time);
     }
 
     /// The slot at `offset`.
     pub fn slot(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
-        Ok(self.get(SLOTS, [queue, offset])?.map(|value| Slot::from_row(offset, value)))
+        if let Some(row) = self.get(SLOTS, [queue, offset])? {
+            return Ok(Some(Slot::from_row(offset, row)));
+        }
+        Ok(self.slot_in_runs_from(queue, offset)?.filter(|slot| slot.offset == offset))
     }
 
     /// The first slot at `offset` or later.
+    #[inline]
     pub fn slot_from(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
-        let row = self.first_from(SLOTS, [queue, offset])?.filter(|(key, _)| key[0] == queue);
-        Ok(row.map(|(key, value)| Slot::from_row(key[1], value)))
+        Ok(self.row_from(queue, offset)?.map(|row| row.slot))
+    }
+
+    #[inline]
+    pub(super) fn row_from(&self, queue: u64, offset: u64) -> Result<Option<Row>> {
+        let in_run = self.slot_in_runs_from(queue, offset)?.map(Row::of_run);
+        let end = in_run.map_or(u64::MAX, |row| row.slot.offset);
+        if end == offset {
+            return Ok(in_run);
+        }
+        let own = self.first_from(SLOTS, [queue, offset])?.filter(|(key, _)| *key < [queue, end]);
+        Ok(own.map(|(key, row)| Row::of_own(key[1], row)).or(in_run))
+    }
+
+    #[inline]
+    fn slot_in_runs_from(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
+        let written = self.run_from(queue, offset)?.map(|(_, slot)| slot);
+        Ok(written.or_else(|| self.open_run.as_ref().filter(|run| run.queue == queue)?.slot_from(offset)))
     }
 
     /// Every slot with its queue, by queue and then by offset.
     pub fn slots(&self) -> impl Iterator<Item = Result<(u64, Slot)>> {
-        self.rows(SLOTS).map(|row| row.map(|([queue, offset], value)| (queue, Slot::from_row(offset, value))))
+        self.slot_rows().map(|found| found.map(|(queue, row)| (queue, row.slot)))
+    }
+
+    pub(super) fn slot_rows(&self) -> impl Iterator<Item = Result<(u64, Row)>> {
+        let mut next = Some([0; 2]);
+        std::iter::from_fn(move || {
+            let found = self.row_in_any_queue_from(next.take()?).transpose()?;
+            if let Ok((queue, row)) = found {
+                next = Some([queue, row.slot.offset + 1]);
+            }
+            Some(found)
+        })
+    }
+
+    fn row_in_any_queue_from(&self, [mut queue, mut offset]: SlotKey) -> Result<Option<(u64, Row)>> {
+        loop {
+            if let Some(row) = self.row_from(queue, offset)? {
+                return Ok(Some((queue, row)));
+            }
+            let own = self.first_from(SLOTS, [queue + 1, 0])?.map(|(key, _)| key[0]);
+            let of_run = self.first_from(RUNS, [queue + 1, 0])?.map(|(key, _)| key[0]);
+            let open = self.open_run.map(|run| run.queue).filter(|&open| open > queue);
+            let Some(next) = [own, of_run, open].into_iter().flatten().min() else { return Ok(None) };
+            (queue, offset) = (next, 0);
+        }
     }
 
     /// The addresses of all slots of a listed record. Any other record has at most its first slot, and
@@ -202,47 +282,6 @@ impl Index {
         self.usage.get(&segment).copied()
     }
 
-    /// Does one step of a walk, and returns the slots of one record, each with its queue. The list is empty
-    /// if the step found no record, and `None` marks the end. The walk may miss a record that becomes
-    /// shared during it.
-    pub fn walk(&self, walk: &mut Walk) -> Result<Option<Vec<(u64, Slot)>>> {
-        if let Some(from) = walk.next_listed {
-            return self.walk_listed(walk, from).map(Some);
-        }
-        let span = self.first_from(SPANS, [walk.segment.into(), walk.next[0]])?;
-        let Some(([_, queue], [first, last])) = span.filter(|(key, _)| key[0] == u64::from(walk.segment))
-        else {
-            return Ok(None);
-        };
-        let row = self.first_from(SLOTS, walk.next.max([queue, first]))?;
-        let Some(([_, offset], row)) = row.filter(|(key, _)| *key <= [queue, last]) else {
-            walk.next = [queue + 1, 0];
-            return Ok(Some(Vec::new()));
-        };
-        walk.next = [queue, offset + 1];
-        Ok(Some(Vec::from_iter((row[2] & IS_LISTED == 0).then(|| (queue, Slot::from_row(offset, row))))))
-    }
-
-    fn walk_listed(&self, walk: &mut Walk, from: [u64; 3]) -> Result<Vec<(u64, Slot)>> {
-        let mut next = self.first_from(LISTED, from)?.map(|(key, [])| key);
-        let Some([record, ..]) = next.filter(|key| Location::from_word(key[0]).segment() == walk.segment)
-        else {
-            walk.next_listed = None;
-            return self.write_spans().map(|()| Vec::new());
-        };
-        let mut slots = Vec::new();
-        while let Some(key @ [_, queue, offset]) = next.filter(|key| key[0] == record) {
-            if slots.len() == walk.piece_size {
-                walk.next_listed = Some(key);
-                return Ok(slots);
-            }
-            slots.push((queue, self.slot(queue, offset)?.expect("a listed place has a slot")));
-            next = self.first_from(LISTED, [record, queue, offset + 1])?.map(|(key, [])| key);
-        }
-        walk.next_listed = Some([record + 1, 0, 0]);
-        Ok(slots)
-    }
-
     /// Moves the spans that are in memory to their table. No reader can tell the difference.
     pub(super) fn write_spans(&self) -> Result<()> {
         let Forest { pager, trees, open_spans } = &mut *self.forest.borrow_mut();
@@ -258,7 +297,10 @@ impl Index {
     }
 
     pub(super) fn write_usage(&mut self) -> Result<()> {
-        for (segment, Usage { records, bytes, oldest }) in self.usage.clone() {
+        for (segment, Usage { records, bytes, all_bytes, oldest, keys }) in self.usage.clone() {
+            if self.get(TOTALS, [segment.into()])? != Some([all_bytes, keys]) {
+                self.insert(TOTALS, [segment.into()], [all_bytes, keys])?;
+            }
             if self.get(USAGE, [segment.into()])? != Some([records, bytes, oldest]) {
                 self.insert(USAGE, [segment.into()], [records, bytes, oldest])?;
             }
@@ -269,7 +311,8 @@ impl Index {
     pub(super) fn read_usage(&mut self) -> Result<()> {
         let mut from = 0;
         while let Some(([segment], [records, bytes, oldest])) = self.first_from(USAGE, [from])? {
-            self.usage.insert(segment as u32, Usage { records, bytes, oldest });
+            let [all_bytes, keys] = self.get(TOTALS, [segment])?.unwrap_or_default();
+            self.usage.insert(segment as u32, Usage { records, bytes, all_bytes, oldest, keys });
             from = segment + 1;
         }
         Ok(())

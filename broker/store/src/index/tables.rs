@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use super::allocator::Allocation;
 use super::page::PageId;
 use super::pager::Pager;
+use super::runs::Run;
 use super::tree::{Shape, Tree};
-use crate::Result;
+use crate::{Location, Result};
 
 pub(super) const TABLES: usize = 24;
 /// The store's own come first.
@@ -37,10 +38,14 @@ pub(crate) struct IndexState {
 pub struct Usage {
     /// How many of its records have a slot.
     pub records: u64,
-    /// Their size.
+    /// Their size before compression.
     pub bytes: u64,
+    /// The same for all records that have ever had a slot. It is zero for a segment of format 1.
+    pub all_bytes: u64,
     /// The earliest time of a slot that was made for one of its records.
     pub oldest: u64,
+    /// How many rows it has in the key index. They go only when the segment does.
+    pub keys: u64,
 }
 
 /// The trees of all tables, and the pages that they share.
@@ -60,6 +65,10 @@ pub struct Index {
     /// The segment to which the keys and spans belong that are not in their tables yet.
     pub(super) open_segment: u32,
     pub(super) unsorted_keys: Vec<[u64; 2]>,
+    /// The hash, the number and the record of the last numbered key.
+    pub(super) last_numbered: Option<(u64, u64, Location)>,
+    /// The latest slots, which are not in a table yet.
+    pub(super) open_run: Option<Run>,
 }
 
 /// The next possible key, unless `key` is the last one.
@@ -77,7 +86,13 @@ impl Index {
             usage: BTreeMap::new(),
             open_segment: 0,
             unsorted_keys: Vec::new(),
+            last_numbered: None,
+            open_run: None,
         }
+    }
+
+    pub(super) fn has_never_had_rows<const K: usize, const V: usize>(&self, table: Table<K, V>) -> bool {
+        self.forest.borrow().trees[table.0].root.is_none()
     }
 
     /// The value of `key`.

@@ -57,15 +57,16 @@ impl Index {
                 self.remove(slots::SPANS, key)?;
             } else {
                 self.usage.remove(&segment);
+                self.remove(slots::TOTALS, [segment.into()])?;
                 return self.remove(slots::USAGE, [segment.into()]).map(drop);
             }
         }
         Ok(())
     }
 
-    /// What it takes on the disk.
+    /// What it takes on the disk, with the keys that are yet to be written as one run.
     pub fn bytes(&self) -> u64 {
-        self.forest.borrow().pager.bytes()
+        self.forest.borrow().pager.bytes() + size_of_val(&*self.unsorted_keys) as u64
     }
 
     /// The space that the file system has given it. That is less while pages are only in the cache, and
@@ -86,6 +87,7 @@ impl Index {
 
     /// The size of the file is left at zero, as it is known only once the frozen pages are written.
     pub(crate) fn freeze(&mut self, recycles: bool) -> Result<(IndexState, Arc<dyn File>, FrozenPages)> {
+        self.write_open_run()?;
         self.write_key_run()?;
         self.write_spans()?;
         self.write_usage()?;

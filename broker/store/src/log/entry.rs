@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::batch::{Batch, SealedEntry};
 use super::format::{EntryHeader, FIRST_ENTRY, FORMAT_VERSION, Frame, SegmentHeader, kind};
 use super::location::Location;
+use super::records::{Extent, Records};
 
 /// Names an entry. Two logs that have the same id are the same up to that entry.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
@@ -160,32 +161,13 @@ impl Entry {
         (self.header.kind == kind::MEMBERSHIP).then(|| Bytes::copy_from_slice(&self.payload()[Frame::SIZE..]))
     }
 
+    /// How much it holds. With compression, that may be far more than its size.
+    pub fn extent(&self) -> Extent {
+        self.records().extent()
+    }
+
     /// Its records, in order.
     pub fn records(&self) -> Records {
         Records::of(&self.segment, self.position, &self.header, self.payload())
-    }
-}
-
-/// The records of an entry that has passed its checksums.
-pub struct Records {
-    rest: Bytes,
-    next: Location,
-}
-
-impl Records {
-    pub(super) fn of(segment: &SegmentHeader, position: usize, header: &EntryHeader, payload: Bytes) -> Self {
-        let rest = if header.kind == kind::RECORDS { payload } else { Bytes::new() };
-        Self { rest, next: Location::new(segment.number, position + EntryHeader::SIZE) }
-    }
-}
-
-impl Iterator for Records {
-    type Item = (Location, Bytes);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let framed_size = Frame::SIZE + Frame::decode(&self.rest)?.size;
-        let location = self.next;
-        self.next.position += framed_size as u32;
-        Some((location, self.rest.split_to(framed_size).split_off(Frame::SIZE)))
     }
 }

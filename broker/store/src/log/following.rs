@@ -7,17 +7,18 @@
 use std::sync::Arc;
 
 use super::format::kind;
-use super::{Entry, EntryId, Log, Progress, Segment, Suspects, Witness};
+use super::{Entry, EntryId, Log, Progress, Reading, Segment, Suspects, Witness};
 use crate::Result;
 
 impl Log {
     /// From now on, each record that fails its checksum is noted there.
     pub fn report_to(&mut self, suspects: Arc<Suspects>) {
-        self.witness = Arc::new(Witness { disk: self.witness.disk.clone(), suspects: Some(suspects) });
+        let disk = self.reading.witness.disk.clone();
+        self.reading = Reading::new(Witness { disk, suspects: Some(suspects) });
     }
 
     pub fn has_found_snapshot_damaged(&self) -> bool {
-        self.witness.has_found_snapshot_damaged()
+        self.reading.witness.has_found_snapshot_damaged()
     }
 
     /// Learns the term and the end of its last entry. A node may lead again before any other entry follows.
@@ -33,7 +34,8 @@ impl Log {
         if entry.segment.number != self.head.number {
             self.close_head();
             self.head = entry.segment;
-            self.segments.insert(self.head.number, Segment::open(&*self.witness.disk, self.head.number)?.0);
+            self.segments
+                .insert(self.head.number, Segment::open(&*self.reading.witness.disk, self.head.number)?.0);
         }
         self.open_position = entry.end();
         self.term = id.term;
@@ -50,7 +52,7 @@ impl Log {
         let mut new_segments = Vec::new();
         for entry in self.unwritten.iter().take_while(|entry| entry.index <= index) {
             if entry.index == entry.segment.first_index {
-                new_segments.push(Segment::open(&*self.witness.disk, entry.segment.number)?.0);
+                new_segments.push(Segment::open(&*self.reading.witness.disk, entry.segment.number)?.0);
             }
         }
         Ok(Progress { written_index: index, durable_index: index, new_segments })
@@ -58,7 +60,7 @@ impl Log {
 
     pub fn append_membership(&mut self, membership: &[u8]) {
         self.seal();
-        self.append(membership.len(), |buffer| buffer.extend(membership));
+        self.append_plain(membership.len(), |buffer| buffer.extend(membership));
         self.seal_as(kind::MEMBERSHIP);
     }
 }

@@ -160,11 +160,15 @@ impl EntryHeader {
 /// be mistaken for a record.
 pub(crate) struct Frame {
     pub size: usize,
+    /// Whether it holds a [pack](super::pack) of records, and not one plain record.
+    pub is_pack: bool,
     checksum: u32,
 }
 
 impl Frame {
     pub const SIZE: usize = 8;
+    /// It is set in the size of a pack, and is XORed with its checksum.
+    const PACK: u32 = 1 << 31;
 
     fn checksum(location: Location, record: &[u8]) -> u32 {
         crc32fast::hash(record) ^ location.position ^ location.segment.reverse_bits()
@@ -174,10 +178,18 @@ impl Frame {
         (u64::from(Self::checksum(location, record)) << 32 | record.len() as u64).to_le_bytes()
     }
 
+    pub fn encode_pack(location: Location, pack: &[u8]) -> [u8; Self::SIZE] {
+        let in_both_fields = u64::from(Self::PACK) << 32 | u64::from(Self::PACK);
+        (u64::from_le_bytes(Self::encode(location, pack)) ^ in_both_fields).to_le_bytes()
+    }
+
     /// A record is never empty, so zeroed bytes are not one.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut fields = bytes.get(..Self::SIZE)?;
-        let frame = Self { size: fields.get_u32_le() as usize, checksum: fields.get_u32_le() };
+        let size = fields.get_u32_le();
+        let pack = size & Self::PACK;
+        let frame =
+            Self { size: (size ^ pack) as usize, is_pack: pack != 0, checksum: fields.get_u32_le() ^ pack };
         (frame.size > 0).then_some(frame)
     }
 

@@ -28,6 +28,11 @@ impl Location {
         self.position as usize
     }
 
+    /// The location so many bytes later. The records of a pack are one byte apart.
+    pub(crate) fn after(self, bytes: usize) -> Self {
+        Self::new(self.segment, self.position() + bytes)
+    }
+
     pub(crate) fn new(segment: u32, position: usize) -> Self {
         Self { segment, position: position as u32 }
     }

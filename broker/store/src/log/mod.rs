@@ -8,24 +8,28 @@ mod entry;
 mod following;
 mod format;
 mod location;
+mod pack;
+mod packer;
 mod prefetch;
+mod read;
+mod records;
 mod recovery;
 mod scan;
 mod segment;
 mod suspects;
 mod unchecked;
+mod unpacking;
 mod writer;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 pub use batch::Batch;
-pub use entry::{Entry, EntryId, PackedEntry, Records};
+pub use entry::{Entry, EntryId, PackedEntry};
 pub use format::FORMAT_VERSION;
 pub(crate) use format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, Frame, LONE_TERM, SegmentHeader};
 pub use location::Location;
+pub use records::{Extent, Records};
 pub use recovery::Replay;
 pub(crate) use recovery::{RecoveredLog, Segments, Start};
 pub(crate) use scan::{Piece, scan};
@@ -36,19 +40,21 @@ pub(crate) use writer::most_allocated_ahead;
 pub use writer::{Progress, Writer};
 
 use crate::disk::{Disk, File};
-use crate::{Error, Result, work};
 use batch::SealedEntry;
 use format::kind;
+use packer::Packer;
 use prefetch::prefetch_room;
 use suspects::Witness;
+use unchecked::Reading;
 
-/// An entry ends here unless it has one record, so that a burst grows no buffer by copying it.
+/// An entry ends at this size before compression, unless it has one record. So a burst grows no buffer by
+/// copying it, and a follower can apply an entry in one step.
 const FULL_ENTRY: usize = 1 << 20;
 /// Larger buffers are freed after a burst instead of being used again.
 const MAX_SPARE_BUFFER: usize = 8 << 20;
 
 pub(crate) struct Log {
-    witness: Arc<Witness>,
+    reading: Arc<Reading>,
     segment_size: usize,
     segments: BTreeMap<u32, Segment>,
     /// How much was written to each segment before the head, and to all of them.
@@ -61,6 +67,10 @@ pub(crate) struct Log {
     open: Vec<u8>,
     /// The frames of its records. One pass over them all is quicker than a short one for each.
     open_frames: Vec<u8>,
+    /// Its open pack follows the bytes of `open`.
+    packer: Packer,
+    /// What compression has saved in the open entry.
+    saved_bytes: usize,
     spare: Vec<u8>,
     unwritten: VecDeque<Arc<SealedEntry>>,
     unwritten_bytes: usize,
@@ -106,7 +116,7 @@ impl Log {
             segments.range(..head.number).map(|(&number, segment)| (number, segment.data_end as u64));
         let closed = BTreeMap::from_iter(closed);
         Self {
-            witness: Arc::new(Witness { disk, suspects: None }),
+            reading: Reading::new(Witness { disk, suspects: None }),
             segment_size,
             segments,
             closed_bytes: closed.values().sum(),
@@ -115,6 +125,8 @@ impl Log {
             open_position,
             open: Vec::new(),
             open_frames: Vec::new(),
+            packer: Packer::default(),
+            saved_bytes: 0,
             spare: Vec::new(),
             unwritten: VecDeque::new(),
             unwritten_bytes: 0,
@@ -136,7 +148,21 @@ impl Log {
     }
 
     fn head_bytes(&self) -> u64 {
-        (self.open_position + self.open.len()) as u64
+        (self.open_position + self.open_bytes()) as u64
+    }
+
+    /// The most that the open entry will take.
+    fn open_bytes(&self) -> usize {
+        self.open.len() + self.packer.most_bytes()
+    }
+
+    pub fn expect_to_shrink(&mut self) {
+        self.packer.end_rest();
+    }
+
+    /// From now on, it compresses the records that shrink.
+    pub fn compress(&mut self) {
+        self.packer.turn_on();
     }
 
     pub fn bytes(&self) -> u64 {
@@ -174,35 +200,68 @@ impl Log {
     }
 
     pub fn unwritten_bytes(&self) -> usize {
-        self.unwritten_bytes + self.open.len()
+        self.unwritten_bytes + self.open_bytes()
     }
 
     pub fn append(&mut self, size: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Location {
         assert!(size > 0, "a record is never empty");
+        if self.packer.ends_before(size) {
+            self.close_pack();
+        }
+        if !self.packer.offer(size) {
+            return self.append_plain(size, encode);
+        }
+        self.open_entry(Packer::most_bytes_for(size));
+        self.filled_index = self.sealed_index + 1;
+        self.end_of_open().after(Frame::SIZE + self.packer.add(size, encode))
+    }
+
+    fn append_plain(&mut self, size: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Location {
+        self.close_pack();
         self.open_entry(Frame::SIZE + size);
-        let start = self.open.len();
+        let (location, start) = (self.end_of_open(), self.open.len());
         self.open.reserve(Frame::SIZE + size);
         self.open.extend([0; Frame::SIZE]);
         encode(&mut self.open);
-        let (frame, record) = self.open[start..].split_at_mut(Frame::SIZE);
+        let record = &self.open[start + Frame::SIZE..];
         assert_eq!(record.len(), size, "a record has the size that was announced");
-        let location = Location::new(self.head.number, self.open_position + start);
-        let encoded = Frame::encode(location, record);
-        frame.copy_from_slice(&encoded);
-        self.open_frames.extend(encoded);
+        self.put_frame(start, Frame::encode(location, record));
         self.filled_index = self.sealed_index + 1;
         // The next record is often as large as this one.
         prefetch_room(&mut self.open, size);
         location
     }
 
+    fn close_pack(&mut self) {
+        if self.packer.is_empty() {
+            return;
+        }
+        let (location, start) = (self.end_of_open(), self.open.len());
+        let end_if_plain = self.open_bytes();
+        self.open.extend([0; Frame::SIZE]);
+        self.packer.finish(&mut self.open);
+        self.saved_bytes += end_if_plain - self.open.len();
+        self.put_frame(start, Frame::encode_pack(location, &self.open[start + Frame::SIZE..]));
+    }
+
+    /// Where the next frame goes, or that of the open pack.
+    fn end_of_open(&self) -> Location {
+        Location::new(self.head.number, self.open_position + self.open.len())
+    }
+
+    fn put_frame(&mut self, start: usize, frame: [u8; Frame::SIZE]) {
+        self.open[start..][..Frame::SIZE].copy_from_slice(&frame);
+        self.open_frames.extend(frame);
+    }
+
     /// Makes sure that there is an open entry which can take `bytes` more.
     fn open_entry(&mut self, bytes: usize) {
-        if self.open.len() > EntryHeader::SIZE && self.open.len() + bytes > FULL_ENTRY {
+        if self.open_bytes() > EntryHeader::SIZE && self.open_bytes() + self.saved_bytes + bytes > FULL_ENTRY
+        {
             self.seal();
             self.open.reserve(FULL_ENTRY);
         }
-        if self.open_position + self.open.len().max(EntryHeader::SIZE) + bytes > self.head.size {
+        if self.open_position + self.open_bytes().max(EntryHeader::SIZE) + bytes > self.head.size {
             self.begin_segment(bytes);
         }
         if self.open.is_empty() {
@@ -234,6 +293,7 @@ impl Log {
 
     /// Closes the open entry, if there is one, and gives the index of the last.
     pub fn seal(&mut self) -> u64 {
+        self.close_pack();
         self.seal_as(if self.open.len() > EntryHeader::SIZE { kind::RECORDS } else { kind::BLANK })
     }
 
@@ -254,6 +314,7 @@ impl Log {
             durable_index: self.durable_index,
         };
         self.open_frames.clear();
+        self.saved_bytes = 0;
         let position = self.open_position;
         header.encode(&self.head, position, &mut bytes);
         bytes.resize(header.entry_size(), 0);
@@ -299,45 +360,5 @@ impl Log {
                 self.spare.clear();
             }
         }
-    }
-
-    pub fn read(&self, location: Location) -> Result<Bytes> {
-        let framed = self.framed_at(location);
-        work::count_bytes(framed.as_ref().map_or(0, |(_, record)| record.len()));
-        let checked = framed.filter(|(frame, record)| frame.matches(location, record));
-        checked.map(|(_, record)| record).ok_or_else(|| self.witness.failed_checksum(location))
-    }
-
-    /// It touches no page of a segment.
-    pub fn locate(&self, location: Location, framed_size: usize) -> Unchecked {
-        let start = location.position as usize;
-        let framed = match self.unwritten_from(location) {
-            Some(bytes) => bytes.get(..framed_size).map(Bytes::copy_from_slice),
-            None => self.segments.get(&location.segment).and_then(|it| it.get(start..start + framed_size)),
-        };
-        Unchecked { witness: self.witness.clone(), location, framed: framed.unwrap_or_default() }
-    }
-
-    pub fn damage(&self, location: Location, problem: &str) -> Error {
-        self.witness.damage(location, problem)
-    }
-
-    fn framed_at(&self, location: Location) -> Option<(Frame, Bytes)> {
-        let Some(framed) = self.unwritten_from(location) else {
-            return self.segments.get(&location.segment)?.framed_at(location.position as usize);
-        };
-        let frame = Frame::decode(framed)?;
-        let record = Bytes::copy_from_slice(framed[Frame::SIZE..].get(..frame.size)?);
-        Some((frame, record))
-    }
-
-    /// The rest of the entry that `location` is in, if that has not been written yet.
-    fn unwritten_from(&self, location: Location) -> Option<&[u8]> {
-        let open = (&self.head, self.open_position, &self.open);
-        let sealed = self.unwritten.iter().rev().map(|entry| (&entry.segment, entry.position, &entry.bytes));
-        let (_, position, bytes) = std::iter::once(open)
-            .chain(sealed)
-            .find(|(segment, position, _)| Location::new(segment.number, *position) <= location)?;
-        Some(bytes.get(location.position as usize - position..).unwrap_or_default())
     }
 }

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::entry::Records;
 use super::format::{ENTRY_ALIGNMENT, EntryHeader, FIRST_ENTRY, FORMAT_VERSION, SegmentHeader};
+use super::records::Records;
 use super::segment::{Segment, damage};
 use super::{Location, Log, Writer};
 use crate::disk::{Context, Disk, File};

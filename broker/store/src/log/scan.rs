@@ -10,13 +10,10 @@ use super::segment::Segment;
 pub(crate) enum Piece {
     /// The intact header of an entry. Its records follow.
     Entry(EntryHeader),
-    Record(Location, Bytes),
+    /// An intact frame, with what it holds.
+    Frame(Location, Bytes),
     /// Damaged bytes, either where an entry's header should be or between records.
-    Gap {
-        position: usize,
-        size: usize,
-        is_header: bool,
-    },
+    Gap { position: usize, size: usize, is_header: bool },
 }
 
 /// The pieces of a segment up to its trailing zeros, and the position at which the last entry ends.
@@ -45,7 +42,7 @@ pub(crate) fn scan(segment: &Segment) -> (Vec<Piece>, usize) {
         let first_piece = pieces.len();
         let reached = scan_records(segment, &bytes.slice(..end.min(bytes.len())), payload, &mut pieces);
         if header_at(position).is_some_and(|header| header.kind == kind::MEMBERSHIP) {
-            pieces.extract_if(first_piece.., |piece| matches!(piece, Piece::Record(..))).for_each(drop);
+            pieces.extract_if(first_piece.., |piece| matches!(piece, Piece::Frame(..))).for_each(drop);
         }
         if header_at(position).is_some() && reached < end {
             pieces.push(Piece::Gap { position: reached, size: end - reached, is_header: false });
@@ -63,9 +60,10 @@ fn scan_records(segment: &Segment, bytes: &Bytes, mut position: usize, pieces: &
     let data_end = super::recovery::without_trailing_zeros(bytes);
     while position < data_end {
         if let Some(record) = record_at(position) {
-            pieces
-                .push(Piece::Record(Location::new(segment.header.number, position), bytes.slice_ref(record)));
-            position += Frame::SIZE + record.len();
+            let end = position + Frame::SIZE + record.len();
+            let location = Location::new(segment.header.number, position);
+            pieces.push(Piece::Frame(location, bytes.slice(position..end)));
+            position = end;
             continue;
         }
         // Try the size in the frame first, so that bytes in a damaged body are not mistaken for a record.

@@ -126,16 +126,13 @@ impl Segment {
         term
     }
 
-    /// The frame at `position` and what follows it, unchecked.
-    pub fn framed_at(&self, position: usize) -> Option<(Frame, Bytes)> {
-        let start = position + Frame::SIZE;
-        if start > self.header.size {
-            return None;
-        }
-        let mut bytes = [0; Frame::SIZE];
-        self.mapping.copy(position, &mut bytes);
-        let frame = Frame::decode(&bytes)?;
-        self.get(start..start + frame.size).map(|record| (frame, record))
+    /// The bytes at `position`, where a frame may be.
+    pub fn peek(&self, position: usize) -> Option<[u8; Frame::SIZE]> {
+        (position + Frame::SIZE <= self.header.size).then(|| {
+            let mut bytes = [0; Frame::SIZE];
+            self.mapping.copy(position, &mut bytes);
+            bytes
+        })
     }
 
     /// The bytes of `range`, unless it reaches outside the segment.

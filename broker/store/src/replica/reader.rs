@@ -12,6 +12,11 @@ pub struct Reader {
     next: Option<Place>,
 }
 
+/// An entry that has shrunk much still takes as long to apply.
+fn work_of(entry: &Entry) -> usize {
+    entry.size().max(entry.extent().plain_bytes)
+}
+
 impl ReplicaLog {
     /// A reader that may begin anywhere.
     pub fn reader(&self) -> Reader {
@@ -21,7 +26,7 @@ impl ReplicaLog {
 
 impl Reader {
     /// Some of the entries from `first` to `last`: at least one, and none beyond the one that reaches
-    /// `most_bytes`. It gives none if `first` is not in memory.
+    /// `most_bytes` before compression. It gives none if `first` is not in memory.
     pub fn read_recent(&mut self, first: u64, last: u64, most_bytes: usize) -> Vec<Entry> {
         let mut entries = Vec::new();
         let mut bytes = 0;
@@ -29,7 +34,7 @@ impl Reader {
             if entry.id().index > last || bytes >= most_bytes {
                 break;
             }
-            bytes += entry.size();
+            bytes += work_of(entry);
             self.next = Some(Place::after(entry));
             entries.push(entry.clone());
         }
@@ -46,7 +51,7 @@ impl Reader {
         let mut bytes = 0;
         while entries.is_empty() || walk.at.index <= last.min(last_in_file) && bytes < most_bytes {
             let entry = walk.take_entry()?;
-            bytes += entry.size();
+            bytes += work_of(&entry);
             entries.push(entry);
         }
         self.next = Some(walk.at);

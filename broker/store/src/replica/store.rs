@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::ReplicaLog;
 use crate::disk::Disk;
-use crate::log::{Entry, Progress, Segments};
+use crate::log::{Entry, Extent, Progress, Segments};
 use crate::open::Base;
 use crate::{Options, REPLAY_COST_PER_RECORD, Result, Store};
 
@@ -32,7 +32,8 @@ impl ReplicaLog {
 impl Store {
     /// Takes the next entry, which is committed and on the disk. Its owner then applies the records.
     pub fn follow(&mut self, entry: &Entry) -> Result<()> {
-        self.replay_cost += entry.size() as u64 + REPLAY_COST_PER_RECORD * entry.records().count() as u64;
+        let Extent { records, plain_bytes } = entry.extent();
+        self.replay_cost += plain_bytes.max(entry.size()) as u64 + REPLAY_COST_PER_RECORD * records as u64;
         self.log.follow(entry)
     }
 

@@ -2,9 +2,9 @@
 //! damage to what was once on disk is refused by file and position.
 
 use reentry_store::disk::{Disk, MemoryDisk, OsDisk};
-use reentry_store::{Error, FORMAT_VERSION};
+use reentry_store::{Error, FORMAT_VERSION, Options};
 
-use crate::{Harness, SEGMENT};
+use crate::{Harness, SEGMENT, options};
 
 const FIRST: &str = "0000000001.log";
 const SECOND: &str = "0000000002.log";
@@ -114,7 +114,7 @@ fn an_intact_entry_behind_a_torn_one_is_cut_and_never_returns() {
 #[test]
 fn damage_in_the_middle_is_refused_and_nothing_is_changed() {
     let disk = MemoryDisk::default();
-    let mut log = Harness::open(&disk).unwrap();
+    let mut log = Harness::open_with(&disk, Options { compresses: false, ..options() }).unwrap();
     [b"one", b"two", b"end"].iter().for_each(|record| _ = log.commit(*record));
     let position = spoil(&disk, FIRST, b"two");
     let before = contents(&disk, FIRST);
@@ -183,9 +183,9 @@ fn missing_short_and_foreign_segments_are_refused() {
 fn damage_behind_the_checkpoint_fails_the_read() {
     let (disk, mut log, early) = two_segments();
     log.checkpoint(b"").unwrap();
-    let position = spoil(&disk, FIRST, b"early");
+    spoil(&disk, FIRST, b"early");
     let error = Harness::open(&disk).unwrap().store.read(early).unwrap_err().to_string();
-    assert!(error.contains(&format!("{FIRST} at byte {}", position - 8)), "{error}");
+    assert!(error.contains(&format!("{FIRST} at byte {}", early.to_word() as u32)), "{error}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 mod index;
 mod log;
+mod packs;
+mod runs;
 
 use std::sync::Arc;
 

@@ -178,6 +178,7 @@ impl Leader {
         let Reader { filter, budget, most_attempts, finished_by } = reader;
         let quota = self.quota();
         let mut room = if filter.source().sql && !budget.is_spent() { CANDIDATES_FOR_SQL } else { budget };
+        room.bytes = room.bytes.min(self.state.store().largest_batch());
         let mut unopened = Vec::new();
         while !room.is_spent()
             && let Some((address, slot)) = arrivals.peek()

@@ -107,7 +107,10 @@ impl Leader {
             subscription: id,
             member,
             token: terms.token,
-            budget: Budget { messages: most, ..want.budget },
+            budget: Budget {
+                messages: most,
+                bytes: want.budget.bytes.min(self.state.store().largest_batch()),
+            },
             quota: self.quota(),
             in_order: want.in_order,
             // A tail takes no space, so on a full disk one begins at the first chance.

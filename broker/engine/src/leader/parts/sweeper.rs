@@ -97,6 +97,8 @@ pub(crate) struct Round {
 pub(crate) struct Visit {
     pub segment: u32,
     pub walk: Walk,
+    /// So many messages are judged one by one, before it looks for a span of them again.
+    pub single_steps: u32,
     /// The size of the records that stay only because they are not old yet.
     pub young_bytes: u64,
     /// Whether a record stays that has too many addresses to be relocated.

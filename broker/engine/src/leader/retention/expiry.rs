@@ -20,6 +20,9 @@ impl Leader {
             self.record(now, Event::HistoryTrimmed(trimmed))?;
         }
         self.record_expired(judgement.going, now)?;
+        for (first, end) in judgement.going_together {
+            self.record_expired_span(first, end, now)?;
+        }
         for address in judgement.stranded {
             self.record(now, Event::Dropped(address.into()))?;
         }
@@ -33,6 +36,21 @@ impl Leader {
             self.delete_if_orphaned(topic, now)?;
         }
         Ok(())
+    }
+
+    /// The span may have gaps, or may have gone with its topic by now.
+    fn record_expired_span(&mut self, first: Address, end: u64, now: Time) -> Result<()> {
+        if self.state.slot_from(first)?.is_none_or(|slot| slot.offset >= end) {
+            return Ok(());
+        }
+        let count = |leader: &Self| {
+            let topic = leader.state.catalog().topic(first.topic);
+            topic.map_or(0, |topic| topic.queues[first.queue as usize].count)
+        };
+        let before = count(self);
+        self.record(now, Event::Expired(Offsets::of_span(first, end)))?;
+        self.traffic.expired += before - count(self);
+        self.delete_if_orphaned(first.topic, now)
     }
 
     /// Judges again the messages that earlier judgements have left for later. Gives whether there

@@ -52,6 +52,8 @@ pub(super) struct Judge<'a> {
 #[derive(Default)]
 pub(super) struct Judgement {
     pub going: Vec<Address>,
+    /// Spans of bare messages that go: the first address of each, and the offset at which it ends.
+    pub going_together: Vec<(Address, u64)>,
     /// Timers and transactions whose topic has been deleted.
     pub stranded: Vec<Address>,
     /// Messages that could go, but for the length of their history.
@@ -86,6 +88,28 @@ impl<'a> Judge<'a> {
             self.let_go(address)?;
         }
         Ok(verdict)
+    }
+
+    /// Lets the bare messages from `first` up to `end` go, or as many as one judgement can, if they may. Gives
+    /// the offset that it has come to. The messages from there on need a judgement of their own.
+    pub fn judge_span(&mut self, first: Address, end: u64) -> Result<u64> {
+        let Some(topic) = self.state.catalog().topic(first.topic) else { return Ok(first.offset) };
+        if topic.role != Role::Plain || first.queue >= topic.queue_count() {
+            return Ok(first.offset);
+        }
+        let end = self.state.end_of_bare(first, end.min(first.offset + self.quota.left()))?;
+        if end == first.offset {
+            return Ok(end);
+        }
+        // Those before the last have arrived no later, unless the clock was set back by a little.
+        let is_old = |last: Slot| self.now.since(self.state.arrived_at(first, last)) >= self.retention;
+        let may_go_early = self.is_early && !topic.subscriptions.is_empty();
+        if !may_go_early && !self.state.slot_at(first.at(end - 1))?.is_some_and(is_old) {
+            return Ok(first.offset);
+        }
+        work::count((end - first.offset) as usize);
+        self.judgement.going_together.push((first, end));
+        Ok(end)
     }
 
     /// Lets a message go though it is unread. It stays if a consumer has it, or if it is dead or is

@@ -12,9 +12,9 @@ pub(super) const MOST_ADDRESSES_RELOCATED: usize = 2048;
 /// What a relocated record takes beside its old size: a header, and a row that lists it.
 const ROOM_FOR_RELOCATING: u64 = 64;
 
-/// What the live records of a segment take once they have been relocated.
-pub(super) fn room_to_relocate(usage: Usage) -> u64 {
-    usage.bytes + usage.records * ROOM_FOR_RELOCATING
+/// What the live records of a segment take once they have been relocated, if they shrink to `bytes`.
+pub(super) fn room_to_relocate(usage: Usage, bytes: u64) -> u64 {
+    bytes + usage.records * ROOM_FOR_RELOCATING
 }
 
 /// What becomes of a record that is to be relocated, but cannot be read.
@@ -53,11 +53,11 @@ impl Leader {
         self.bytes_being_freed().is_some() || self.state.store().awaits_checkpoint()
     }
 
-    /// Whether the reserve has room for the live records of a segment.
+    /// Whether the reserve has room for the live records of a segment, even if they do not shrink.
     pub(super) fn can_relocate(&self, segment: u32) -> bool {
         let room = self.state.store().room();
         let usage = self.state.index().usage(segment).unwrap_or_default();
-        room_to_relocate(usage) <= room.left_with(room.reserve - room.for_saving)
+        room_to_relocate(usage, usage.bytes) <= room.left_with(room.reserve - room.for_saving)
     }
 
     /// A segment can go only once a snapshot stands for it. One is written when that frees more than it
@@ -142,7 +142,7 @@ impl Leader {
         match self.state.read_original(first.record) {
             Ok(original) => {
                 if let Event::Stored(stored) = &original.event {
-                    relocated.keys = stored.key_hashes().collect();
+                    relocated.keys = stored.hashes_of_keys().chain([stored.hash_of_id()]).collect();
                 }
                 relocated.record = original.bytes;
             }
@@ -154,6 +154,7 @@ impl Leader {
             }
         }
         self.traffic.relocated += 1;
+        self.state.files().expect_to_shrink();
         self.record(now, Event::Relocated(relocated))
     }
 }

@@ -17,11 +17,26 @@ const LEAST_GAIN: u64 = 512 << 10;
 const LEAST_GAIN_WHEN_STUCK: u64 = 6 << 10;
 /// How many addresses of one record are judged between two looks at the quota.
 const PIECE_SIZE: usize = 8;
+/// What a key takes in the index and in the snapshot.
+const KEY_WITH_SNAPSHOT: u64 = 28;
+/// No key takes less of its record.
+const LEAST_BYTES_OF_KEY: u64 = 2;
+const SHORTEST_SPAN: u64 = 3;
+/// After a span that could not go, so many messages are judged one by one before the next try.
+const STEPS_BETWEEN_SPANS: u32 = 16;
 
 impl Leader {
     pub(super) fn begin_visit(&mut self, segment: u32) {
         let walk = Walk::through(segment).in_pieces_of(PIECE_SIZE);
-        let visit = Visit { segment, walk, young_bytes: 0, is_pinned: false, staying: 0, is_needed: false };
+        let visit = Visit {
+            segment,
+            walk,
+            single_steps: 0,
+            young_bytes: 0,
+            is_pinned: false,
+            staying: 0,
+            is_needed: false,
+        };
         self.sweeper.rounds.visit = Some(visit);
     }
 
@@ -58,7 +73,14 @@ impl Leader {
         now: Time,
     ) -> Result<(Judgement, bool)> {
         let mut judge = Judge::new(self, is_early, quota, now);
-        while let Some(slots) = self.state.index().walk(&mut visit.walk)? {
+        loop {
+            if self.judge_next_span(visit, &mut judge)? {
+                if judge.has_done_its_share() {
+                    return Ok((judge.judgement, false));
+                }
+                continue;
+            }
+            let Some(slots) = self.state.index().walk(&mut visit.walk)? else { break };
             for &(queue, slot) in &slots {
                 let verdict = judge.judge(Address::from_key([queue, slot.offset]), slot)?;
                 visit.staying += usize::from(verdict != Verdict::Goes);
@@ -81,16 +103,39 @@ impl Leader {
         Ok((judge.judgement, true))
     }
 
+    /// Gives whether the walk has passed a span of messages that go together.
+    fn judge_next_span(&self, visit: &mut Visit, judge: &mut Judge) -> Result<bool> {
+        if visit.single_steps > 0 {
+            visit.single_steps -= 1;
+            return Ok(false);
+        }
+        let Some((queue, offsets)) = self.state.index().span_at(&visit.walk)? else { return Ok(false) };
+        if offsets.end.saturating_sub(offsets.start) < SHORTEST_SPAN {
+            return Ok(false);
+        }
+        let reached = judge.judge_span(Address::from_key([queue, offsets.start]), offsets.end)?;
+        if reached == offsets.start {
+            visit.single_steps = STEPS_BETWEEN_SPANS;
+            return Ok(false);
+        }
+        visit.walk.skip_to([queue, reached]);
+        Ok(true)
+    }
+
     /// Chooses a segment for removal, if that frees enough to be worth relocating the rest.
     fn decide_on(&mut self, segment: SegmentReport, visit: &Visit, is_early: bool, now: Time) {
         self.sweeper.rounds.visited.insert(segment.number, now);
         let usage = self.state.index().usage(segment.number).unwrap_or_default();
-        let gain = segment.bytes.saturating_sub(room_to_relocate(usage));
+        // If it has shrunk much, the keys of the messages that have gone may take more than it does.
+        let unneeded_keys = usage.keys.saturating_sub(usage.bytes / LEAST_BYTES_OF_KEY);
+        let bytes = segment.bytes.max(unneeded_keys * KEY_WITH_SNAPSHOT);
+        let live_bytes = self.state.store().size_of_live_records(segment);
+        let gain = bytes.saturating_sub(room_to_relocate(usage, live_bytes));
         let frees_a_large_part = if is_early {
-            gain >= segment.bytes / 4
+            gain >= bytes / 4
         } else {
             // What is merely young will go by itself.
-            gain >= segment.bytes / 2 && visit.young_bytes <= segment.bytes / 10
+            gain >= bytes / 2 && visit.young_bytes <= bytes / 10
         };
         let least_gain = if self.room_of_tier(Tier::Consuming) == 0 {
             LEAST_GAIN_WHEN_STUCK

@@ -105,7 +105,7 @@ fn largest_holders(state: &State, survey: &Holders, topics: BTreeSet<TopicId>) -
 
 /// The command comes first, because AMQP cuts a long reason short.
 fn advice(holders: &[Holder]) -> String {
-    let describe = |holder: &Holder| format!("{} ({})", holder.what, ByteSize(holder.bytes));
+    let describe = |holder: &Holder| format!("{} ({} uncompressed)", holder.what, ByteSize(holder.bytes));
     let [largest, others @ ..] = holders else { return WITHOUT_NAMES.into() };
     let advice = format!("`reentry {}` frees space from {}", largest.command, describe(largest));
     if others.is_empty() {
@@ -133,10 +133,10 @@ impl Leader {
         };
         let is_over_its_share = room.left > 0 && topic.is_some_and(|topic| self.holds_much(topic));
         let rest = if is_over_its_share { ", except for topics that hold little" } else { "" };
+        let used = ByteSize(room.used);
         let describe = |advice: &str| {
             format!(
-                "{limit}{rest}. {advice}. The broker has {}, and sends resume once there is room",
-                ByteSize(room.used)
+                "{limit}{rest}. {advice}. The data takes {used} on the disk, and sends resume once there is room"
             )
         };
         let topics = self.sweeper.holders.largest().chain(topic).collect();

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message as _;
 
-use crate::model::hash::{key_hash, stable_hash};
+use crate::model::hash::{NumberedId, key_hash};
 use crate::model::message::Sequence;
 use crate::model::schema::record::record::Event;
 use crate::model::schema::record::{Record, Stored};
@@ -58,14 +58,20 @@ impl Measured<'_> {
 }
 
 impl Stored {
-    /// What the key index files it under: its id and its keys.
-    pub(crate) fn key_hashes(&self) -> impl Iterator<Item = u64> {
-        let id = &self.message.id;
-        let id_hash = match self.sequence {
-            Some(sequence) if id.is_empty() => stable_hash(&Sequence::from(sequence).id()),
-            _ => key_hash(id),
-        };
-        let other_keys = self.message.keys.iter().filter(move |key| *key != id);
-        other_keys.map(|key| key_hash(key)).chain([id_hash])
+    /// Its id, if that is a number.
+    pub(crate) fn numbered_id(&self) -> Option<NumberedId> {
+        match self.sequence {
+            Some(sequence) if self.message.id.is_empty() => Some(NumberedId(Sequence::from(sequence).id())),
+            _ => NumberedId::parse(&self.message.id),
+        }
+    }
+
+    pub(crate) fn hash_of_id(&self) -> u64 {
+        self.numbered_id().map_or_else(|| key_hash(&self.message.id), NumberedId::hash)
+    }
+
+    /// The hashes of those of its keys that are not its id.
+    pub(crate) fn hashes_of_keys(&self) -> impl Iterator<Item = u64> {
+        self.message.keys.iter().filter(|key| **key != self.message.id).map(|key| key_hash(key))
     }
 }

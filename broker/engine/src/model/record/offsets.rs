@@ -22,7 +22,12 @@ impl Offsets {
         Self::of_keys(addresses.into_iter().map(Address::key).collect())
     }
 
-    /// The same for the keys of either.
+    /// The addresses from `first` up to the offset `end`.
+    pub(crate) fn of_span(first: Address, end: u64) -> Self {
+        Self { owner: first.topic.0, queue: first.queue, runs: vec![first.offset, end - first.offset] }
+    }
+
+    /// Sorts the keys of items or of addresses into one list for each queue.
     pub(crate) fn of_keys(mut keys: Vec<[u64; 2]>) -> Vec<Self> {
         keys.sort_unstable();
         keys.dedup();
@@ -56,11 +61,11 @@ impl Offsets {
     }
 
     pub(crate) fn items(&self) -> impl Iterator<Item = Item> {
-        self.offsets().map(|offset| self.start().at(offset))
+        self.spans().flatten().map(|offset| self.start().at(offset))
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = Address> {
-        self.offsets().map(|offset| Address { topic: self.topic(), queue: self.queue, offset })
+        self.spans().flatten().map(|offset| Address { topic: self.topic(), queue: self.queue, offset })
     }
 
     /// From the lowest offset to the one after the highest, unless there is none.
@@ -71,8 +76,9 @@ impl Offsets {
         Some(start..end)
     }
 
-    fn offsets(&self) -> impl Iterator<Item = u64> {
+    /// Its runs of consecutive offsets.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Range<u64>> {
         let (runs, _) = self.runs.as_chunks();
-        runs.iter().flat_map(|&[first, count]| first..first + count)
+        runs.iter().map(|&[first, count]| first..first + count)
     }
 }

@@ -9,6 +9,9 @@ use crate::state::effect::Effect;
 use crate::state::parts::rows::HistoryRow;
 use crate::state::query::unopened::flags_of;
 
+/// For fewer messages, it takes longer to find out that they are bare than to remove each.
+const FEWEST_REMOVED_TOGETHER: u64 = 3;
+
 impl Change<'_> {
     pub(super) fn apply_stored(&mut self, stored: &Stored) -> Result<()> {
         let address = Address::from(stored.address);
@@ -18,9 +21,7 @@ impl Change<'_> {
         for &copy in &stored.copies {
             self.add_address(address, copy.into())?;
         }
-        for hash in stored.key_hashes() {
-            self.state.store.index().add_key(hash, self.record.location)?;
-        }
+        self.file_under_keys(stored)?;
         if let Some(sequence) = stored.sequence {
             self.remember_send(sequence, address)?;
         }
@@ -34,6 +35,17 @@ impl Change<'_> {
             self.withhold(address, withheld)?;
         }
         Ok(())
+    }
+
+    fn file_under_keys(&mut self, stored: &Stored) -> Result<()> {
+        let (index, location) = (self.state.store.index(), self.record.location);
+        for hash in stored.hashes_of_keys() {
+            index.add_key(hash, location)?;
+        }
+        match stored.numbered_id() {
+            Some(id) => index.add_numbered_key(id.hash_of_block(), id.number_in_block().into(), location),
+            None => index.add_key(stored.hash_of_id(), location),
+        }
     }
 
     /// Gives the record that is being applied its first address.
@@ -110,9 +122,29 @@ impl Change<'_> {
     }
 
     pub(super) fn apply_expired(&mut self, expired: &Offsets) -> Result<()> {
-        for address in expired.addresses() {
-            self.remove_message(address)?;
+        for span in expired.spans() {
+            let first = Address { topic: expired.topic(), queue: expired.queue, offset: span.start };
+            if span.end - span.start >= FEWEST_REMOVED_TOGETHER && self.state.are_bare(first, span.end)? {
+                self.remove_bare_messages(first, span.end)?;
+                continue;
+            }
+            for offset in span {
+                self.remove_message(first.at(offset))?;
+            }
         }
+        Ok(())
+    }
+
+    fn remove_bare_messages(&mut self, first: Address, end: u64) -> Result<()> {
+        let (mut count, mut bytes) = (0, 0);
+        self.state.store.index().remove_slots(first.queue_key(), first.offset..end, |slot| {
+            count += 1;
+            bytes += u64::from(slot.size);
+        })?;
+        let queue = &mut self.topic_mut(first.topic).queues[first.queue as usize];
+        queue.count -= count;
+        queue.bytes -= bytes;
+        self.drop_topic_if_unused(first.topic);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Questions that the state alone can answer. Each takes `&self`, so asking changes nothing.
 
 mod amqp;
+mod bare;
 pub(super) mod failed;
 mod groups;
 mod handles;

@@ -1,18 +1,24 @@
 //! Finds messages by id or key.
 
+use std::collections::BTreeSet;
+
 use reentry_store::{KeyCursor, Location};
 
 use crate::model::record::Event;
-use crate::model::{Address, Found, Result, Role, key_hash, unless_fatal};
+use crate::model::{Address, Found, NumberedId, Result, Role, key_hash, unless_fatal};
 use crate::state::whole::State;
 
 /// A search for the messages that have an id or key, roughly newest first.
 #[derive(Debug)]
 pub struct Search {
     key: String,
+    /// The key as an id, for as long as the search is under the hash of its block. The key's own comes after.
+    in_block: Option<NumberedId>,
+    /// The records that have been found through the block. Two rows may lead to the same.
+    found_in_block: BTreeSet<Location>,
     /// Where to go on in the key index, unless its end has been reached.
     cursor: Option<KeyCursor>,
-    /// The records that are filed under the key's hash, and are yet to be looked at.
+    /// The records that are filed under the hash, and are yet to be looked at.
     candidates: std::vec::IntoIter<Location>,
     /// The addresses of the record that is being looked at.
     addresses: Vec<Address>,
@@ -23,6 +29,8 @@ impl Search {
     pub fn new(key: &str) -> Self {
         Self {
             key: key.into(),
+            in_block: NumberedId::parse(key),
+            found_in_block: BTreeSet::new(),
             cursor: Some(KeyCursor::default()),
             candidates: Vec::new().into_iter(),
             addresses: Vec::new(),
@@ -31,7 +39,11 @@ impl Search {
 
     /// Whether there is nothing more to look at.
     pub fn is_over(&self) -> bool {
-        self.cursor.is_none() && self.candidates.len() == 0 && self.addresses.is_empty()
+        self.is_through_with_hash() && self.in_block.is_none() && self.addresses.is_empty()
+    }
+
+    fn is_through_with_hash(&self) -> bool {
+        self.cursor.is_none() && self.candidates.len() == 0
     }
 }
 
@@ -52,22 +64,41 @@ impl State {
     }
 
     fn search_everywhere(&self, search: &mut Search) -> Result<Option<Found>> {
-        if search.addresses.is_empty() {
-            if search.candidates.len() == 0
-                && let Some(from) = search.cursor
-            {
-                let (candidates, next) = self.index().find_key(key_hash(&search.key), from)?;
-                search.candidates = candidates.into_iter();
-                search.cursor = next;
-            }
-            if let Some(record) = search.candidates.next() {
-                search.addresses = self.addresses_of_record(record)?;
-            }
+        if search.addresses.is_empty()
+            && let Some(record) = self.next_candidate(search)?
+        {
+            search.addresses = self.addresses_of_record(record)?;
         }
         let Some(address) = search.addresses.pop() else { return Ok(None) };
         let Ok(found) = unless_fatal(self.load_at(address))? else { return Ok(None) };
         let has_key = found.message.id == search.key || found.message.keys.contains(&search.key);
         Ok((has_key && !self.topic(address.topic).is_deleted).then_some(found))
+    }
+
+    fn next_candidate(&self, search: &mut Search) -> Result<Option<Location>> {
+        if search.is_through_with_hash() && search.in_block.take().is_some() {
+            search.cursor = Some(KeyCursor::default());
+        }
+        if search.candidates.len() == 0
+            && let Some(from) = search.cursor
+        {
+            let hash = search.in_block.map_or_else(|| key_hash(&search.key), NumberedId::hash_of_block);
+            let (candidates, next) = self.index().find_key(hash, from)?;
+            search.candidates = candidates.into_iter();
+            search.cursor = next;
+        }
+        let Some(filed) = search.candidates.next() else { return Ok(None) };
+        let Some(id) = search.in_block else { return Ok(Some(filed)) };
+        Ok(self.record_with_id(id, filed).filter(|&record| search.found_in_block.insert(record)))
+    }
+
+    /// The record that would have `id`, if the ids had been counted up from that of the record `filed`.
+    fn record_with_id(&self, id: NumberedId, filed: Location) -> Option<Location> {
+        let Event::Stored(stored) = self.read_original(filed).ok()?.event else { return None };
+        match id.number_in_block().checked_sub(stored.numbered_id()?.number_in_block())? {
+            0 => Some(filed),
+            steps => self.store.later_in_pack(filed, steps.into()),
+        }
     }
 
     fn addresses_of_record(&self, record: Location) -> Result<Vec<Address>> {

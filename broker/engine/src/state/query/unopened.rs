@@ -69,8 +69,8 @@ impl fmt::Debug for Unopened {
 
 /// Most of the work of a delivery is here, so it decodes in place, and moves the message once.
 #[inline]
-fn read(record: &mut Unchecked) -> reentry_store::Result<Message> {
-    let mut bytes = record.take_checked()?;
+fn read(record: &Unchecked) -> reentry_store::Result<Message> {
+    let mut bytes = record.read()?;
     let mut decoded = MessageRecord::default();
     loop {
         decoded.merge(bytes).map_err(|_| record.damage("the record is not that of a message"))?;
@@ -95,7 +95,7 @@ impl Unopened {
     pub fn open(self) -> Result<Found> {
         let Self { address, stored_at, topic, origin, envelope, content, .. } = self;
         let message = match content {
-            Content::Record(mut record) => read(&mut record).map_err(as_refusal)?,
+            Content::Record(record) => read(&record).map_err(as_refusal)?,
             Content::Read(message) => *message,
         };
         let mut found = Found { message, topic, address, stored_at, origin };
@@ -107,7 +107,7 @@ impl Unopened {
 
     /// Reads it now, for a decision that depends on it.
     pub(crate) fn read(&mut self) -> Result<&Message> {
-        if let Content::Record(record) = &mut self.content {
+        if let Content::Record(record) = &self.content {
             self.content = Content::Read(Box::new(read(record).map_err(as_refusal)?));
         }
         Ok(self.message().expect("it has just been read"))

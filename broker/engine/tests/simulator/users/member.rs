@@ -158,7 +158,9 @@ fn change_filter(run: &mut Run) -> Result<()> {
 
 /// A group changes between leases and offsets once its members have gone. Every ack stays final.
 fn switch_mode(run: &mut Run) -> Result<()> {
-    let Some(group) = run.choose_group(|group| group.kind == GroupKind::Stream) else { return Ok(()) };
+    // The model does not know whether a message that was sent back still keeps its place in an ordered batch.
+    let may_switch = |group: &Group| group.kind == GroupKind::Stream && !group.streams_in_order;
+    let Some(group) = run.choose_group(may_switch) else { return Ok(()) };
     let name = run.model.groups[group].name.clone();
     let now = run.machine.now;
     let mode = if run.model.groups[group].pulls() { Mode::Lease } else { Mode::Offset };

@@ -94,6 +94,8 @@ fn choose_rules(run: &mut Run, group: usize) -> Result<()> {
     }
     if group.kind == GroupKind::Stream && random.bool() {
         group.mode = Versions::new(Mode::Offset);
+    } else if group.kind == GroupKind::Stream {
+        group.streams_in_order = random.u8(..3) == 0;
     }
     run.machine.engine.set_group(&group.name, change, run.machine.now)
 }

@@ -17,7 +17,7 @@ pub const USER: User = User {
         Operation::new(18, begin),
         Operation::new(12, end_one),
         Operation::new(10, answer_checks),
-        Operation::new(1, ignore_checks),
+        Operation::new(3, ignore_checks),
     ],
     effects: &[
         "transaction committed",

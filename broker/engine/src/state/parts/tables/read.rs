@@ -166,6 +166,20 @@ impl<'a> Tables<'a> {
             .map(|(key, _)| Address::from_key([key[2], key[3]])))
     }
 
+    /// The first offset, at `from` or later in its queue, whose message has a history, a cause, a mark that
+    /// it was handled, a TTL of its own, or a dead letter or a retry that was made of it.
+    pub fn first_offset_with_rows(self, from: Address) -> Result<Option<u64>> {
+        let [queue, offset] = from.key();
+        let firsts = [
+            self.index.first_from(HISTORY, [queue, offset, 0, 0])?.map(|(key, _)| [key[0], key[1]]),
+            self.index.first_from(DERIVED, [queue, offset, 0, 0])?.map(|(key, _)| [key[0], key[1]]),
+            self.index.first_from(CAUSES, [queue, offset])?.map(|(key, _)| key),
+            self.index.first_from(HANDLED, [queue, offset])?.map(|(key, _)| key),
+            self.index.first_from(DEADLINES, [queue, offset])?.map(|(key, _)| key),
+        ];
+        Ok(firsts.into_iter().flatten().filter(|key| key[0] == queue).map(|key| key[1]).min())
+    }
+
     pub fn is_handled(self, address: Address) -> Result<bool> {
         Ok(self.index.get(HANDLED, address.key())?.is_some())
     }
