@@ -144,9 +144,10 @@ async fn join(client: &Client, group: &str, options: &Options) -> Result<StreamC
         .subscribe_with(&options.topic, options.filter())
         .keep_filter(!options.change_filter)
         .start(options.from.unwrap_or_default())
-        .concurrency(options.max_in_flight())
-        .stream()
-        .await?;
+        .concurrency(options.max_in_flight());
+    // A command may fail, and must then not have been run for the later messages of a message group.
+    let consumer =
+        if options.exec.is_some() { consumer.stream().await? } else { consumer.stream_in_order().await? };
     let is_paused = admin.group(group).await.is_ok_and(|found| found.paused);
     let group = printable(group);
     if is_paused {

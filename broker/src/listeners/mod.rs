@@ -6,3 +6,4 @@ pub mod classic;
 pub(crate) mod grpc;
 pub(crate) mod http;
 mod portions;
+mod turn;

@@ -122,6 +122,8 @@ pub(crate) struct Subscriptions {
 pub(crate) struct StreamConsumer {
     caller: Caller,
     receiver: Receiver,
+    /// See [`Want::in_order`].
+    in_order: bool,
 }
 
 /// Why a consumer's stream has ended.
@@ -202,10 +204,10 @@ impl Caller {
     }
 
     /// Joins as a member whose leases last for as long as its stream does.
-    pub fn consume(&self, wanted: Subscriptions) -> Result<(StreamConsumer, Commit)> {
+    pub fn consume(&self, wanted: Subscriptions, in_order: bool) -> Result<(StreamConsumer, Commit)> {
         let (receiver, joined) =
             self.node().submit(|engine, now| self.subscribe_to_all(engine, wanted, Presence::Stream, now))?;
-        Ok((StreamConsumer { caller: self.clone(), receiver }, joined))
+        Ok((StreamConsumer { caller: self.clone(), receiver, in_order }, joined))
     }
 
     /// Ends the membership of a consumer that is known by its calls.
@@ -222,7 +224,8 @@ impl StreamConsumer {
             messages: credit.messages.min(LARGEST_RESPONSE.messages),
             bytes: credit.bytes.min(LARGEST_RESPONSE.bytes),
         };
-        self.receiver.poll(&self.caller, &Want { budget, ..Want::default() }, None).await
+        let want = Want { budget, in_order: self.in_order, ..Want::default() };
+        self.receiver.poll(&self.caller, &want, None).await
     }
 
     /// What it still holds counts as failed only if the consumer itself has vanished.

@@ -332,3 +332,27 @@ async fn a_job_acts_on_what_was_counted_or_named_and_on_nothing_later() {
     assert_eq!(texts(&dead_letters(client, "g").await), ["gateway timeout"]);
     consumer.shutdown().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_stream_in_order_gets_a_message_group_at_once_and_again_from_the_one_that_failed() {
+    let embedded = Embedded::start().await;
+    let producer = embedded.client.producer();
+    for body in ["a", "b", "c"] {
+        producer.send(Message::new("t", body).message_group("one")).await.unwrap();
+    }
+    let mut consumer = embedded.client.consumer("g").subscribe("t").stream_in_order().await.unwrap();
+    let mut next = async |expected: &str, failures| {
+        let (delivery, lease) = tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap();
+        assert_eq!((&*delivery.body, delivery.reconsume_times), (expected.as_bytes(), failures));
+        lease
+    };
+    let [a, b, c] = [next("a", 0).await, next("b", 0).await, next("c", 0).await];
+    a.settle(Outcome::Success);
+    b.settle(Failure::new("down").retry_after(Duration::from_millis(10)));
+    c.settle(Outcome::Success);
+
+    next("b", 1).await.settle(Outcome::Success);
+    next("c", 0).await.settle(Outcome::Success);
+    consumer.close().await.unwrap();
+    assert_eq!(counts(&embedded.client, "g").await, [0; 3]);
+}

@@ -100,7 +100,20 @@ impl ConsumerBuilder {
 
     /// Gives messages one by one, under leases that last as long as the connection.
     pub async fn stream(self) -> Result<StreamConsumer> {
-        StreamConsumer::start(self.transport, self.membership, self.concurrency, self.prefetch).await
+        self.start_stream(false).await
+    }
+
+    /// As [`ConsumerBuilder::stream`], for a program that handles the messages one after the other, in the
+    /// order in which they come. It may get the next messages of a message group before it has settled the
+    /// first, which is much faster. If it fails one, those of that group that came after it come again.
+    pub async fn stream_in_order(self) -> Result<StreamConsumer> {
+        self.start_stream(true).await
+    }
+
+    async fn start_stream(self, in_order: bool) -> Result<StreamConsumer> {
+        let joining =
+            v1::ConsumeRequest { membership: Some(self.membership), in_order, ..Default::default() };
+        StreamConsumer::start(self.transport, joining, self.concurrency, self.prefetch).await
     }
 
     /// Gives messages when asked, under leases that last a set time.

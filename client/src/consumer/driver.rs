@@ -28,10 +28,10 @@ pub(super) struct Connection {
     responses: Streaming<v1::ConsumeResponse>,
 }
 
-/// Opens a stream, and waits until the broker has let the consumer join its group.
-pub(super) async fn open(transport: &Transport, membership: &v1::Membership) -> Result<Connection> {
+/// Opens a stream with the request `joining`, and waits until the broker has let the consumer join its group.
+pub(super) async fn open(transport: &Transport, joining: &v1::ConsumeRequest) -> Result<Connection> {
     let (requests, outgoing) = mpsc::unbounded_channel();
-    _ = requests.send(v1::ConsumeRequest { membership: Some(membership.clone()), ..Default::default() });
+    _ = requests.send(joining.clone());
     let mut broker = transport.broker_on_new_connection().await?;
     let join = async {
         let mut responses = broker.consume(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
@@ -46,7 +46,7 @@ pub(super) async fn open(transport: &Transport, membership: &v1::Membership) -> 
 /// Runs until the consumer has dropped its end of `deliveries`, and has settled or dropped every lease.
 pub(super) async fn run(
     transport: Transport,
-    membership: v1::Membership,
+    joining: v1::ConsumeRequest,
     mut connection: Connection,
     mut window: Window,
     deliveries: DeliverySender,
@@ -60,15 +60,16 @@ pub(super) async fn run(
         let Err(error) = result else { return Ok(()) };
         session.end();
         let Some(deliveries) = &deliveries else { return Err(error) };
-        tracing::warn!("a consumer of {} is reconnecting: {error}", membership.group);
-        connection = reconnect(&transport, &membership, deliveries, error).await?;
+        let group = joining.membership.as_ref().map_or("", |membership| &membership.group);
+        tracing::warn!("a consumer of {group} is reconnecting: {error}");
+        connection = reconnect(&transport, &joining, deliveries, error).await?;
     }
 }
 
 /// Tries until the broker accepts or refuses the consumer, or until the consumer closes.
 async fn reconnect(
     transport: &Transport,
-    membership: &v1::Membership,
+    joining: &v1::ConsumeRequest,
     deliveries: &DeliverySender,
     mut last_error: Error,
 ) -> Result<Connection> {
@@ -76,7 +77,7 @@ async fn reconnect(
     loop {
         let attempt = async {
             backoff.wait().await;
-            open(transport, membership).await
+            open(transport, joining).await
         };
         let result = tokio::select! {
             biased;
@@ -121,10 +122,10 @@ async fn exchange(
         };
         let leave = is_closing && delivered == settled.messages;
         _ = requests.send(v1::ConsumeRequest {
-            membership: None,
             credit: Some(credit),
             settlement: (settlement != v1::Settlement::default()).then_some(settlement),
             leave,
+            ..Default::default()
         });
         if leave {
             return transport.within(CALL_TIMEOUT, wait_for_end(&mut responses)).await;

@@ -38,16 +38,16 @@ pub struct StreamConsumer {
 impl StreamConsumer {
     pub(super) async fn start(
         transport: Transport,
-        membership: v1::Membership,
+        joining: v1::ConsumeRequest,
         concurrency: usize,
         prefetch: usize,
     ) -> Result<Self> {
         let connection =
-            transport.keep_trying(CONNECT_TIMEOUT, || driver::open(&transport, &membership)).await?;
+            transport.keep_trying(CONNECT_TIMEOUT, || driver::open(&transport, &joining)).await?;
         // The broker sends no more than its credit allows, so this channel stays small.
         let (sender, deliveries) = mpsc::unbounded_channel();
         let window = Window::new(concurrency, prefetch);
-        let driver = tokio::spawn(driver::run(transport, membership, connection, window, sender));
+        let driver = tokio::spawn(driver::run(transport, joining, connection, window, sender));
         Ok(Self { deliveries, current: None, driver })
     }
 

@@ -16,6 +16,7 @@ use super::heartbeats::Silence;
 use super::outbox::Outbox;
 use super::peer::Peer;
 use super::session::{BACKLOG_FOR_DELIVERIES, Session};
+use crate::listeners::turn::Turn;
 use crate::net::Connection;
 use crate::net::memory::{Inflow, ReadBuffer};
 use crate::service::Service;
@@ -111,8 +112,10 @@ impl Session {
         let service = self.service().clone();
         let mut silence = Silence::new(self.terms.heartbeat);
         loop {
+            let turn = Turn::begin();
             let is_closed = self.take_frames(&mut buffer).await;
             self.flush()?;
+            turn.end().await;
             if is_closed? {
                 return Ok(End::Closed);
             } else if self.is_blocked && (self.outbox.is_broken() || self.inflow.is_closed()) {

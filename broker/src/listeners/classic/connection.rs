@@ -18,6 +18,7 @@ use super::session::{Response, Session, Shared};
 use super::signature::sign_in;
 use super::transactions::ask_about_transactions;
 use super::wire::{Command, Malformed, frame_size};
+use crate::listeners::turn::Turn;
 use crate::net::Connection;
 use crate::net::memory::{Closed, ReadBuffer};
 
@@ -81,6 +82,7 @@ impl Reader {
                 };
             }
             service.wait_for_room().await?;
+            let turn = Turn::begin();
             let decoded = loop {
                 let command = match Command::decode(&mut buffer.bytes) {
                     Ok(Some(command)) => command,
@@ -107,6 +109,7 @@ impl Reader {
             buffer.settle(begun.unwrap_or(0), 0);
             responses.send(peer, service).await?;
             decoded?;
+            turn.end().await;
         }
     }
 

@@ -15,6 +15,7 @@ use crate::listeners::grpc::calls::{Responses, unavailable};
 use crate::listeners::grpc::refusals::Reporter;
 use crate::listeners::grpc::streams::Requests;
 use crate::listeners::portions::{cut, plain_size};
+use crate::listeners::turn::Turn;
 use crate::net::memory::{Claim, Outflow};
 use crate::service::{Caller, Commit, LeaseOutOfRange, LeaseTime, StreamConsumer, StreamEnd, Subscriptions};
 
@@ -120,7 +121,7 @@ impl Session {
         let first = self.requests.message().await?.unwrap_or_default();
         let wanted = subscriptions(first.membership).map_err(status)?;
         let group = wanted.group.clone();
-        let (consumer, joined) = self.caller.consume(wanted).map_err(status)?;
+        let (consumer, joined) = self.caller.consume(wanted, first.in_order).map_err(status)?;
         _ = self.answers.send(Ok(self.waiting(v1::ConsumeResponse::default(), joined))).await;
 
         let ended = self.converse(&group, &consumer, first.credit.unwrap_or_default()).await;
@@ -148,6 +149,7 @@ impl Session {
     ) -> Streamed<StreamEnd> {
         let mut used = v1::Credit::default();
         loop {
+            let turn = Turn::begin();
             let budget = remaining(credit, used);
             let next_batch = async {
                 // Nothing is leased until the socket can take it.
@@ -177,6 +179,7 @@ impl Session {
                 }
                 () = self.caller.service().stopping() => return Err(unavailable()),
             }
+            turn.end().await;
         }
     }
 }

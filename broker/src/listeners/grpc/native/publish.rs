@@ -13,6 +13,7 @@ use super::convert::{self, status};
 use crate::listeners::grpc::calls::{Responses, unavailable};
 use crate::listeners::grpc::refusals::Reporter;
 use crate::listeners::grpc::streams::Requests;
+use crate::listeners::turn::Turn;
 use crate::net::memory::Claim;
 use crate::service::{Caller, Commit};
 
@@ -53,6 +54,7 @@ async fn store_requests(
     let mut response = v1::PublishResponse::default();
     let outflow = reporter.link.outflow();
     while let Some(request) = requests.message().await? {
+        let turn = Turn::begin();
         let mut refused = Vec::new();
         let published = caller.publish(request, |outcome, is_oneway| match outcome {
             Ok(_) if is_oneway => {}
@@ -66,6 +68,7 @@ async fn store_requests(
         }
         convert::report(reporter, &refused);
         outflow.room_for(1).await?;
+        turn.end().await;
     }
     Ok(())
 }
