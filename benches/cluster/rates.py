@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from cluster import Cluster
 from figures import Figure
-from measure import warm_memory
 from options import BODY_SIZE
+from running import warm_memory
 
 
 def run_bench(cluster: Cluster, workload: str, seconds: float) -> Figure:

@@ -3,109 +3,116 @@
 `scripts/compare` runs it beside each peer, as `measure.py SIDE FILE`."""
 
 import json
-import mmap
 import os
-import re
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-Row = dict[str, Any]
-Rows = Iterator[Row]
-SECONDS = 3
-MADV_POPULATE_WRITE = 23
+from foreign_load import java_sync_sends, kafka_log_lines, perftest
+from running import (
+    AMQP,
+    BENCH,
+    CLASSIC,
+    GRPC,
+    NATS,
+    REENTRY,
+    Row,
+    Rows,
+    bench,
+    bench_running,
+    cpu_seconds,
+    mebibytes,
+    peer_pid,
+    serving,
+)
+
+LONG_SECONDS = int(os.environ.get("COMPARE_SECONDS", "60"))
 OTHER_SIZES = (128, 64 << 10)
-CLASSIC, GRPC = ("--classic-server", "127.0.0.1:10911"), ("--server", "127.0.0.1:8081")
+BOTH_BODIES = ("json", "random")
+MOST_STORED, MOST_STORED_OF_LOGS = "1GiB", "512MiB"
+# About half of what RocketMQ takes with SYNC_FLUSH.
+PACED = ("--rate", 20_000)
+LINES_FOR_FOOTPRINT = 1_000_000
 
 
-def warm_memory() -> None:
-    """A hypervisor may take free memory away, and writing to a file then costs ten times the CPU."""
-    with mmap.mmap(-1, 4 << 30, flags=mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        memory.madvise(MADV_POPULATE_WRITE)
+def lasting(rows: Iterable[Row]) -> Rows:
+    return ({**row, "is_sustained": True} for row in rows)
 
 
-def bench(workloads: str, *flags: object, size: int = 1024, seconds: float = SECONDS) -> list[Row]:
-    rows = []
-    for workload in workloads.split():
-        warm_memory()
-        with tempfile.NamedTemporaryFile() as results:
-            terms = ["--runs", 1, "--size", size, "--seconds", seconds, "--json", results.name, *flags]
-            command = [ROOT / "target/release/reentry-bench", workload, *terms]
-            subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-            rows += [{**run, "size": size} for run in json.load(results)["runs"]]
-    return rows
+def sustained(workloads: str, *flags: object, bodies: str = "json") -> Rows:
+    return lasting(bench(workloads, "--sustained", *flags, bodies=bodies, seconds=LONG_SECONDS))
 
 
 def at_other_sizes(workloads: str, *flags: object) -> Rows:
     for size in OTHER_SIZES:
-        yield from bench(workloads, *flags, size=size, seconds=1)
-
-
-def peer_pid() -> int:
-    return int(Path(os.environ["PEER_PID_FILE"]).read_text())
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def mebibytes(pid: int, field: str) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-
-def rate(name: str, size: int, count: int, per_second: float, cpu: float) -> Row:
-    return {
-        "name": name,
-        "size": size,
-        "per_second": per_second,
-        "server_cpu_us_per_message": cpu * 1e6 / count,
-    }
-
-
-def java(module: str, *arguments: object) -> list[str]:
-    built = ROOT / "broker/interop/java" / module / "target"
-    classpath = f"{built}/classes:{(built / 'classpath').read_text()}"
-    return ["java", f"-Duser.home={tempfile.gettempdir()}", "-cp", classpath, *map(str, arguments)]
-
-
-def java_sync_sends(pid: int) -> Row:
-    warm_memory()
-    with subprocess.Popen(
-        java("peer", "SyncSends", 10, SECONDS), stdout=subprocess.PIPE, text=True
-    ) as sender:
-        (_, before), (sent, after) = (
-            (it[1:], cpu_seconds(pid)) for it in sender.stdout or [] if it[0] == "@"
-        )
-    assert sender.returncode == 0, "the broker has fewer messages than it acknowledged"
-    return rate("java", 1024, int(sent), int(sent) / SECONDS, after - before)
+        yield from bench(workloads, *flags, size=size)
 
 
 @contextmanager
-def serving(data: str) -> Iterator[tuple[int, float]]:
-    """Gives the process, and the milliseconds until it was ready. It ends by SIGKILL."""
-    began, command = time.perf_counter(), [f"{ROOT}/target/release/reentry", "serve", "--data-dir", data]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as broker:
-        try:
-            assert broker.stdout and b"ready" in broker.stdout.readline()
-            yield broker.pid, (time.perf_counter() - began) * 1000
-        finally:
-            broker.kill()
+def fresh_reentry(*flags: str) -> Iterator[int]:
+    with tempfile.TemporaryDirectory() as data, serving(data, *flags) as (pid, _):
+        yield pid
+
+
+def sustained_on_reentry(workloads: str, bodies: str = "json") -> Rows:
+    for workload in workloads.split():
+        with fresh_reentry("--max-disk", MOST_STORED) as pid:
+            yield from sustained(workload, *GRPC, *CLASSIC, *AMQP, "--pid", pid, bodies=bodies)
+
+
+def log_lines_at_max_disk() -> Rows:
+    with fresh_reentry() as pid:
+        (row,) = bench("oneway", "--sustained", *GRPC, "--pid", pid, bodies="log", seconds=LONG_SECONDS / 4)
+        yield from lasting([{**row, "name": "oneway-without-limit"}])
+    with fresh_reentry("--max-disk", MOST_STORED_OF_LOGS) as pid:
+        with bench_running(
+            "pipelined-paced", *GRPC, "--rate", 50, "--seconds", LONG_SECONDS, "--sustained"
+        ) as runs:
+            yield from sustained("oneway", *GRPC, "--pid", pid, bodies="log")
+        yield {**runs[0], "name": "bystander"}
+
+
+def footprint_of_log_lines() -> Row:
+    with tempfile.TemporaryDirectory() as data, serving(data) as (pid, _):
+        lines = subprocess.run(
+            [BENCH, "bodies", "log", str(LINES_FOR_FOOTPRINT)], stdout=subprocess.PIPE
+        ).stdout
+        subprocess.run([REENTRY, "send", "logs", "--lines", "-"], input=lines, check=True)
+        # A clean stop writes all of the index.
+        os.kill(pid, signal.SIGTERM)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        taken = sum(path.stat().st_blocks * 512 for path in Path(data).iterdir() if path.name != "reserve")
+    return {"name": "footprint", "value": taken / len(lines)}
 
 
 def reentry() -> Rows:
-    yield from bench("disk pipelined do-nothing unary classic classic-oneway amqp")
-    yield from bench("topics groups connections quiet-connections storm classic-storm")
+    for bodies in BOTH_BODIES:
+        yield from sustained_on_reentry("pipelined classic unary amqp", bodies)
+    yield from log_lines_at_max_disk()
+    with fresh_reentry("--max-disk", MOST_STORED) as pid:
+        yield from lasting([perftest(pid, LONG_SECONDS)])
+
+
+def reentry_slow() -> Rows:
+    yield from sustained_on_reentry("pipelined classic amqp")
+
+
+def reentry_bursts() -> Rows:
+    yield from bench("disk pipelined", bodies="random")
+    yield from bench("disk pipelined", bodies="random", size=64 << 10)
+    yield from bench("pipelined do-nothing unary classic classic-oneway")
+    yield from bench("groups connections quiet-connections storm classic-storm")
+    yield from bench("topics", seconds=LONG_SECONDS)
+    yield {**bench("topics", "--many", 1, seconds=LONG_SECONDS / 4)[0], "name": "one-topic"}
     yield from bench("disk-single do-nothing-single single", seconds=1)
-    yield from bench("oneway", size=128)
+    yield from bench("classic-paced", *PACED, seconds=10)
     yield from at_other_sizes("pipelined classic amqp")
+    yield footprint_of_log_lines()
     with tempfile.TemporaryDirectory() as data, serving(data) as (pid, millis):
         yield {"name": "start-empty", "value": millis}
         yield {"name": "memory-idle", "value": mebibytes(pid, "VmRSS")}
@@ -117,7 +124,7 @@ def reentry_large() -> Rows:
     with tempfile.TemporaryDirectory() as data:
         with serving(data) as (pid, _):
             before = mebibytes(pid, "RssAnon")
-            yield from bench("timers", *GRPC, "--pid", pid, "--messages", 10_000_000)
+            yield from bench("timers", *GRPC, "--pid", pid, "--messages", 10_000_000, bodies="random")
             yield from bench("retries", *GRPC, "--pid", pid, seconds=10)
             yield {"name": "memory-waiting", "value": mebibytes(pid, "RssAnon") - before}
             # So that it is killed with work since its last checkpoint.
@@ -135,7 +142,9 @@ def rocketmq() -> Rows:
     # On two cores its compiler takes this long.
     bench("classic classic", *flags, seconds=10)
     bench("unary", *flags, seconds=35)
-    yield from bench("unary classic", *flags)
+    for bodies in BOTH_BODIES:
+        yield from sustained("unary classic", *flags, bodies=bodies)
+    yield from bench("classic", *flags)
     yield from at_other_sizes("classic", *flags)
     bench("classic-storm", *flags, "--messages", 100_000)
     yield from bench("classic-storm classic-oneway", *flags)
@@ -145,59 +154,54 @@ def rocketmq_sync() -> Rows:
     bench("classic", *CLASSIC, seconds=15)
     yield java_sync_sends(peer_pid())
     yield from bench("classic", *CLASSIC, "--pid", peer_pid())
+    yield from bench("classic-paced", *CLASSIC, *PACED, seconds=10)
+
+
+def rocketmq_slow() -> Rows:
+    bench("classic classic", *CLASSIC, seconds=10)
+    yield from sustained("classic", *CLASSIC, "--pid", peer_pid())
 
 
 def rabbitmq() -> Rows:
-    flags = ("--amqp-server", "127.0.0.1:5672", "--pid", peer_pid())
-    yield from bench("amqp amqp-quorum", *flags)
+    flags = (*AMQP, "--pid", peer_pid())
+    for bodies in BOTH_BODIES:
+        yield from sustained("amqp", *flags, bodies=bodies)
+    yield from lasting([perftest(peer_pid(), LONG_SECONDS)])
     yield from at_other_sizes("amqp", *flags)
 
 
+def rabbitmq_slow() -> Rows:
+    yield from sustained("amqp", *AMQP, "--pid", peer_pid())
+
+
+def nats_with(bodies: str) -> Rows:
+    yield from sustained("nats", *NATS, "--nats-max-size", MOST_STORED, "--pid", peer_pid(), bodies=bodies)
+
+
 def nats() -> Rows:
-    flags = ("--nats-server", "127.0.0.1:4222", "--pid", peer_pid())
-    yield from bench("nats", *flags)
-    yield from at_other_sizes("nats", *flags)
+    for bodies in BOTH_BODIES:
+        yield from nats_with(bodies)
+    yield from at_other_sizes("nats", *NATS, "--pid", peer_pid())
+
+
+def nats_sync() -> Rows:
+    yield from nats_with("json")
 
 
 def kafka() -> Rows:
-    """Its own producer benchmark, with large batches. The first half warms both JVMs."""
-    server, count, tools = "127.0.0.1:9092", 16_000_000, "org.apache.kafka.tools"
-    load = ["--topic", "logs", "--num-records", count, "--warmup-records", count // 2, "--throughput", -1]
-    settings = [f"bootstrap.servers={server}", "acks=0", "batch.size=262144", "linger.ms=5"]
-    warm_memory()
-    before = cpu_seconds(peer_pid())
-    # Given only a size, it would spend its time on making each body anew.
-    with tempfile.NamedTemporaryFile("w", buffering=1) as bodies:
-        print("x" * 128, file=bodies)
-        said = output(
-            java(
-                "kafka",
-                f"{tools}.ProducerPerformance",
-                *load,
-                "--payload-file",
-                bodies.name,
-                "--producer-props",
-                *settings,
-            )
-        )
-    cpu = cpu_seconds(peer_pid()) - before
-    ends = output(java("kafka", f"{tools}.GetOffsetShell", "--bootstrap-server", server, "--topic", "logs"))
-    assert int(ends.rsplit(":", 1)[1]) == count, ends
-    yield rate("oneway", 128, count, float(re.findall(r"([\d.]+) records/sec", said)[-1]), cpu)
+    yield from lasting([kafka_log_lines(peer_pid(), LONG_SECONDS * 1_000_000)])
 
 
-def output(command: list[str]) -> str:
-    ran = subprocess.run(command, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout
-
-
-SIDES: dict[str, Callable[[], Rows]] = {
-    it.__name__: it for it in (reentry, reentry_large, rocketmq, rocketmq_sync, rabbitmq, nats, kafka)
-}
+SIDES: list[Callable[[], Rows]] = [
+    *(reentry, reentry_slow, reentry_bursts, reentry_large),
+    *(rocketmq, rocketmq_sync, rocketmq_slow),
+    *(rabbitmq, rabbitmq_slow, nats, nats_sync, kafka),
+]
 
 if __name__ == "__main__":
     side, path = sys.argv[1:]
+    measure = next(it for it in SIDES if it.__name__ == side)
     with open(path, "a", buffering=1) as figures:
-        for row in SIDES[side]():
-            print(json.dumps({"side": side.removesuffix("_large"), **row}), file=figures)
+        for row in measure():
+            shown_as = side.removesuffix("_large").removesuffix("_bursts")
+            print(json.dumps({"side": shown_as, **row}), file=figures)

@@ -6,19 +6,25 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib import pyplot
 
-Key = tuple[str, str, int]
+Key = tuple[str, str, int, str, bool]
 RUNS: dict[Key, list[dict[str, Any]]] = defaultdict(list)
 CPU = "server_cpu_us_per_message"
 
 
 def key(text: str) -> Key:
-    """`side name`, and the size of a body unless that is 1 KiB."""
-    side, name, *size = text.split()
-    return side, name, int(size[0]) if size else 1024
+    """`side name`, and then a size, a kind of body or `sustained`, unless it is a burst of 1 KiB of JSON."""
+    side, name, *more = text.split()
+    size = next((int(word) for word in more if word.isdigit()), 1024)
+    bodies = next((word for word in more if word in ("random", "log")), "json")
+    return side, name, size, bodies, "sustained" in more
+
+
+def key_of(run: dict[str, Any]) -> Key:
+    return run["side"], run["name"], run.get("size", 1024), run.get("bodies", "json"), "is_sustained" in run
 
 
 def figure(of: str, field: str = "per_second") -> float:
@@ -48,114 +54,141 @@ def table(heading: str, rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [names, ["---"] * len(names), *rows])
 
 
-def verdict(is_met: bool, target: str) -> str:
-    return target if is_met else f"**{target}, missed**"
+class Race(NamedTuple):
+    work: str
+    ours: str
+    rival: str
+    theirs: str
+
+    def ratio(self) -> float:
+        return figure(self.ours) / figure(self.theirs)
+
+    def row(self) -> list[str]:
+        ours, theirs = ([rate(run), cpu(run)] for run in (self.ours, self.theirs))
+        return [self.work, *ours, self.rival, *theirs, f"{self.ratio():.2f}"]
 
 
-# The work, our run, what it is held against, that run, and the ratio that we aim for.
-RACES = [
-    ("Our client, pipelined", "pipelined", "write + fdatasync", "reentry disk", 0.7),
-    ("Our client, pipelined", "pipelined", "NATS JetStream", "nats nats", 3),
-    ("Our client, pipelined", "pipelined", "RocketMQ's gRPC", "rocketmq unary", 10),
-    ("Stock gRPC", "unary", "A server that does nothing", "reentry do-nothing", 0.8),
-    ("Stock gRPC", "unary", "RocketMQ", "rocketmq unary", 3),
-    ("Classic, async", "classic", "RocketMQ", "rocketmq classic", 3),
-    ("Classic, async", "classic", "RocketMQ, SYNC_FLUSH", "rocketmq_sync classic", 0),
-    ("Classic, oneway", "classic-oneway", "RocketMQ", "rocketmq classic-oneway", 3),
-    ("Classic, pull", "pull", "RocketMQ", "rocketmq pull", 0),
-    ("Java client, 64 threads", "java", "RocketMQ, SYNC_FLUSH", "rocketmq_sync java", 2),
-    ("AMQP, confirmed", "amqp", "RabbitMQ, classic queue", "rabbitmq amqp", 5),
-    ("AMQP, confirmed", "amqp", "RabbitMQ, quorum queue", "rabbitmq amqp-quorum", 0),
-    ("AMQP, consume", "amqp-consume", "RabbitMQ, classic queue", "rabbitmq amqp-consume", 0),
-    ("Log lines of 128 B, oneway", "oneway 128", "Kafka", "kafka oneway 128", 1),
-    ("Retry storm, classic", "classic-storm", "RocketMQ", "rocketmq classic-storm", 5),
-    ("Retry storm, our client", "storm", "RocketMQ, classic", "rocketmq classic-storm", 5),
-    ("Our client, consume and ack", "consume", "Its sends", "reentry pipelined", 1),
-    ("Stock gRPC, receive and ack", "receive", "Its sends", "reentry unary", 0.8),
-    ("10,000 topics in turn", "topics", "One topic", "reentry pipelined", 0.7),
-    ("1,000 groups", "groups", "One group", "reentry consume", 0.7),
-    ("5,000 connections, one busy", "quiet-connections", "One connection", "reentry classic", 0.7),
-    ("5,000 connections, all busy", "connections", "One connection", "reentry classic", 0.7),
-]
-SIZED = [
-    ("Our client", "pipelined", "NATS JetStream", "nats nats"),
-    ("Classic, async", "classic", "RocketMQ", "rocketmq classic"),
-    ("AMQP", "amqp", "RabbitMQ, classic queue", "rabbitmq amqp"),
-]
-RACE_HEADING = "Work, Reentry, CPU µs, Against, Its rate, CPU µs, Ratio"
+def races(*rows: tuple[str, str, str, str], both: str = "", side: str = "reentry") -> list[Race]:
+    """`both` has the words that the two runs of each row share."""
+    return [
+        Race(work, f"{side} {ours} {both}", rival, f"{theirs} {both}") for work, ours, rival, theirs in rows
+    ]
 
 
-def race(work: str, ours: str, rival: str, theirs: str) -> tuple[list[str], float]:
-    ours, ratio = f"reentry {ours}", figure(f"reentry {ours}") / figure(theirs)
-    return [work, rate(ours), cpu(ours), rival, rate(theirs), cpu(theirs), f"{ratio:.2f}"], ratio
+def race_table(rows: list[Race]) -> str:
+    return table("Work, Reentry, CPU µs, Against, Its rate, CPU µs, Ratio", [race.row() for race in rows])
 
 
-def rates() -> str:
-    rows = [(*race(*row[:4]), row[4]) for row in RACES]
-    return table(
-        f"{RACE_HEADING}, Target",
-        [[*row, verdict(ratio >= aim, f"{aim}") if aim else ""] for row, ratio, aim in rows],
+OUR_CLIENT = ("Our client", "pipelined", "NATS JetStream", "nats nats")
+CLASSIC = ("Classic, async", "classic", "RocketMQ", "rocketmq classic")
+STOCK_GRPC = ("Stock gRPC", "unary", "RocketMQ", "rocketmq unary")
+AMQP = ("AMQP, confirmed", "amqp", "RabbitMQ", "rabbitmq amqp")
+HEADLINE = races(
+    OUR_CLIENT,
+    CLASSIC,
+    STOCK_GRPC,
+    AMQP,
+    ("AMQP, by PerfTest", "perftest", "RabbitMQ", "rabbitmq perftest"),
+    ("Log lines, oneway", "oneway log", "Kafka with lz4", "kafka oneway log"),
+    both="sustained",
+)
+STORM = ("Retry storm, classic", "classic-storm", "RocketMQ", "rocketmq classic-storm")
+
+
+def sustained() -> str:
+    synced = races(
+        ("Our client", "pipelined", "NATS JetStream, sync always", "nats_sync nats"), both="sustained"
     )
+    return race_table(HEADLINE + synced)
 
 
-def sizes() -> str:
-    sized = [(row, size, name) for size, name in ((128, "128 B"), (65536, "64 KiB")) for row in SIZED]
-    return table(
-        RACE_HEADING,
-        [race(f"{a}, {name}", f"{b} {size}", c, f"{d} {size}")[0] for (a, b, c, d), size, name in sized],
+def incompressible() -> str:
+    return race_table(races(OUR_CLIENT, CLASSIC, STOCK_GRPC, AMQP, both="sustained random"))
+
+
+def slow_disk() -> str:
+    # NATS makes its system calls without the C library, so its syncs cannot be slowed.
+    rows = [
+        ("Our client", "pipelined", "NATS JetStream, on the fast disk", "nats nats"),
+        ("Classic, async", "classic", "RocketMQ", "rocketmq_slow classic"),
+        ("AMQP, confirmed", "amqp", "RabbitMQ", "rabbitmq_slow amqp"),
+    ]
+    return race_table(races(*rows, both="sustained", side="reentry_slow"))
+
+
+def bursts() -> str:
+    rows = races(
+        ("Our client, random bodies", "pipelined random", "write + fdatasync", "reentry disk random"),
+        ("The same, 64 KiB", "pipelined random 65536", "write + fdatasync", "reentry disk random 65536"),
+        ("Our client, consume and ack", "consume", "Its sends", "reentry pipelined"),
+        ("Stock gRPC", "unary", "A server that does nothing", "reentry do-nothing"),
+        ("Stock gRPC, receive and ack", "receive", "Its sends", "reentry unary"),
+        CLASSIC,
+        ("Classic, async", "classic", "RocketMQ, SYNC_FLUSH", "rocketmq_sync classic"),
+        ("Classic, oneway", "classic-oneway", "RocketMQ", "rocketmq classic-oneway"),
+        ("Classic, pull", "pull", "RocketMQ", "rocketmq pull"),
+        ("Java client, 64 threads", "java", "RocketMQ, SYNC_FLUSH", "rocketmq_sync java"),
+        STORM,
+        ("Retry storm, our client", "storm", "RocketMQ, classic", "rocketmq classic-storm"),
+        ("10,000 topics in turn, for 60 s", "topics", "One topic", "reentry one-topic"),
+        ("1,000 groups", "groups", "One group", "reentry consume"),
+        ("5,000 connections, one busy", "quiet-connections", "One connection", "reentry classic"),
+        ("5,000 connections, all busy", "connections", "One connection", "reentry classic"),
     )
+    for size, name in ((128, "128 B"), (65536, "64 KiB")):
+        sized = races(OUR_CLIENT, CLASSIC, AMQP, both=str(size))
+        rows += [race._replace(work=f"{race.work}, {name}") for race in sized]
+    return race_table(rows)
 
 
 def others() -> str:
-    def value(name: str) -> float:
-        return figure(f"reentry {name}", "value")
+    def value(name: str, unit: str) -> str:
+        return rounded(figure(f"reentry {name}", "value")) + unit
+
+    def p99(of: str) -> str:
+        return f"{rounded(latency(of, 1))} ms"
 
     floor = latency("reentry disk-single", 0) + latency("reentry do-nothing-single", 0)
-    single, written = latency("reentry single", 0), "server_written_bytes_per_message"
-    below = [
-        (
-            f"One send at a time, p50 ({single:.2f} ms), over an empty call plus a sync",
-            single / floor,
-            1.3,
-            "×",
-        ),
-        (
-            "Lateness of 10,000 retries a second while 10,000,000 timers wait, p99",
-            latency("reentry retries", 1),
-            10,
-            " ms",
-        ),
-        ("Memory that those 10,000,000 add", value("memory-waiting"), 32, " MiB"),
-        ("Memory when idle, resident", value("memory-idle"), 20, " MiB"),
-        ("CPU when idle, with those timers and 10,000 topics", value("cpu-idle"), 1, "%"),
-        ("Start, empty", value("start-empty"), 100, " ms"),
-        ("Start after SIGKILL, with over 10 GiB", value("start-killed"), 1000, " ms"),
-        ("First page of 1,000,000 dead letters, p99", latency("reentry first-page", 1), 100, " ms"),
-        ("Lookup by id among them, p99", latency("reentry find-by-id", 1), 100, " ms"),
+    single = latency("reentry single", 0)
+    at_limit = figure("reentry oneway log sustained") / figure("reentry oneway-without-limit log sustained")
+    written = [
+        rounded(figure(f"{side} classic-storm", "server_written_bytes_per_message"))
+        for side in ("reentry", "rocketmq")
     ]
-    above = [
-        ("Redrive of them, a second", figure("reentry redrive"), 100_000),
-        ("Oneway lines stored a second", figure("reentry oneway 128"), 1_500_000),
-    ]
+    paced = f"{p99('reentry classic-paced')}; RocketMQ with SYNC_FLUSH {p99('rocketmq_sync classic-paced')}"
     rows = [
-        [what, rounded(it) + unit, verdict(it < aim, f"under {aim:,}{unit}")] for what, it, aim, unit in below
+        ["Bytes on the disk for each byte of an access log", value("footprint", "")],
+        ["Rate of log lines at `max_disk`, over that without a limit", f"{at_limit:.2f}"],
+        ["A send to another topic meanwhile, p99", p99("reentry bystander")],
+        ["Classic sends at 20,000 a second, p99", paced],
+        [
+            f"One send at a time, p50 ({single:.2f} ms), over an empty call plus a sync",
+            f"{single / floor:.2f}",
+        ],
+        ["Lateness of 10,000 retries a second while 10,000,000 timers wait, p99", p99("reentry retries")],
+        ["Memory that those 10,000,000 add", value("memory-waiting", " MiB")],
+        ["Memory when idle, resident", value("memory-idle", " MiB")],
+        ["CPU when idle, with those timers and 10,000 topics", value("cpu-idle", "%")],
+        ["Start, empty", value("start-empty", " ms")],
+        ["Start after SIGKILL, with over 10 GiB", value("start-killed", " ms")],
+        ["First page of 1,000,000 dead letters, p99", p99("reentry first-page")],
+        ["Lookup by id among them, p99", p99("reentry find-by-id")],
+        ["Redrive of them, a second", rounded(figure("reentry redrive"))],
+        ["Bytes written for each message in the classic storm", "; RocketMQ ".join(written)],
     ]
-    rows += [[what, f"{it // 100 * 100:,.0f}", verdict(it >= aim, f"{aim:,}")] for what, it, aim in above]
-    ours, theirs = (rounded(figure(f"{side} classic-storm", written)) for side in ("reentry", "rocketmq"))
-    return table(
-        "What, Figure, Target",
-        [*rows, ["Bytes written for each message in the classic storm", f"{ours}; RocketMQ {theirs}", ""]],
-    )
+    return table("What, Figure", rows)
 
 
 def draw(path: Path) -> None:
-    shown = [RACES[nth] for nth in (1, 13, 4, 5, 9, 10, 14, 8)][::-1]
+    shown = [*HEADLINE, *races(STORM)][::-1]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "reentry"})
     chart, axes = pyplot.subplots(figsize=(8, 3.8), layout="constrained")
-    ratios = [race(*row[:4])[1] for row in shown]
+    ratios = [race.ratio() for race in shown]
     colours = ["#2457d6" if ratio >= 1 else "#9aa3b2" for ratio in ratios]
     axes.bar_label(
-        axes.barh([f"{row[0]} / {row[2]}" for row in shown], ratios, color=colours), fmt="%.1f×", padding=3
+        axes.barh([f"{race.work} / {race.rival}" for race in shown], ratios, color=colours),
+        fmt="%.1f×",
+        padding=3,
     )
     axes.axvline(1, color="#444444", linewidth=0.8)
     axes.set_xlabel("Reentry's rate with fsync on, over the other broker's")
@@ -165,10 +198,10 @@ def draw(path: Path) -> None:
 
 if __name__ == "__main__":
     for run in map(json.loads, Path(sys.argv[1]).read_text().splitlines()):
-        RUNS[run["side"], run["name"], run.get("size", 1024)].append(run)
+        RUNS[key_of(run)].append(run)
     page = Path(sys.argv[2]) / "performance.md"
     text = page.read_text()
-    for part in (rates, sizes, others):
+    for part in (sustained, incompressible, slow_disk, bursts, others):
         mark = f"<!-- {part.__name__} -->"
         text = re.sub(f"{mark}.*?<!-- end -->", f"{mark}\n{part()}\n<!-- end -->", text, flags=re.S)
     page.write_text(text)

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use anyhow::Result;
-use bytes::Bytes;
 use reentry_client::{Client, Delivery, Message, Producer, PushConsumer};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::load::Bodies;
+use crate::bodies::Bodies;
+use crate::content::Content;
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
@@ -47,11 +47,12 @@ struct Load {
 }
 
 impl Load {
-    async fn keep_sending(self: Arc<Self>, producer: Producer, topic: String, body: Bytes) {
+    async fn keep_sending(self: Arc<Self>, producer: Producer, topic: String, bodies: Bodies) {
         let mut pending = VecDeque::new();
         loop {
             while pending.len() < self.in_flight.load(Relaxed) {
-                pending.push_back(producer.send_async(Message::new(&topic, body.clone())).await);
+                let message = Message::new(&topic, bodies.make());
+                pending.push_back(producer.send_async(message).await);
             }
             let Some(oldest) = pending.pop_front() else { return };
             let count = if oldest.await.is_ok() { &self.acknowledged } else { &self.failed };
@@ -80,8 +81,8 @@ impl Driver {
             }
             Request::Load { topic, size, in_flight } => {
                 self.load.in_flight.store(in_flight, Relaxed);
-                let body = Bodies::new(size).make();
-                tokio::spawn(self.load.clone().keep_sending(self.producer.clone(), topic, body));
+                let bodies = Bodies::new(Content::Random, size);
+                tokio::spawn(self.load.clone().keep_sending(self.producer.clone(), topic, bodies));
             }
             Request::Throttle { in_flight } => self.load.in_flight.store(in_flight, Relaxed),
             Request::Tally => {

@@ -1,7 +1,9 @@
 //! `reentry-bench`: puts load on a broker, checks that it all arrived, and measures in the same
 //! run the two things that no broker here can beat: the disk, and a gRPC server that does nothing.
 
+mod bodies;
 mod bounds;
+mod content;
 mod driver;
 mod load;
 mod report;
@@ -9,6 +11,7 @@ mod servers;
 mod wires;
 mod workloads;
 
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,6 +20,8 @@ use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use bodies::Bodies;
+use content::{Content, SMALLEST_BODY};
 use report::Measurement;
 use servers::{Role, Tuning};
 use workloads::Workload;
@@ -35,6 +40,12 @@ struct Options {
     /// The size of a body
     #[arg(long, default_value = "1KiB")]
     size: ByteSize,
+    /// What the bodies are
+    #[arg(long, default_value = "json")]
+    bodies: Content,
+    /// Consume while sending, and count the time until all has arrived. The senders wait for the consumer
+    #[arg(long)]
+    sustained: bool,
     /// How long each workload sends
     #[arg(long, default_value_t = 3.0)]
     seconds: f64,
@@ -68,6 +79,9 @@ struct Options {
     /// An empty stream that the NATS workload uses, in place of making one with one replica
     #[arg(long, value_name = "NAME")]
     nats_stream: Option<String>,
+    /// The size at which a stream that the NATS workload makes drops its oldest messages
+    #[arg(long, value_name = "SIZE")]
+    nats_max_size: Option<ByteSize>,
     /// That broker's process, for its CPU and memory. If it is repeated, they are added up
     #[arg(long = "pid", value_name = "PID")]
     pids: Vec<u32>,
@@ -85,6 +99,8 @@ struct Options {
 enum Command {
     /// Measure how long very large jobs make another client wait, and what idle things cost
     Bounds(bounds::Bounds),
+    /// Print bodies, one on each line, for the load of another program
+    Bodies { content: Content, count: u64 },
     /// Drive Reentry's client by requests on standard input, for scripts/compare-cluster
     #[command(hide = true)]
     Drive { address: String },
@@ -102,6 +118,15 @@ impl Options {
     }
 }
 
+fn print_bodies(bodies: &Bodies, count: u64) -> Result<()> {
+    let mut output = BufWriter::new(std::io::stdout().lock());
+    for _ in 0..count {
+        output.write_all(&bodies.make())?;
+        output.write_all(b"\n")?;
+    }
+    Ok(output.flush()?)
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     let most_files = getrlimit(Resource::Nofile).maximum;
@@ -110,11 +135,10 @@ fn main() -> Result<()> {
         return tokio::runtime::Runtime::new()?.block_on(role.serve(options.dir, options.tuning));
     }
     anyhow::ensure!(options.seconds > 0.0 && options.seconds < 1e6, "--seconds must be above 0");
-    anyhow::ensure!(
-        options.size.as_u64() >= load::SMALLEST_BODY,
-        "--size must be {} bytes or more",
-        load::SMALLEST_BODY
-    );
+    anyhow::ensure!(options.size.as_u64() >= SMALLEST_BODY, "--size must be {SMALLEST_BODY} bytes or more");
+    if let Some(Command::Bodies { content, count }) = options.command {
+        return print_bodies(&Bodies::new(content, options.size.as_u64() as usize), count);
+    }
     if let Some(Command::Bounds(bounds)) = &options.command {
         return bounds.run(&options);
     }

@@ -26,6 +26,12 @@ pub struct Measurement {
     server_written_bytes_per_message: Option<u64>,
 }
 
+impl Measurement {
+    pub fn with_latency_of(self, other: &Self) -> Self {
+        Self { latency_ms: other.latency_ms, ..self }
+    }
+}
+
 pub struct Stopwatch<'a> {
     server: Option<&'a Server>,
     before: Option<Usage>,

@@ -31,6 +31,17 @@ fn every_workload_runs_and_reports() {
     assert!(runs.len() >= 28 && runs.iter().all(|run| run["messages"].as_u64() > Some(0)), "{runs:?}");
 }
 
+#[test]
+fn each_protocol_can_be_consumed_while_it_sends() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_reentry-bench"));
+    command.args(["pipelined", "oneway", "classic", "unary", "amqp", "--sustained", "--bodies", "log"]);
+    let output = command.args(["--seconds", "0.1", "--runs", "1"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(table.lines().skip(2).filter(|line| line.starts_with('|')).count(), 5, "{table}");
+}
+
 /// Each of these also checks that its job has had its effect.
 #[test]
 fn every_large_job_and_comparison_runs_at_a_tiny_size() {

@@ -10,7 +10,8 @@ use reentry_client::{Delivery, Failure, Filter, Message, Outcome, Start, StreamC
 use super::memory::keep_warm;
 use super::stage::{Cost, Stage, until};
 use super::{LONGEST_JOB, NAME};
-use crate::load::Bodies;
+use crate::bodies::Bodies;
+use crate::content::Content;
 use crate::servers::Tuning;
 use crate::wires::amqp::put;
 
@@ -148,11 +149,11 @@ impl Stage {
     }
 
     pub async fn cold_backlog(&mut self, messages: u64) -> Result<Cost> {
-        let body = Bodies::new(1024).make();
-        self.fill(Message::new(NAME, body.clone()), messages).await?;
+        let bodies = Bodies::new(Content::Random, 1024);
+        self.fill_with(|| Message::new(NAME, bodies.make()), messages).await?;
         self.restart(Tuning::default(), drop_segments_from_page_cache).await?;
         let check = |delivery: Delivery| {
-            ensure!(delivery.body == body, "a body arrived that was never sent");
+            bodies.arrive(&delivery.body)?;
             Ok(Outcome::Success)
         };
         let job = async { consume(self.consumer(Filter::all()).await?, messages, check).await };

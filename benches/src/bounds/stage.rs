@@ -97,10 +97,14 @@ impl Stage {
 
     /// Stores `count` copies of a message.
     pub async fn fill(&self, message: Message, count: u64) -> Result<()> {
+        self.fill_with(|| message.clone(), count).await
+    }
+
+    pub async fn fill_with(&self, make: impl Fn() -> Message, count: u64) -> Result<()> {
         let options = ProducerOptions { timeout: LONGEST_JOB, ..ProducerOptions::default() };
         let producer = self.client().await?.producer_with(options);
         for _ in 0..count {
-            producer.send_oneway(message.clone()).await;
+            producer.send_oneway(make()).await;
         }
         Ok(producer.flush().await?)
     }

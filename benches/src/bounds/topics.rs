@@ -8,7 +8,7 @@ use reentry_client::Message;
 
 use super::NAME;
 use super::stage::{Cost, Stage, until};
-use crate::load::Bodies;
+use crate::content::Content;
 use crate::servers::Tuning;
 use crate::wires::classic::update_topic;
 
@@ -24,7 +24,8 @@ impl Stage {
         self.restart(tuning, |_| Ok(())).await?;
         let job = async {
             let before = self.checkpoint_written_at();
-            let message = Message::new(NAME, Bodies::new(BODY_BYTES as usize).make());
+            let body = Content::Random.make(&mut fastrand::Rng::new(), BODY_BYTES as usize, 0);
+            let message = Message::new(NAME, body);
             self.fill(message, CHECKPOINT_BYTES / BODY_BYTES + 1).await?;
             until("a checkpoint is written", async || Ok(self.checkpoint_written_at() != before)).await
         };

@@ -59,10 +59,14 @@ impl Connection {
         Ok(())
     }
 
+    pub fn response_at_hand(&mut self) -> Result<Option<Command>> {
+        Ok(Command::decode(&mut self.incoming)?)
+    }
+
     /// Writes what has gathered only when there is no response to give without waiting.
     pub async fn response(&mut self) -> Result<Command> {
         loop {
-            if let Some(response) = Command::decode(&mut self.incoming)? {
+            if let Some(response) = self.response_at_hand()? {
                 return Ok(response);
             }
             self.flush().await?;

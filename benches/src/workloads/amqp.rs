@@ -16,7 +16,7 @@ const PREFETCH: u16 = 1024;
 const ACK_EVERY: u64 = 128;
 
 impl Trial<'_> {
-    pub(super) async fn amqp_publish(&mut self, in_flight: usize, kind: &str) -> Result<Measurement> {
+    pub(super) async fn amqp_publish(&self, in_flight: usize, kind: &str) -> Result<Measurement> {
         let (mut it, mut latencies) =
             (Connection::open(self.server.amqp_address()?).await?, Latencies::new());
         let arguments = BTreeMap::from([("x-queue-type".into(), AMQPValue::LongString(kind.into()))]);
@@ -28,6 +28,7 @@ impl Trial<'_> {
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         let mut pending = BTreeMap::new();
         loop {
+            self.bodies.wait_for_consumer().await;
             while pending.len() < in_flight
                 && let Some(intended) = schedule.next()
             {
@@ -52,19 +53,19 @@ impl Trial<'_> {
         }
     }
 
-    pub(super) async fn amqp_consume(&mut self) -> Result<Measurement> {
+    pub(super) async fn amqp_consume(&self) -> Result<Measurement> {
         let mut it = Connection::open(self.server.amqp_address()?).await?;
         put!(it, Basic basic Qos { prefetch_count: PREFETCH });
         put!(it, Basic basic Consume { queue: &*self.topic });
         let (stopwatch, mut body, mut tag) = (Stopwatch::start(Some(self.server)), Vec::new(), 0_u64);
-        while self.bodies.missing() > 0 {
+        while self.bodies.are_awaited() {
             let Payload::Body(part) = it.next().await? else { continue };
             body.extend_from_slice(&part);
-            if body.len() >= self.bodies.size() {
+            if self.bodies.is_whole(&body) {
                 self.bodies.arrive(&body)?;
                 body.clear();
                 tag += 1;
-                if tag % ACK_EVERY == 0 || self.bodies.missing() == 0 {
+                if tag % ACK_EVERY == 0 || !self.bodies.are_awaited() {
                     put!(it, Basic basic Ack { delivery_tag: tag, multiple: true });
                 }
             }

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use foldhash::HashMap;
 use reentry::listeners::classic::codes::{MAX_OFFSET, NOTHING_NEW, PULL_AGAIN, SEND_V2, SUCCESS};
 use reentry::listeners::classic::wire::{Command, VERSION};
 
 use super::Trial;
-use crate::load::{Latencies, Schedule};
+use crate::load::{Latencies, Schedule, wait_for};
 use crate::report::{Measurement, Stopwatch};
 use crate::wires::classic::{self, Connection, WRITE_SIZE, number, records};
 
@@ -46,15 +46,15 @@ impl Trial<'_> {
         out.put_slice(body);
     }
 
-    /// A send that a broker turns away as busy is sent again, and its latency runs on.
     pub(super) async fn classic_async(
-        &mut self,
+        &self,
         in_flight: usize,
         mut schedule: Schedule,
     ) -> Result<Measurement> {
         let (mut connection, mut latencies) = (self.classic_connection().await?, Latencies::new());
         let (stopwatch, mut pending) = (Stopwatch::start(Some(self.server)), HashMap::default());
         loop {
+            self.bodies.wait_for_consumer().await;
             while pending.len() < in_flight
                 && let Some(intended) = schedule.next()
             {
@@ -71,19 +71,61 @@ impl Trial<'_> {
                 ));
             }
             let response = connection.response().await?;
-            let number = response.opaque as u64;
-            let (intended, body) = pending.get(&number).context("a response to nothing")?;
-            let intended = *intended;
-            match response.code {
-                BUSY => self.put_send(&mut connection.outgoing, number, body, ANSWERED),
-                SUCCESS => pending.remove(&number).into_iter().for_each(|_| latencies.record_since(intended)),
-                code => bail!("the broker said {code}: {}", response.remark),
-            }
+            self.take_answer(&response, &mut pending, &mut connection, &mut latencies)?;
         }
     }
 
+    /// Each send goes at its time, however many still wait for their answers.
+    pub(super) async fn classic_paced(&self) -> Result<Measurement> {
+        let (mut connection, mut latencies) = (self.classic_connection().await?, Latencies::new());
+        let (stopwatch, mut pending) = (Stopwatch::start(Some(self.server)), HashMap::default());
+        let mut schedule = Schedule::new(self.options.duration(), Some(self.options.rate));
+        let mut upcoming = schedule.next();
+        while upcoming.is_some() || !pending.is_empty() {
+            while let Some(intended) = upcoming.filter(|&intended| intended <= Instant::now()) {
+                let (number, body) = (self.bodies.made(), self.bodies.make());
+                self.put_send(&mut connection.outgoing, number, &body, ANSWERED);
+                pending.insert(number, (intended, body));
+                upcoming = schedule.next();
+            }
+            connection.flush().await?;
+            tokio::select! {
+                biased;
+                response = connection.response(), if !pending.is_empty() => {
+                    self.take_answer(&response?, &mut pending, &mut connection, &mut latencies)?;
+                    while let Some(response) = connection.response_at_hand()? {
+                        self.take_answer(&response, &mut pending, &mut connection, &mut latencies)?;
+                    }
+                }
+                () = wait_for(upcoming.unwrap_or_else(Instant::now)), if upcoming.is_some() => {}
+            }
+        }
+        Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies)))
+    }
+
+    /// A send that a broker turns away as busy is sent again, and its latency runs on.
+    fn take_answer(
+        &self,
+        response: &Command,
+        pending: &mut HashMap<u64, (Instant, Bytes)>,
+        connection: &mut Connection,
+        latencies: &mut Latencies,
+    ) -> Result<()> {
+        let number = response.opaque as u64;
+        let (intended, body) = pending.remove(&number).context("a response to nothing")?;
+        match response.code {
+            SUCCESS => latencies.record_since(intended),
+            BUSY => {
+                self.put_send(&mut connection.outgoing, number, &body, ANSWERED);
+                pending.insert(number, (intended, body));
+            }
+            code => bail!("the broker said {code}: {}", response.remark),
+        }
+        Ok(())
+    }
+
     /// Timed until the last has been stored. What another broker drops is said, and not counted.
-    pub(super) async fn classic_oneway(&mut self) -> Result<Measurement> {
+    pub(super) async fn classic_oneway(&self) -> Result<Measurement> {
         let mut connection = self.classic_connection().await?;
         let (stopwatch, mut schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
@@ -107,10 +149,11 @@ impl Trial<'_> {
                 last_change = Instant::now();
             }
         }
-        self.dropped = self.bodies.made().saturating_sub(stored);
-        if self.dropped > 0 {
-            ensure!(self.options.classic_server.is_some(), "{} oneway messages were lost", self.dropped);
-            eprintln!("the broker dropped {} of {} oneway messages", self.dropped, self.bodies.made());
+        let dropped = self.bodies.made().saturating_sub(stored);
+        self.bodies.write_off(dropped);
+        if dropped > 0 {
+            ensure!(self.options.classic_server.is_some(), "{dropped} oneway messages were lost");
+            eprintln!("the broker dropped {dropped} of {} oneway messages", self.bodies.made());
         }
         Ok(stopwatch.excluding(last_change.elapsed()).stop(&self.name, stored, self.bodies.size(), None))
     }
@@ -120,11 +163,12 @@ impl Trial<'_> {
     }
 
     /// Pulls every queue at once, 32 messages at a time, and commits as a push consumer does.
-    pub(super) async fn pull(&mut self) -> Result<Measurement> {
+    pub(super) async fn pull(&self) -> Result<Measurement> {
         let (mut connection, stopwatch) =
             (self.classic_connection().await?, Stopwatch::start(Some(self.server)));
+        let mut pulled = 0;
         (0..QUEUES).for_each(|queue| self.pull_of(&self.topic, queue, 0).encode(&mut connection.outgoing));
-        while self.bodies.missing() > self.dropped {
+        while self.bodies.are_awaited() {
             let response = connection.response().await.context("a message that was sent never arrived")?;
             ensure!(
                 [SUCCESS, NOTHING_NEW, PULL_AGAIN].contains(&response.code),
@@ -135,8 +179,11 @@ impl Trial<'_> {
             let next =
                 self.pull_of(&self.topic, response.opaque as u64, number(&response, "nextBeginOffset")?);
             next.encode(&mut connection.outgoing);
-            records(&response.body)?.into_iter().try_for_each(|record| self.bodies.arrive(record.body))?;
+            for record in records(&response.body)? {
+                self.bodies.arrive(record.body)?;
+                pulled += 1;
+            }
         }
-        Ok(stopwatch.stop("pull", self.bodies.made() - self.dropped, self.bodies.size(), None))
+        Ok(stopwatch.stop("pull", pulled, self.bodies.size(), None))
     }
 }

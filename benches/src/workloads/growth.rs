@@ -22,7 +22,7 @@ impl Trial<'_> {
         (0..self.options.many.unwrap_or(usual)).map(|nth| format!("{}-{nth}", self.topic)).collect()
     }
 
-    pub(super) async fn many_topics(&mut self) -> Result<Measurement> {
+    pub(super) async fn many_topics(&self) -> Result<Measurement> {
         let (client, topics) = (self.client().await?, self.names(10_000));
         let admin = client.admin();
         try_join_all(topics.iter().map(|topic| admin.set_topic(topic, Default::default()))).await?;
@@ -33,7 +33,7 @@ impl Trial<'_> {
         Ok(sent)
     }
 
-    pub(super) async fn many_groups(&mut self) -> Result<Measurement> {
+    pub(super) async fn many_groups(&self) -> Result<Measurement> {
         let (client, mut consumers) = (self.client().await?, Vec::new());
         for group in self.names(1000) {
             consumers.push(client.consumer(group).subscribe(&self.topic).stream().await?);
@@ -67,21 +67,20 @@ impl Trial<'_> {
         Ok(connections)
     }
 
-    pub(super) async fn beside_quiet_connections(&mut self) -> Result<Measurement> {
+    pub(super) async fn beside_quiet_connections(&self) -> Result<Measurement> {
         let _quiet = self.connections().await?;
         self.classic_async(1024, Schedule::new(self.options.duration(), None)).await
     }
 
     /// Each has one classic send in flight.
-    pub(super) async fn many_connections(&mut self) -> Result<Measurement> {
+    pub(super) async fn many_connections(&self) -> Result<Measurement> {
         let mut connections = self.connections().await?;
         let (stopwatch, schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
-        let shared = RefCell::new((&mut *self, schedule));
+        let schedule = RefCell::new(schedule);
         let put_next_send = |out: &mut Vec<u8>| {
-            let (trial, schedule) = &mut *shared.borrow_mut();
-            let (_, number, body) = (schedule.next()?, trial.bodies.made(), trial.bodies.make());
-            trial.put_send(out, number, &body, ANSWERED);
+            schedule.borrow_mut().next()?;
+            self.put_send(out, self.bodies.made(), &self.bodies.make(), ANSWERED);
             Some(())
         };
         try_join_all(connections.iter_mut().map(async |connection| {
@@ -95,13 +94,12 @@ impl Trial<'_> {
     }
 
     /// Leaves them waiting, for a workload that follows on the same broker.
-    pub(super) async fn timers(&mut self) -> Result<Measurement> {
+    pub(super) async fn timers(&self) -> Result<Measurement> {
         let (client, count) = (self.client().await?, self.options.messages.into());
-        let (producer, body, stopwatch) =
-            (client.producer(), self.bodies.make(), Stopwatch::start(Some(self.server)));
+        let (producer, stopwatch) = (client.producer(), Stopwatch::start(Some(self.server)));
         for nth in 0..count {
             let delay = Duration::from_hours(1) + Duration::from_millis(nth / 10);
-            producer.send_oneway(Message::new(&self.topic, body.clone()).delay(delay)).await;
+            producer.send_oneway(Message::new(&self.topic, self.bodies.make()).delay(delay)).await;
         }
         producer.flush().await?;
         let sent = stopwatch.stop(&self.name, count, self.bodies.size(), None);

@@ -8,12 +8,13 @@ mod redrive;
 mod stock;
 mod storm;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use crate::Options;
-use crate::load::{Bodies, Schedule};
-use crate::report::Measurement;
+use crate::bodies::Bodies;
+use crate::load::Schedule;
+use crate::report::{Measurement, Stopwatch};
 use crate::servers::{Role, Server};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,6 +47,8 @@ pub enum Workload {
     Single,
     /// reentry.v1: sends at --rate
     PipelinedPaced,
+    /// The classic protocol: sends at --rate
+    ClassicPaced,
     /// Stock gRPC: sends at --rate
     UnaryPaced,
     /// Messages at --rate, each of which fails once; the latency is how late its retry comes
@@ -75,8 +78,41 @@ struct Trial<'a> {
     server: &'a Server,
     topic: String,
     bodies: Bodies,
-    /// How many oneway messages another broker is known to have dropped.
-    dropped: u64,
+}
+
+impl Trial<'_> {
+    /// Sends and consumes, the one after the other or both at once. Gives the figures of the sending, and
+    /// then those of the consuming if it had a time of its own.
+    async fn send_and_consume(
+        &self,
+        sending: impl Future<Output = Result<Measurement>>,
+        consuming: impl Future<Output = Result<Measurement>>,
+    ) -> Result<Vec<Measurement>> {
+        if !self.options.sustained {
+            return Ok(vec![sending.await?, consuming.await?]);
+        }
+        self.bodies.attach_consumer();
+        let stopwatch = Stopwatch::start(Some(self.server));
+        let sending = async {
+            let sent = sending.await?;
+            self.bodies.wait_until(|bodies| bodies.missing() == 0).await;
+            Ok(vec![
+                stopwatch
+                    .stop(&self.name, self.bodies.made(), self.bodies.size(), None)
+                    .with_latency_of(&sent),
+            ])
+        };
+        let consuming = async {
+            // By then the topic is there.
+            self.bodies.wait_until(|bodies| bodies.made() > 0).await;
+            consuming.await?;
+            bail!("the consumer has stopped")
+        };
+        tokio::select! {
+            ended = sending => ended,
+            ended = consuming => ended,
+        }
+    }
 }
 
 impl Workload {
@@ -90,62 +126,69 @@ impl Workload {
     }
 
     pub async fn run(self, options: &Options) -> Result<Vec<Measurement>> {
-        let (name, bodies) = (self.name(), Bodies::new(options.size.as_u64() as usize));
+        let (name, bodies) = (self.name(), Bodies::new(options.bodies, options.size.as_u64() as usize));
         let role = match self {
-            Self::Disk => return Ok(vec![disk::measure(&name, options, bodies, 1024)?]),
-            Self::DiskSingle => return Ok(vec![disk::measure(&name, options, bodies, 1)?]),
+            Self::Disk => return Ok(vec![disk::measure(&name, options, &bodies, 1024)?]),
+            Self::DiskSingle => return Ok(vec![disk::measure(&name, options, &bodies, 1)?]),
             Self::DoNothing | Self::DoNothingSingle => Role::DoNothing,
             _ => Role::Broker,
         };
         let server = &Server::start(role, options)?;
-        let mut trial = Trial {
-            name,
-            options,
-            server,
-            topic: format!("bench-{:08x}", fastrand::u32(..)),
-            bodies,
-            dropped: 0,
-        };
-        let rate = matches!(self, Self::PipelinedPaced | Self::UnaryPaced).then_some(options.rate);
-        let (sent, consumed) = match self {
+        let trial =
+            Trial { name, options, server, topic: format!("bench-{:08x}", fastrand::u32(..)), bodies };
+        let mut figures = self.run_on(&trial).await?;
+        // Every workload is consumed to check it, but only a large backlog says anything of speed.
+        if !matches!(self, Self::Pipelined | Self::Unary | Self::Classic | Self::Amqp | Self::Redrive) {
+            figures.truncate(1);
+        }
+        Ok(figures)
+    }
+
+    async fn run_on(self, trial: &Trial<'_>) -> Result<Vec<Measurement>> {
+        let options = trial.options;
+        let is_paced = matches!(self, Self::PipelinedPaced | Self::UnaryPaced | Self::ClassicPaced);
+        let rate = is_paced.then_some(options.rate);
+        match self {
             Self::Pipelined | Self::PipelinedPaced => {
-                (trial.pipeline(4096, rate).await?, trial.consume().await?)
+                trial.send_and_consume(trial.pipeline(4096, rate), trial.consume()).await
             }
-            Self::Single => (trial.pipeline(1, None).await?, trial.consume().await?),
-            Self::Oneway => (trial.oneway().await?, trial.consume().await?),
+            Self::Single => trial.send_and_consume(trial.pipeline(1, None), trial.consume()).await,
+            Self::Oneway => trial.send_and_consume(trial.oneway(), trial.consume()).await,
             // RocketMQ's gRPC port makes no topic, and gives nothing to a client without a session.
             Self::Unary if options.classic_server.is_some() => {
                 trial.classic_connection().await?;
-                let sent = trial.unary(256, None).await?;
-                return trial.pull().await.map(|_| vec![sent]);
+                let mut figures = trial.send_and_consume(trial.unary(256, None), trial.pull()).await?;
+                figures.truncate(1);
+                Ok(figures)
             }
-            Self::Unary | Self::UnaryPaced => (trial.unary(256, rate).await?, trial.receive().await?),
-            Self::Classic => (
-                trial.classic_async(1024, Schedule::new(options.duration(), None)).await?,
-                trial.pull().await?,
-            ),
-            Self::ClassicOneway => (trial.classic_oneway().await?, trial.pull().await?),
-            Self::Amqp => (trial.amqp_publish(1024, "classic").await?, trial.amqp_consume().await?),
-            Self::AmqpQuorum => (trial.amqp_publish(1024, "quorum").await?, trial.amqp_consume().await?),
-            Self::Connections => (trial.many_connections().await?, trial.pull().await?),
-            Self::QuietConnections => (trial.beside_quiet_connections().await?, trial.pull().await?),
-            Self::Nats => return Ok(vec![trial.nats(4096).await?]),
-            Self::Storm => return Ok(vec![trial.storm().await?]),
-            Self::ClassicStorm => return Ok(vec![trial.classic_storm().await?]),
-            Self::Timers => return Ok(vec![trial.timers().await?]),
-            Self::Topics => return Ok(vec![trial.many_topics().await?]),
-            Self::Groups => return Ok(vec![trial.many_groups().await?]),
-            Self::Redrive => return trial.redrive().await,
-            Self::DoNothing => return Ok(vec![trial.unary(256, None).await?]),
-            Self::DoNothingSingle => return Ok(vec![trial.unary(1, None).await?]),
-            Self::Retries => return Ok(vec![trial.retries().await?]),
+            Self::Unary | Self::UnaryPaced => {
+                trial.send_and_consume(trial.unary(256, rate), trial.receive()).await
+            }
+            Self::Classic => {
+                let sending = trial.classic_async(1024, Schedule::new(options.duration(), None));
+                trial.send_and_consume(sending, trial.pull()).await
+            }
+            Self::ClassicPaced => trial.send_and_consume(trial.classic_paced(), trial.pull()).await,
+            Self::ClassicOneway => Ok(vec![trial.classic_oneway().await?, trial.pull().await?]),
+            Self::Amqp | Self::AmqpQuorum => {
+                let kind = if matches!(self, Self::Amqp) { "classic" } else { "quorum" };
+                trial.send_and_consume(trial.amqp_publish(1024, kind), trial.amqp_consume()).await
+            }
+            Self::Connections => trial.send_and_consume(trial.many_connections(), trial.pull()).await,
+            Self::QuietConnections => {
+                trial.send_and_consume(trial.beside_quiet_connections(), trial.pull()).await
+            }
+            Self::Nats => trial.send_and_consume(trial.nats_publish(4096), trial.nats_consume()).await,
+            Self::Storm => Ok(vec![trial.storm().await?]),
+            Self::ClassicStorm => Ok(vec![trial.classic_storm().await?]),
+            Self::Timers => Ok(vec![trial.timers().await?]),
+            Self::Topics => Ok(vec![trial.many_topics().await?]),
+            Self::Groups => Ok(vec![trial.many_groups().await?]),
+            Self::Redrive => trial.redrive().await,
+            Self::DoNothing => Ok(vec![trial.unary(256, None).await?]),
+            Self::DoNothingSingle => Ok(vec![trial.unary(1, None).await?]),
+            Self::Retries => Ok(vec![trial.retries().await?]),
             Self::Disk | Self::DiskSingle => unreachable!("they need no server"),
-        };
-        // Every workload is consumed to check it, but only a large backlog says anything of speed.
-        Ok(if matches!(self, Self::Pipelined | Self::Unary | Self::Classic | Self::Amqp) {
-            vec![sent, consumed]
-        } else {
-            vec![sent]
-        })
+        }
     }
 }

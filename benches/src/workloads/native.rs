@@ -1,6 +1,5 @@
 //! Load through `reentry-client`, as a program would make it.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -28,14 +27,14 @@ impl Trial<'_> {
         Ok(self.client().await?.consumer(&self.topic).subscribe(&self.topic).stream().await?)
     }
 
-    pub(super) async fn pipeline(&mut self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
+    pub(super) async fn pipeline(&self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
         let topics = [self.topic.clone()];
         self.pipeline_to(&topics, in_flight, rate).await
     }
 
     /// The topics take turns.
     pub(super) async fn pipeline_to(
-        &mut self,
+        &self,
         topics: &[String],
         in_flight: usize,
         rate: Option<u32>,
@@ -47,6 +46,7 @@ impl Trial<'_> {
         let (mut upcoming, mut has_ended) = (None, false);
         while !has_ended || !pending.is_empty() {
             if upcoming.is_none() && pending.len() < in_flight && !has_ended {
+                self.bodies.wait_for_consumer().await;
                 upcoming = schedule.next();
                 has_ended = upcoming.is_none();
             }
@@ -73,20 +73,21 @@ impl Trial<'_> {
         Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies)))
     }
 
-    pub(super) async fn oneway(&mut self) -> Result<Measurement> {
+    pub(super) async fn oneway(&self) -> Result<Measurement> {
         let producer = self.client().await?.producer();
         let (stopwatch, mut schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         while schedule.next().is_some() {
+            self.bodies.wait_for_consumer().await;
             producer.send_oneway(Message::new(&self.topic, self.bodies.make())).await;
         }
         producer.flush().await?;
         Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), None))
     }
 
-    pub(super) async fn consume(&mut self) -> Result<Measurement> {
+    pub(super) async fn consume(&self) -> Result<Measurement> {
         let (mut consumer, stopwatch) = (self.consumer().await?, Stopwatch::start(Some(self.server)));
-        while self.bodies.missing() > 0 {
+        while self.bodies.are_awaited() {
             let (delivery, lease) = next(&mut consumer).await?;
             self.bodies.arrive(&delivery.body)?;
             lease.settle(Outcome::Success);
@@ -99,16 +100,16 @@ impl Trial<'_> {
     }
 
     /// Lateness runs from the consumer's failing a message, plus the delay, to its having it again.
-    pub(super) async fn retries(&mut self) -> Result<Measurement> {
+    pub(super) async fn retries(&self) -> Result<Measurement> {
         let (producer, mut consumer) = (self.client().await?.producer(), self.consumer().await?);
         let mut schedule = Schedule::new(self.options.duration(), Some(self.options.rate));
         let times: Vec<Instant> = std::iter::from_fn(|| schedule.next()).collect();
         let (mut due, mut lateness) = (vec![None; times.len()], Latencies::new());
-        let (bodies, stopwatch) = (RefCell::new(&mut self.bodies), Stopwatch::start(Some(self.server)));
+        let stopwatch = Stopwatch::start(Some(self.server));
         let send = async {
             for &intended in &times {
                 wait_for(intended).await;
-                let body = bodies.borrow_mut().make();
+                let body = self.bodies.make();
                 producer.send_oneway(Message::new(&self.topic, body)).await;
             }
             Ok(producer.flush().await?)
@@ -116,7 +117,7 @@ impl Trial<'_> {
         let fail_once = async {
             for _ in 0..2 * times.len() {
                 let (delivery, lease) = next(&mut consumer).await?;
-                let due = &mut due[bodies.borrow().number_of(&delivery.body)?];
+                let due = &mut due[self.bodies.number_of(&delivery.body)?];
                 ensure!(
                     delivery.reconsume_times == u32::from(due.is_some()),
                     "a message came with the wrong count"
@@ -124,7 +125,7 @@ impl Trial<'_> {
                 if let Some(due) = *due {
                     ensure!(Instant::now() >= due, "a retry came early");
                     lateness.record_since(due);
-                    bodies.borrow_mut().arrive(&delivery.body)?;
+                    self.bodies.arrive(&delivery.body)?;
                     lease.settle(Outcome::Success);
                 } else {
                     *due = Some(Instant::now() + RETRY_DELAY);

@@ -14,17 +14,19 @@ use crate::load::{Latencies, PATIENCE, Schedule};
 use crate::report::{Measurement, Stopwatch};
 
 /// The server drops a connection for which much more than this waits.
-const BYTES_PER_PULL: usize = 8 << 20;
+const BYTES_PER_PULL: usize = 4 << 20;
 
 struct Connection {
     socket: TcpStream,
+    /// The subject on which it gets its answers.
+    inbox: &'static str,
     outgoing: Vec<u8>,
     incoming: BytesMut,
 }
 
 impl Connection {
     fn publish(&mut self, subject: &str, body: &[u8]) -> Result<()> {
-        write!(self.outgoing, "PUB {subject} replies {}\r\n", body.len())?;
+        write!(self.outgoing, "PUB {subject} {} {}\r\n", self.inbox, body.len())?;
         self.outgoing.extend_from_slice(body);
         Ok(write!(self.outgoing, "\r\n")?)
     }
@@ -73,16 +75,24 @@ impl Connection {
 }
 
 impl Trial<'_> {
-    pub(super) async fn nats(&mut self, in_flight: usize) -> Result<Measurement> {
-        let socket =
-            TcpStream::connect(self.options.nats_server.as_deref().context("this needs --nats-server")?)
-                .await?;
+    async fn nats_connection(&self, inbox: &'static str) -> Result<Connection> {
+        let address = self.options.nats_server.as_deref().context("this needs --nats-server")?;
+        let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        let outgoing = b"CONNECT {\"verbose\":false}\r\nSUB replies 1\r\n".into();
-        let mut it = Connection { socket, outgoing, incoming: BytesMut::new() };
-        let name = self.options.nats_stream.as_ref().unwrap_or(&self.topic);
+        let outgoing = format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\n").into();
+        Ok(Connection { socket, inbox, outgoing, incoming: BytesMut::new() })
+    }
+
+    fn nats_stream(&self) -> &str {
+        self.options.nats_stream.as_ref().unwrap_or(&self.topic)
+    }
+
+    pub(super) async fn nats_publish(&self, in_flight: usize) -> Result<Measurement> {
+        let (mut it, name) = (self.nats_connection("replies").await?, self.nats_stream());
         if self.options.nats_stream.is_none() {
-            it.call(&format!("STREAM.CREATE.{name}"), json!({ "name": name, "storage": "file" })).await?;
+            let max_bytes = self.options.nats_max_size.map_or(-1, |size| size.as_u64() as i64);
+            let stream = json!({ "name": name, "storage": "file", "max_bytes": max_bytes });
+            it.call(&format!("STREAM.CREATE.{name}"), stream).await?;
         }
         // Its queue of publishes that wait is in memory, and is not to hold more than ours would.
         let in_flight = in_flight.min((32 << 20) / self.bodies.size());
@@ -90,6 +100,7 @@ impl Trial<'_> {
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), None));
         let (mut pending, mut latencies) = (VecDeque::new(), Latencies::new());
         loop {
+            self.bodies.wait_for_consumer().await;
             while pending.len() < in_flight
                 && let Some(intended) = schedule.next()
             {
@@ -100,18 +111,25 @@ impl Trial<'_> {
             it.success().await?;
             latencies.record_since(intended);
         }
-        let sent = stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies));
+        Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies)))
+    }
 
+    /// It acks nothing, which is the least work for the server. A second pull always waits behind the first.
+    pub(super) async fn nats_consume(&self) -> Result<Measurement> {
+        let (mut it, name) = (self.nats_connection("deliveries").await?, self.nats_stream());
         let consumer =
             json!({ "stream_name": name, "config": { "durable_name": "c", "ack_policy": "none" } });
         it.call(&format!("CONSUMER.DURABLE.CREATE.{name}.c"), consumer).await?;
-        while self.bodies.missing() > 0 {
-            let batch = self.bodies.missing().min((BYTES_PER_PULL / self.bodies.size()) as u64);
-            it.publish(&format!("$JS.API.CONSUMER.MSG.NEXT.{name}.c"), batch.to_string().as_bytes())?;
-            for _ in 0..batch {
-                self.bodies.arrive(&it.next().await?)?;
+        let (batch, stopwatch) = (BYTES_PER_PULL / self.bodies.size(), Stopwatch::start(Some(self.server)));
+        let mut asked_for = 0;
+        while self.bodies.are_awaited() {
+            if asked_for <= batch {
+                it.publish(&format!("$JS.API.CONSUMER.MSG.NEXT.{name}.c"), batch.to_string().as_bytes())?;
+                asked_for += batch;
             }
+            self.bodies.arrive(&it.next().await?)?;
+            asked_for -= 1;
         }
-        Ok(sent)
+        Ok(stopwatch.stop("nats-consume", self.bodies.made(), self.bodies.size(), None))
     }
 }

@@ -16,7 +16,7 @@ const LOOKS: usize = 50;
 
 impl Trial<'_> {
     /// Gives the ids of some of them, evenly spread.
-    async fn make_dead_letters(&mut self) -> Result<Vec<String>> {
+    async fn make_dead_letters(&self) -> Result<Vec<String>> {
         let (client, count) = (self.client().await?, self.options.messages as usize);
         let at_once = GroupSettings { max_reconsume_times: Some(0), ..GroupSettings::default() };
         client.admin().set_group(&self.topic, at_once).await?;
@@ -34,7 +34,7 @@ impl Trial<'_> {
         Ok(consumer.close().await.map(|()| ids)?)
     }
 
-    pub(super) async fn redrive(&mut self) -> Result<Vec<Measurement>> {
+    pub(super) async fn redrive(&self) -> Result<Vec<Measurement>> {
         let (ids, admin) = (self.make_dead_letters().await?, self.client().await?.admin());
         let mut measurements = Vec::new();
         for name in ["first-page", "find-by-id"] {

@@ -24,25 +24,25 @@ impl Trial<'_> {
         Connection::open(self.server.grpc_address()?, "reentry-bench").await
     }
 
-    pub(super) async fn unary(&mut self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
+    pub(super) async fn unary(&self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
         let (client, topic) = (self.stock_client().await?, resource(&self.topic));
         let (stopwatch, schedule) =
             (Stopwatch::start(Some(self.server)), Schedule::new(self.options.duration(), rate));
-        let (schedule, bodies, latencies) =
-            (RefCell::new(schedule), RefCell::new(&mut self.bodies), RefCell::new(Latencies::new()));
+        let (schedule, latencies) = (RefCell::new(schedule), RefCell::new(Latencies::new()));
         let next = || schedule.borrow_mut().next();
         let sender = async |mut client: Connection| {
             while let Some(intended) = next() {
                 wait_for(intended).await;
+                self.bodies.wait_for_consumer().await;
                 let system = mq::SystemProperties {
-                    message_id: format!("{:034X}", bodies.borrow().made()),
+                    message_id: format!("{:034X}", self.bodies.made()),
                     message_type: mq::MessageType::Normal.into(),
                     body_encoding: mq::Encoding::Identity.into(),
                     born_timestamp: Some(SystemTime::now().into()),
                     born_host: "localhost".into(),
                     ..Default::default()
                 };
-                let body = bodies.borrow_mut().make();
+                let body = self.bodies.make();
                 let message = mq::Message {
                     topic: topic.clone(),
                     system_properties: Some(system),
@@ -59,16 +59,16 @@ impl Trial<'_> {
         Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), Some(&latencies)))
     }
 
-    pub(super) async fn receive(&mut self) -> Result<Measurement> {
+    pub(super) async fn receive(&self) -> Result<Measurement> {
         let (client, name) = (self.stock_client().await?, &self.topic);
-        let (bodies, stopwatch) = (RefCell::new(&mut self.bodies), Stopwatch::start(Some(self.server)));
+        let stopwatch = Stopwatch::start(Some(self.server));
         let ack = async |message: mq::Message| {
-            bodies.borrow_mut().arrive(&message.body)?;
+            self.bodies.arrive(&message.body)?;
             client.clone().ack(name, name, message).await
         };
         let receiver = async || {
             let mut last_message = Instant::now();
-            while bodies.borrow().missing() > 0 {
+            while self.bodies.are_awaited() {
                 ensure!(last_message.elapsed() < PATIENCE, "a message that was sent never arrived");
                 let messages = client.clone().receive(name, name, Duration::from_millis(10)).await?;
                 let acks = Vec::from_iter(messages.into_iter().map(&ack));

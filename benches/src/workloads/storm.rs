@@ -17,7 +17,7 @@ const FAILURES: u32 = 2;
 const MOST_IN_FLIGHT: usize = 1024;
 
 impl Trial<'_> {
-    pub(super) async fn storm(&mut self) -> Result<Measurement> {
+    pub(super) async fn storm(&self) -> Result<Measurement> {
         let producer = self.client().await?.producer();
         for _ in 0..self.options.messages {
             producer.send_oneway(Message::new(&self.topic, self.bodies.make())).await;
@@ -38,7 +38,7 @@ impl Trial<'_> {
     }
 
     /// As a classic push consumer has it: it sends each failure back, and pulls its retry topic too.
-    pub(super) async fn classic_storm(&mut self) -> Result<Measurement> {
+    pub(super) async fn classic_storm(&self) -> Result<Measurement> {
         self.classic_async(MOST_IN_FLIGHT, Schedule::of(self.options.messages)).await?;
         let (mut connection, stopwatch) =
             (self.classic_connection().await?, Stopwatch::start(Some(self.server)));
