@@ -195,6 +195,13 @@ fn damage_on_all_nodes_costs_only_its_own_messages() {
             async |world: &World| (0..3).any(|it| world.member(it).figures().damaged_segments == 1);
         world.until("the damage counts as beyond repair", has_given_up).await;
         world.until_commits().await;
+        world.history.lock().is_busy = false;
+        let owes_only_dead_letters = async |world: &World| {
+            let history = world.history.lock();
+            history.owed().into_iter().all(|message| history.is_dead(message))
+        };
+        world.until("all other messages are consumed", owes_only_dead_letters).await;
+        assert!(!world.history.lock().owed().is_empty());
     });
 }
 

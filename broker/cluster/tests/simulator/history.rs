@@ -34,6 +34,7 @@ struct Life {
     failures: u32,
     failures_tried: u32,
     not_before: Option<Instant>,
+    is_dead: bool,
 }
 
 pub struct History {
@@ -140,6 +141,21 @@ impl History {
         self.note_place(message, address);
     }
 
+    /// A dead letter stays owed, but its message group goes on without it.
+    pub fn note_death(&mut self, address: Address) {
+        let Some(&message) = self.holders.get(&address) else { return };
+        self.lives[message as usize].is_dead = true;
+        self.leave_line(message);
+    }
+
+    pub fn is_dead(&self, message: u64) -> bool {
+        self.lives[message as usize].is_dead
+    }
+
+    fn leave_line(&mut self, message: u64) {
+        self.lines.values_mut().for_each(|line| line.retain(|&(_, other)| other != message));
+    }
+
     pub fn note_unlock(&mut self, holder: usize) {
         self.locked_at[holder] = None;
         self.unlocked_at[holder] = Some(Instant::now());
@@ -161,7 +177,7 @@ impl History {
             Outcome::Failed(message, ..) => self.lives[message as usize].failures_tried += 1,
             Outcome::Acked(message) => {
                 self.lives[message as usize].may_be_acked = true;
-                self.lines.values_mut().for_each(|line| line.retain(|&(_, other)| other != message));
+                self.leave_line(message);
             }
         }
     }

@@ -174,6 +174,15 @@ impl Leading {
         Ok(())
     }
 
+    fn note_dead_letters(&self) -> Result<()> {
+        let budget = Budget { messages: usize::MAX, ..Budget::default() };
+        let page = self.engine.list_failed(NAME, Failing::Dead, &Selection::default(), [0; 2], budget)?;
+        for address in page.messages.into_iter().filter_map(|letter| letter.origin?.address) {
+            self.history.lock().note_death(address);
+        }
+        Ok(())
+    }
+
     fn consume(&mut self, now: Time) -> Result<()> {
         if self.consumer.is_none() {
             let topic = self.engine.route(NAME, None, now)?.topic;
@@ -193,6 +202,7 @@ impl Leading {
             self.history.lock().count("damage met", self.node);
             return Ok(());
         }
+        self.note_dead_letters()?;
         for delivery in deliveries {
             let found = delivery.found;
             let (message, failures) = (found.message.id.parse().unwrap(), delivery.reconsume_times);
