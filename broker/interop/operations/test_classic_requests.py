@@ -81,13 +81,28 @@ def test_a_tool_makes_no_group_or_topic(broker, client, group):
 
 
 def test_a_pull_that_overtakes_its_heartbeat_is_no_refusal(broker, client):
-    pull = pull_fields("g", "t", sysFlag=0, subVersion=2)
+    pull = pull_fields("g", "t", sysFlag=0, subVersion=2, expressionType="SQL92")
     assert client.call(code.PULL, **pull)[0]["code"] == code.NO_SUBSCRIPTION
     client.heartbeat("c", consumer("g", "t"))
     assert client.call(code.PULL, **pull)[0]["code"] == code.STALE_SUBSCRIPTION
     metrics = Http(broker).ok("GET", "/metrics").splitlines()
     counts = {line.split()[-1] for line in metrics if line.startswith("reentry_refusals_total")}
     assert counts == {"0"}
+
+
+def test_a_consumer_whose_heartbeat_was_dropped_gets_every_tag_to_choose_from(broker, client):
+    for tag in ["paid", "refunded"]:
+        broker.cli("send", "t", tag, "--tag", tag, "--message-group", "one queue")
+    paid = [{"topic": "t", "subString": "paid", "subVersion": 1}]
+    client.heartbeat("c", consumer("g", subscriptionDataSet=paid))
+
+    def pulled(version):
+        pulls = [client.pull("g", "t", sysFlag=0, subVersion=version, queueId=queue) for queue in range(2)]
+        return [message.body for messages in pulls for message in messages]
+
+    assert pulled(1) == [b"paid"]
+    assert pulled(2) == [b"paid", b"refunded"]
+    assert [topic["filters"] for topic in broker.cli("group", "show", "g")[0]["topics"]] == [["paid"]]
 
 
 def test_a_pull_consumer_owes_from_its_first_commit(broker, client):

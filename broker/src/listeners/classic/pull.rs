@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use reentry_engine::{Budget, Filter};
+use reentry_engine::Budget;
 
 use super::codes::*;
 use super::record::Record;
-use super::request::{Fault, Outcome, filter};
+use super::request::{Fault, Outcome, filter, is_sql};
 use super::session::{Response, Session};
 use super::wire::Command;
 use crate::listeners::portions::cut;
-use crate::service::classic::{Pull, PullResult, PullStatus, Reading};
+use crate::service::classic::{Pull, PullFilter, PullResult, PullStatus, Reading};
 
 const COMMITS: i32 = 1;
 const MAY_WAIT: i32 = 2;
@@ -64,22 +64,25 @@ pub(super) fn nothing_new(request: &Command) -> Outcome {
 
 impl Session {
     /// Each member's own filter applies, also where the group's members disagree.
-    fn filter_for(&self, request: &Command, reading: &Reading, flags: i32) -> Outcome<Filter> {
+    fn filter_for(&self, request: &Command, reading: &Reading, flags: i32) -> Outcome<PullFilter> {
+        let kind = request.optional_text("expressionType");
         if flags & HAS_FILTER != 0 {
-            return filter(
-                request.optional_text("expressionType"),
-                request.optional_text("subscription").unwrap_or_default(),
-            );
+            let expression = request.optional_text("subscription").unwrap_or_default();
+            return filter(kind, expression).map(PullFilter::Current);
         }
         let unknown =
             || Fault(NO_SUBSCRIPTION, "no heartbeat has brought the consumer's subscription yet".into());
         let subscription = self.classic.subscription_of(reading).ok_or_else(unknown)?;
-        match request.optional::<i64>("subVersion")?.is_some_and(|version| version > subscription.version) {
-            true => Err(Fault(
+        let version = request.optional::<i64>("subVersion")?;
+        let is_stale = version.is_some_and(|version| version > subscription.version);
+        match subscription.filter {
+            Ok(filter) if !is_stale => Ok(PullFilter::Current(filter)),
+            Err(problem) if !is_stale => Err(Fault(BAD_FILTER, problem)),
+            Ok(filter) if !is_sql(kind) => Ok(PullFilter::Stale(filter)),
+            _ => Err(Fault(
                 STALE_SUBSCRIPTION,
                 "no heartbeat has brought the consumer's new subscription yet".into(),
             )),
-            false => subscription.filter.map_err(|problem| Fault(BAD_FILTER, problem)),
         }
     }
 

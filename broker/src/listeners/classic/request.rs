@@ -33,7 +33,11 @@ pub(super) fn json(body: &serde_json::Value) -> Outcome {
 }
 
 pub(super) fn filter(kind: Option<&str>, expression: &str) -> Outcome<Filter> {
-    Ok(Filter::parse(FilterSource { sql: kind == Some("SQL92"), expression: expression.into() })?)
+    Ok(Filter::parse(FilterSource { sql: is_sql(kind), expression: expression.into() })?)
+}
+
+pub(super) fn is_sql(kind_of_filter: Option<&str>) -> bool {
+    kind_of_filter == Some("SQL92")
 }
 
 impl From<Fault> for Command {

@@ -18,7 +18,7 @@ pub(crate) use caller::ClassicCaller;
 pub(crate) use groups::{Assignment, Heartbeat, Members, Sharing};
 pub(crate) use located::Located;
 pub(crate) use pop::Pop;
-pub(crate) use pull::{Pull, PullResult, PullStatus};
+pub(crate) use pull::{Pull, PullFilter, PullResult, PullStatus};
 pub(crate) use reading::Reading;
 pub(crate) use send::Sending;
 pub(crate) use send_back::RetryClaim;

@@ -23,12 +23,35 @@ const LARGEST_BATCH: Budget = Budget { messages: 1024, bytes: 256 << 10 };
 /// What a pull asks for.
 pub(crate) struct Pull {
     pub reading: Reading,
-    pub filter: Filter,
+    pub filter: PullFilter,
     pub offset: i64,
     pub budget: Budget,
     /// A position to commit first.
     pub commit: Option<u64>,
     pub wait: Duration,
+}
+
+/// The filter of the consumer that pulls.
+pub(crate) enum PullFilter {
+    Current(Filter),
+    /// That of its last heartbeat, after which it may have chosen other tags. It then gets every message,
+    /// as clients compare the tags themselves. A refusal could last 30 s: Java's client calls its
+    /// subscription new after each rebalance, and drops the heartbeat if another is under way.
+    Stale(Filter),
+}
+
+impl PullFilter {
+    fn of_member(&self) -> Filter {
+        let (Self::Current(filter) | Self::Stale(filter)) = self;
+        filter.clone()
+    }
+
+    fn of_this_pull(&self) -> Filter {
+        match self {
+            Self::Current(filter) => filter.clone(),
+            Self::Stale(_) => Filter::all(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +112,8 @@ impl ClassicCaller {
         let commits = pull.commit.is_some() && reading.reader != Reader::Tool;
         let is_member = commits || reading.is_by_member(engine);
         if is_member && Role::of(&reading.topic) != Role::Waiting {
-            let (subscription, topic) = self.subscribe(engine, reading, Some(pull.filter.clone()), now)?;
+            let (subscription, topic) =
+                self.subscribe(engine, reading, Some(pull.filter.of_member()), now)?;
             if let Some(offset) = pull.commit {
                 // A position past the end is answered by the look, as the pull's own offset is past it too.
                 _ = unless_fatal(self.commit_unless_reset(engine, reading, subscription, offset, now))?;
@@ -149,7 +173,7 @@ impl ClassicCaller {
             pull.budget
         };
         let from = u64::try_from(*offset).unwrap_or(0);
-        let pulled = engine.pull(topic, subscription, reading.queue, from, filter, budget)?;
+        let pulled = engine.pull(topic, subscription, reading.queue, from, &filter.of_this_pull(), budget)?;
         let reset = subscription.and_then(|subscription| {
             self.clients().take_reset(&reading.group, (subscription, reading.queue))
         });
