@@ -1,15 +1,25 @@
+use std::io;
 use std::sync::Arc;
 
 use super::batch::{Batch, SealedEntry};
 use super::entry::Entry;
 use super::format::{FIRST_ENTRY, SegmentHeader};
 use super::segment::Segment;
-use crate::disk::{Context, Disk, File};
+use crate::disk::{BLOCK, Context, Disk, File};
 use crate::{Error, Result};
 
 /// The most space that is allocated ahead of the entries, because a sync is quicker over allocated space.
 /// The writer also allocates no more than an eighth of the segment, and no more than it has filled.
 const ALLOCATE_AHEAD: usize = 8 << 20;
+
+/// The first write to an allocated block makes its sync commit the file system's journal too, which can take
+/// longer than the rest. So while entries are small, this much is filled with zeros ahead, for one such commit.
+const FILL_AHEAD: usize = 256 << 10;
+/// For a larger entry, writing each block twice would cost more than it saves.
+const SMALL_ENTRY: usize = 16 << 10;
+const SMALL_ENTRIES_BEFORE_FILLING: usize = 8;
+/// The system may cache a large write as one piece, and then handle all of it at each small change.
+static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
 
 /// The most that is allocated ahead in a segment of this size.
 pub(crate) fn most_allocated_ahead(segment_size: usize) -> usize {
@@ -25,6 +35,9 @@ pub struct Writer {
     segment: SegmentHeader,
     end: usize,
     allocated: usize,
+    /// Up to here, each block has been written.
+    filled: usize,
+    small_entries_in_a_row: usize,
     written_index: u64,
     durable_index: u64,
     new_segments: Vec<Segment>,
@@ -55,6 +68,8 @@ impl Writer {
             segment,
             end,
             allocated: end,
+            filled: end,
+            small_entries_in_a_row: 0,
             written_index: index,
             durable_index: index,
             new_segments,
@@ -131,18 +146,34 @@ impl Writer {
             self.file = file;
             self.segment = entry.segment;
             self.allocated = 0;
+            self.filled = 0;
         }
         self.end = entry.position + entry.bytes.len();
         if self.end > self.allocated {
             let ahead = most_allocated_ahead(self.segment.size).min(self.end);
             self.allocated = self.segment.size.min(self.end + ahead);
-            // If this allocation fails for lack of space, the entry itself may still fit.
-            _ = self.file.allocate(entry.position as u64..self.allocated as u64);
+            // If this allocation fails for lack of space, the entry itself may still fit, but zeros are not to.
+            if self.file.allocate(entry.position as u64..self.allocated as u64).is_err() {
+                self.filled = self.allocated;
+            }
         }
         let written = self.file.write_at(&entry.bytes, entry.position as u64);
+        let written = written.and_then(|()| self.fill_ahead(entry.bytes.len()));
         written.context("write", &*self.disk, &Segment::name(self.segment.number))?;
         self.written_index = entry.index;
         Ok(())
+    }
+
+    fn fill_ahead(&mut self, last_entry_size: usize) -> io::Result<()> {
+        self.small_entries_in_a_row =
+            if last_entry_size <= SMALL_ENTRY { self.small_entries_in_a_row + 1 } else { 0 };
+        if self.end <= self.filled || self.small_entries_in_a_row < SMALL_ENTRIES_BEFORE_FILLING {
+            return Ok(());
+        }
+        let first_block = self.end.div_ceil(ZEROS.len());
+        let end_block = self.allocated.min(self.end + FILL_AHEAD) / ZEROS.len();
+        self.filled = first_block.max(end_block) * ZEROS.len();
+        (first_block..end_block).try_for_each(|block| self.file.write_at(&ZEROS, block as u64 * BLOCK))
     }
 
     fn sync_segment(&mut self) -> Result<()> {

@@ -257,3 +257,26 @@ fn a_burst_is_several_entries_that_read_back_at_every_stage() {
     }
     assert!(Harness::open_with(&disk.after_power_cut(0), options).unwrap().replayed == records);
 }
+
+#[test]
+fn small_entries_go_over_blocks_that_have_been_written_before_and_large_ones_do_not() {
+    let entries_over_written_blocks = |size: usize| {
+        let disk = MemoryDisk::default();
+        // Only what has been written then counts as data.
+        disk.set_allocating(reentry_store::disk::Allocating::Pretends);
+        let options = Options { compresses: false, segment_size: 16 << 20, ..options() };
+        let mut log = Harness::open_with(&disk, options.clone()).unwrap();
+        let file = disk.open("0000000001.log").unwrap();
+        let mut count = 0;
+        for _ in 0..200 {
+            let written = file.data_end().unwrap();
+            log.commit(&vec![1; size]);
+            count += usize::from(log.store.segment_from(1).unwrap().bytes <= written);
+        }
+        let reopened = Harness::open_with(&disk.after_power_cut(0), options).unwrap();
+        assert_eq!((reopened.replayed.len(), reopened.torn_bytes), (200, 0));
+        count
+    };
+    assert!(entries_over_written_blocks(1000) > 150);
+    assert_eq!(entries_over_written_blocks(20_000), 0);
+}
