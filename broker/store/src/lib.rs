@@ -129,6 +129,11 @@ impl Store {
         self.log.append(size, encode)
     }
 
+    /// Learns the time, in microseconds. It limits how many large records are compressed in a second.
+    pub fn note_time(&mut self, now: u64) {
+        self.log.note_time(now);
+    }
+
     /// Reads a record, written or not, and checks it.
     pub fn read(&self, location: Location) -> Result<Bytes> {
         self.log.read(location)

@@ -190,7 +190,8 @@ impl Store {
         Ok(Opened { store, writer, state, replay, torn_bytes })
     }
 
-    pub(crate) fn new(disk: Reserved, options: Options, mut log: Log, index: Index) -> Self {
+    pub(crate) fn new(disk: Reserved, options: Options, mut log: Log, mut index: Index) -> Self {
+        index.fit_to(options.segment_size);
         if options.compresses {
             log.compress();
         }

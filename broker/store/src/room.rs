@@ -1,7 +1,7 @@
 //! Measures the space that the store takes, and the space that it has left.
 
 use crate::disk::{BLOCK, Capacity, Context, Disk};
-use crate::log::most_allocated_ahead;
+use crate::log::{Entry, Extent, most_allocated_ahead};
 use crate::{Result, Store};
 
 /// The most bytes that can wait for the writer. There must be space for them even if the disk fills.
@@ -12,6 +12,8 @@ const LEAST_SPARE: u64 = 4 << 20;
 const PAGES_REWRITTEN: u64 = 64 << 20;
 /// Each file takes whole blocks. This many files may be shorter than a segment.
 const SHORT_FILES: u64 = 16;
+/// An index slot, and a row for a key.
+const ROWS_OF_RECORD: usize = 56;
 
 /// What keeps a store from growing.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +52,15 @@ impl Room {
     /// How much may still be appended by a caller that may use `bytes` of the reserve.
     pub fn left_with(self, bytes: u64) -> u64 {
         (self.left + bytes).saturating_sub(self.overdrawn)
+    }
+}
+
+impl Entry {
+    /// What its index rows need beyond the reserve. That goes by the size of the log, so it is too small for
+    /// records that have shrunk.
+    pub fn room_for_rows(&self) -> u64 {
+        let Extent { records, plain_bytes } = self.extent();
+        plain_bytes.saturating_sub(self.size()).min(records * ROWS_OF_RECORD) as u64
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, ConflictHint};
 use reentry_engine::Time;
-use reentry_store::{Entry, Extent, MAX_UNWRITTEN, PackedEntry};
+use reentry_store::{Entry, MAX_UNWRITTEN, PackedEntry};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -42,18 +42,11 @@ fn pack_request(request: &Request, replica: &Replica, node: u64) -> Append {
     }
 }
 
-/// The room that is kept for the index goes by the size of the log. Records that have shrunk need more.
-fn room_for_rows(entry: &Entry) -> u64 {
-    const ROWS_OF_RECORD: usize = 56;
-    let Extent { records, plain_bytes } = entry.extent();
-    plain_bytes.saturating_sub(entry.size()).min(records * ROWS_OF_RECORD) as u64
-}
-
 fn unpack_request(append: Append, replica: &Replica) -> io::Result<Request> {
     let vote = append.vote.ok_or_else(malformed)?;
     let entries: Option<Vec<_>> = append.entries.into_iter().map(PackedEntry::unpack).collect();
     let entries = entries.ok_or_else(malformed)?;
-    replica.room.lock().use_up(entries.iter().map(room_for_rows).sum());
+    replica.room.lock().use_up(entries.iter().map(Entry::room_for_rows).sum());
     if replica.log.vote().is_none_or(|own| own.term <= vote.term) {
         replica.clock.lock().hear(vote.term, Time(append.time));
         replica.first_kept_segment.fetch_max(append.first_kept_segment, Relaxed);

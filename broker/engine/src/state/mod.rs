@@ -33,6 +33,7 @@ pub(crate) use parts::subscription::Subscription;
 pub(crate) use parts::tables::{LockKey, QueueLock};
 pub(crate) use parts::tails::MOST_TAILS;
 pub(crate) use parts::topic::Topic;
+pub(crate) use query::bare::SHORTEST_BARE_SPAN;
 pub(crate) use query::failed::Entry;
 pub use query::failed::Page;
 pub use query::hidden::{HiddenTopic, RememberedProducer};

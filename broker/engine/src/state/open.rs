@@ -25,7 +25,6 @@ impl State {
             tracing::warn!("cut {torn_bytes} bytes of an unfinished write from the end of the log");
         }
         let mut state = Self::restore(store, snapshot)?;
-        state.upgrade_tables()?;
         let mut has_replayed = false;
         for (location, record) in replay {
             state.apply(location, record)?;

@@ -49,7 +49,6 @@ impl State {
     pub(crate) fn replay_what_is_left(survey: &mut Survey, start: Salvage) -> Result<(Self, Writer, Losses)> {
         let Salvage { store, writer, state: snapshot, applied_index } = start;
         let mut salvager = Salvager { state: Self::restore(store, snapshot)?, losses: Losses::default() };
-        salvager.state.upgrade_tables()?;
         salvager.make_own_topics();
         survey.scan(applied_index, |finding| salvager.take(finding))?;
         salvager.count_messages()?;

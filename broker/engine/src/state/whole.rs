@@ -1,7 +1,7 @@
 //! The state as a whole, and read-only access to its parts.
 
 use foldhash::HashMap;
-use reentry_store::{Index, Result, Slot, Store};
+use reentry_store::{Index, Store};
 
 use super::parts::catalog::Catalog;
 use super::parts::clock::{LostTime, Skew};
@@ -193,15 +193,5 @@ impl State {
     /// The number that the next entry of the history will have.
     pub(crate) fn end_of_history(&self) -> u64 {
         self.end_of(TopicId::HISTORY, 0).offset
-    }
-
-    /// The index slot of the message at `address`, if one is there.
-    pub(crate) fn slot_at(&self, address: Address) -> Result<Option<Slot>> {
-        self.index().slot(address.queue_key(), address.offset)
-    }
-
-    /// The slot of the first message of a queue that is at `address` or later.
-    pub(crate) fn slot_from(&self, address: Address) -> Result<Option<Slot>> {
-        self.index().slot_from(address.queue_key(), address.offset)
     }
 }

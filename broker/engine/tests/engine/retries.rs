@@ -224,3 +224,52 @@ fn a_long_history_counts_against_a_page_and_shows_its_end() {
     let attempts = &page.messages[0].origin.as_ref().unwrap().attempts;
     assert_eq!((page.messages.len(), attempts.len(), &*attempts[255].reason), (1, 256, "attempt 300"));
 }
+
+#[test]
+fn waiting_retries_and_timers_share_a_queue_of_the_schedule_topic_in_order() {
+    let mut broker = Broker::new();
+    let consumers = ["g", "h"].map(|group| broker.consumer(group, "t"));
+    let timed = |body| Outgoing { timing: Timing::Level(3), ..Outgoing::new(text(body)) };
+    broker.send("t", text("failed"));
+    for (consumer, body) in consumers.into_iter().zip(["early", "late"]) {
+        broker.try_send("t", timed(body)).unwrap();
+        let delivery = broker.receive_one(consumer);
+        broker.fail(consumer, &delivery);
+    }
+    broker.restart();
+
+    let waiting = broker.read(SCHEDULE_TOPIC);
+    assert_eq!(Vec::from_iter(waiting.iter().map(body)), ["early", "failed", "late", "failed"]);
+    let origin = waiting[3].origin.as_ref().unwrap();
+    assert_eq!((origin.group.as_deref(), origin.failures, origin.attempts.len()), (Some("h"), 1, 1));
+    assert_eq!(origin.due, Some(waiting[3].stored_at + Duration::from_secs(10)));
+
+    let (mut search, mut offsets) = (Search::new("id-failed"), Vec::new());
+    while !search.is_over() {
+        let found = broker.engine.search_in(SCHEDULE_TOPIC, &mut search).unwrap();
+        offsets.extend(found.map(|found| found.address.offset));
+    }
+    assert_eq!(offsets, [3, 1]);
+}
+
+#[test]
+fn a_waiting_retry_takes_under_210_bytes_of_the_index() {
+    let mut broker = Broker::new();
+    let consumer = broker.consumer("g", "t");
+    let route = broker.engine.route("t", None, broker.now).unwrap();
+    for number in 0..20_000 {
+        broker.engine.send(route, Outgoing::new(text(&number.to_string())), broker.now).unwrap();
+    }
+    let bytes_of_index = |broker: &mut Broker| {
+        broker.checkpoint();
+        broker.engine.store().index_view().bytes()
+    };
+    let before = bytes_of_index(&mut broker);
+    while let batch @ [_, ..] = &broker.receive(consumer)[..] {
+        for delivery in batch {
+            broker.engine.fail("g", delivery.handle, &Failure::default(), broker.now).unwrap();
+        }
+    }
+    let for_each = (bytes_of_index(&mut broker) - before) / 20_000;
+    assert!(for_each < 210, "{for_each}");
+}

@@ -101,9 +101,20 @@ fn a_deleted_topic_goes_although_retention_runs_between_the_steps() {
     let (mut broker, _) = Broker::with_retries(MANY);
     broker.bounded(|engine, now| engine.delete_topic("t", now));
     assert_eq!(refusal(broker.engine.find_topic("t")), Refusal::TopicNotFound);
-    broker.sweep();
+    (0..20).for_each(|_| _ = broker.engine.sweep(broker.now).unwrap());
+    assert_sound(&broker.engine);
     broker.finish_steps();
     broker.now = broker.now + 100 * HOUR;
+    broker.sweep();
+    assert_eq!(broker.messages_in(SCHEDULE_TOPIC), 0);
+    assert_sound(&broker.engine);
+}
+
+#[test]
+fn a_retry_of_a_deleted_subscription_goes_with_its_message() {
+    let (mut broker, _) = Broker::with_retries(MANY);
+    broker.engine.delete_topic("t", broker.now).unwrap();
+    assert!(broker.messages_in(SCHEDULE_TOPIC) > MANY as u64 / 2);
     broker.sweep();
     assert_eq!(broker.messages_in(SCHEDULE_TOPIC), 0);
     assert_sound(&broker.engine);

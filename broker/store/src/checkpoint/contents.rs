@@ -4,11 +4,14 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::file::CHECKPOINT_FILE;
 use crate::disk::Disk;
-use crate::index::{Allocation, IndexState, PageId, Shape};
+use crate::index::{Allocation, IndexState, PageId, Shape, TABLES};
 
 const MAGIC: [u8; 8] = *b"REENTRYC";
 /// The version of both this file and the pages of the index.
-const LAYOUT_VERSION: u32 = 2;
+const LAYOUT_VERSION: u32 = 3;
+/// That of a log of format 1. It differs only in having fewer tables.
+const OLDER_LAYOUT: u32 = 2;
+const OLDER_TABLES: usize = 24;
 
 pub(crate) struct Contents {
     pub store_id: u64,
@@ -43,16 +46,21 @@ impl Contents {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (covered, checksum) = bytes.split_last_chunk()?;
         let mut fields = covered.strip_prefix(&MAGIC)?;
-        if u32::from_le_bytes(*checksum) != crc32fast::hash(covered) || fields.get_u32_le() != LAYOUT_VERSION
-        {
+        if u32::from_le_bytes(*checksum) != crc32fast::hash(covered) {
             return None;
         }
+        let tables = match fields.get_u32_le() {
+            LAYOUT_VERSION => TABLES,
+            OLDER_LAYOUT => OLDER_TABLES,
+            _ => return None,
+        };
         let segment = fields.get_u32_le();
         let [store_id, term, applied_index, file_size, salt] = std::array::from_fn(|_| fields.get_u64_le());
-        let trees = std::array::from_fn(|_| {
-            let root = PageId::from_word(fields.get_u64_le());
-            (root, Shape { key_words: fields.get_u8(), value_words: fields.get_u8() })
-        });
+        let mut trees = [(None, Shape::default()); TABLES];
+        for (root, shape) in &mut trees[..tables] {
+            *root = PageId::from_word(fields.get_u64_le());
+            *shape = Shape { key_words: fields.get_u8(), value_words: fields.get_u8() };
+        }
         let [generation, page_count, free_count] = std::array::from_fn(|_| fields.get_u32_le());
         let free = (0..free_count).map(|_| fields.get_u32_le()).collect();
         let allocation = Allocation { salt, generation, page_count, free };

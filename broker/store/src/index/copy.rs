@@ -102,6 +102,6 @@ impl Builder {
             let root = self.open[table].pop().map(|top| self.index.forest.get_mut().pager.add(top));
             self.index.forest.get_mut().trees[table].root = root.transpose()?;
         }
-        self.index.read_usage().map(|()| self.index)
+        self.index.restore_from_tables().map(|()| self.index)
     }
 }

@@ -5,8 +5,10 @@
 //! is created when the record is appended. One row for each queue and segment, a *span*, is enough to find
 //! those. A record that is shared or has been relocated is *listed*: it gets one row for each of its slots.
 //!
-//! A slot has a row of its own, or is a part of a [run](super::runs). A listed one has its own.
+//! A slot has a row of its own, or is a part of a [run](super::runs). A listed one has its own. The newest
+//! slots of a queue may still be [staged](super::staging).
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::runs::Run;
@@ -52,9 +54,19 @@ impl Index {
         let Forest { pager, open_spans, .. } = self.forest.get_mut();
         open_spans.entry(queue).or_insert([slot.offset; 2])[1] = slot.offset;
         if open_spans.len() > MOST_OPEN_SPANS.min(pager.capacity()) {
+            self.staging.note_crowd(open_spans.len());
             self.write_spans()?;
         }
         self.add_to_usage(slot);
+        if self.try_to_stage(queue, slot)? {
+            return Ok(());
+        }
+        self.merge_staged(queue)?;
+        self.add_to_open_run(queue, slot)
+    }
+
+    #[inline]
+    pub(super) fn add_to_open_run(&mut self, queue: u64, slot: Slot) -> Result<()> {
         if self.open_run.as_mut().is_some_and(|run| run.extend(queue, slot)) {
             return Ok(());
         }
@@ -72,14 +84,15 @@ impl Index {
     }
 
     /// It comes before a change to the slots of `queue`.
-    fn write_open_run_of(&mut self, queue: u64) -> Result<()> {
+    fn write_newest_slots(&mut self, queue: u64) -> Result<()> {
+        self.merge_staged(queue)?;
         if self.open_run.is_some_and(|run| run.queue == queue) { self.write_open_run() } else { Ok(()) }
     }
 
     /// Adds a slot at `to` for the record at `from`. Returns `None` if `from` is a gap.
     pub fn share_slot(&mut self, from: SlotKey, to: SlotKey, time: u64) -> Result<Option<Slot>> {
         let [queue, offset] = from;
-        self.write_open_run_of(queue)?;
+        self.write_newest_slots(queue)?;
         let found = match self.get(SLOTS, from)? {
             Some(row) => Some(Row::of_own(offset, row)),
             None => self.take_from_run(queue, offset)?.map(Row::of_run),
@@ -109,7 +122,7 @@ impl Index {
 
     /// Removes the slot at `offset`, leaving a gap.
     pub fn remove_slot(&mut self, queue: u64, offset: u64) -> Result<Option<Slot>> {
-        self.write_open_run_of(queue)?;
+        self.write_newest_slots(queue)?;
         let Some(row) = self.remove(SLOTS, [queue, offset])? else {
             return Ok(self.take_from_run(queue, offset)?.inspect(|&slot| self.take_from_usage(slot)));
         };
@@ -131,7 +144,7 @@ impl Index {
         offsets: Range<u64>,
         mut removed: impl FnMut(Slot),
     ) -> Result<()> {
-        self.write_open_run_of(queue)?;
+        self.write_newest_slots(queue)?;
         while let Some((mut run, first)) = self.run_from(queue, offsets.start)?
             && first.offset < offsets.end
         {
@@ -231,7 +244,8 @@ impl Index {
     #[inline]
     fn slot_in_runs_from(&self, queue: u64, offset: u64) -> Result<Option<Slot>> {
         let written = self.run_from(queue, offset)?.map(|(_, slot)| slot);
-        Ok(written.or_else(|| self.open_run.as_ref().filter(|run| run.queue == queue)?.slot_from(offset)))
+        let in_open_run = || self.open_run.as_ref().filter(|run| run.queue == queue)?.slot_from(offset);
+        Ok(written.or_else(in_open_run).or_else(|| self.staging.slot_from(queue, offset)))
     }
 
     /// Every slot with its queue, by queue and then by offset.
@@ -241,8 +255,9 @@ impl Index {
 
     pub(super) fn slot_rows(&self) -> impl Iterator<Item = Result<(u64, Row)>> {
         let mut next = Some([0; 2]);
+        let in_memory = BTreeSet::from_iter(self.staging.queues().chain(self.open_run.map(|run| run.queue)));
         std::iter::from_fn(move || {
-            let found = self.row_in_any_queue_from(next.take()?).transpose()?;
+            let found = self.row_in_any_queue_from(next.take()?, &in_memory).transpose()?;
             if let Ok((queue, row)) = found {
                 next = Some([queue, row.slot.offset + 1]);
             }
@@ -250,15 +265,20 @@ impl Index {
         })
     }
 
-    fn row_in_any_queue_from(&self, [mut queue, mut offset]: SlotKey) -> Result<Option<(u64, Row)>> {
+    /// `in_memory` has the queues with slots that are in no table yet.
+    fn row_in_any_queue_from(
+        &self,
+        [mut queue, mut offset]: SlotKey,
+        in_memory: &BTreeSet<u64>,
+    ) -> Result<Option<(u64, Row)>> {
         loop {
             if let Some(row) = self.row_from(queue, offset)? {
                 return Ok(Some((queue, row)));
             }
             let own = self.first_from(SLOTS, [queue + 1, 0])?.map(|(key, _)| key[0]);
             let of_run = self.first_from(RUNS, [queue + 1, 0])?.map(|(key, _)| key[0]);
-            let open = self.open_run.map(|run| run.queue).filter(|&open| open > queue);
-            let Some(next) = [own, of_run, open].into_iter().flatten().min() else { return Ok(None) };
+            let unwritten = in_memory.range(queue + 1..).next().copied();
+            let Some(next) = [own, of_run, unwritten].into_iter().flatten().min() else { return Ok(None) };
             (queue, offset) = (next, 0);
         }
     }

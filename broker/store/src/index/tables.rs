@@ -7,10 +7,11 @@ use super::allocator::Allocation;
 use super::page::PageId;
 use super::pager::Pager;
 use super::runs::Run;
+use super::staging::Staging;
 use super::tree::{Shape, Tree};
 use crate::{Location, Result};
 
-pub(super) const TABLES: usize = 24;
+pub(crate) const TABLES: usize = 32;
 /// The store's own come first.
 const FIRST_FREE_TABLE: usize = 8;
 
@@ -19,7 +20,7 @@ const FIRST_FREE_TABLE: usize = 8;
 pub struct Table<const K: usize, const V: usize>(pub(super) usize);
 
 impl<const K: usize, const V: usize> Table<K, V> {
-    /// The caller's table `number`, from 0 to 15. A number always has the same widths.
+    /// The caller's table `number`, from 0 to 23. A number always has the same widths.
     pub const fn new(number: usize) -> Self {
         assert!(FIRST_FREE_TABLE + number < TABLES);
         Self(FIRST_FREE_TABLE + number)
@@ -69,6 +70,7 @@ pub struct Index {
     pub(super) last_numbered: Option<(u64, u64, Location)>,
     /// The latest slots, which are not in a table yet.
     pub(super) open_run: Option<Run>,
+    pub(super) staging: Staging,
 }
 
 /// The next possible key, unless `key` is the last one.
@@ -88,6 +90,7 @@ impl Index {
             unsorted_keys: Vec::new(),
             last_numbered: None,
             open_run: None,
+            staging: Staging::default(),
         }
     }
 

@@ -37,7 +37,18 @@ impl Index {
         }
         let pager = Pager::new(disk.clone(), file, state.allocation, cache_bytes);
         let mut index = Self::new(pager, state.trees.map(|(root, shape)| Tree::with_root(root, shape)));
-        index.read_usage().ok().map(|()| index)
+        index.restore_from_tables().ok().map(|()| index)
+    }
+
+    /// Reads what it keeps in memory.
+    pub(super) fn restore_from_tables(&mut self) -> Result<()> {
+        self.read_usage()?;
+        self.read_journal()
+    }
+
+    /// Keeps what it needs for its own work small beside a segment of this size.
+    pub(crate) fn fit_to(&mut self, segment_size: usize) {
+        self.staging.fit_to(segment_size);
     }
 
     /// Drops up to `rows` of the rows of a segment that has gone.
@@ -64,9 +75,9 @@ impl Index {
         Ok(())
     }
 
-    /// What it takes on the disk, with the keys that are yet to be written as one run.
+    /// What it takes on the disk, with the keys and slots that are yet to be written.
     pub fn bytes(&self) -> u64 {
-        self.forest.borrow().pager.bytes() + size_of_val(&*self.unsorted_keys) as u64
+        self.forest.borrow().pager.bytes() + (size_of_val(&*self.unsorted_keys) + self.staging.bytes()) as u64
     }
 
     /// The space that the file system has given it. That is less while pages are only in the cache, and

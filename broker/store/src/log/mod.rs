@@ -3,6 +3,7 @@
 //! [`Log`] is the half that never blocks. It gives each record its place at once and keeps the
 //! bytes until the [`Writer`], on another thread, reports them written.
 
+mod allowance;
 mod batch;
 mod entry;
 mod following;
@@ -40,6 +41,7 @@ pub(crate) use writer::most_allocated_ahead;
 pub use writer::{Progress, Writer};
 
 use crate::disk::{Disk, File};
+use allowance::Allowance;
 use batch::SealedEntry;
 use format::kind;
 use packer::Packer;
@@ -69,6 +71,7 @@ pub(crate) struct Log {
     open_frames: Vec<u8>,
     /// Its open pack follows the bytes of `open`.
     packer: Packer,
+    allowance: Allowance,
     /// What compression has saved in the open entry.
     saved_bytes: usize,
     spare: Vec<u8>,
@@ -126,6 +129,7 @@ impl Log {
             open: Vec::new(),
             open_frames: Vec::new(),
             packer: Packer::default(),
+            allowance: Allowance::default(),
             saved_bytes: 0,
             spare: Vec::new(),
             unwritten: VecDeque::new(),
@@ -158,6 +162,11 @@ impl Log {
 
     pub fn expect_to_shrink(&mut self) {
         self.packer.end_rest();
+        self.allowance.renew();
+    }
+
+    pub fn note_time(&mut self, now: u64) {
+        self.allowance.note_time(now);
     }
 
     /// From now on, it compresses the records that shrink.
@@ -208,7 +217,7 @@ impl Log {
         if self.packer.ends_before(size) {
             self.close_pack();
         }
-        if !self.packer.offer(size) {
+        if !self.packer.offer(size) || !self.allowance.admit(size, self.unwritten_bytes) {
             return self.append_plain(size, encode);
         }
         self.open_entry(Packer::most_bytes_for(size));

@@ -81,6 +81,29 @@ fn noise_is_seldom_tried_and_text_after_it_shrinks_again() {
 }
 
 #[test]
+fn a_flood_of_large_records_is_compressed_only_while_the_disk_is_behind() {
+    let options = Options { segment_size: 128 << 20, ..options() };
+    let mut log = Harness::open_with(&MemoryDisk::default(), options).unwrap();
+    let shrinks = |log: &mut Harness, size: usize| {
+        let before = bytes_of_log(log);
+        log.append(&vec![7; size]);
+        log.write().unwrap();
+        bytes_of_log(log) - before < size as u64 / 2
+    };
+    assert!((0..512).all(|_| shrinks(&mut log, 128 << 10)));
+    assert!(!shrinks(&mut log, 128 << 10));
+    assert!(shrinks(&mut log, 4000));
+
+    log.append(&vec![7; 9 << 20]);
+    log.append(b"ends the entry");
+    assert!(shrinks(&mut log, 128 << 10));
+    assert!(!shrinks(&mut log, 128 << 10));
+
+    log.store.note_time(1000);
+    assert_eq!([(); 3].map(|()| shrinks(&mut log, 128 << 10)), [true, true, false]);
+}
+
+#[test]
 fn a_flipped_bit_in_a_pack_gives_an_error_and_spares_the_other_packs() {
     let (mut random, disk) = (Rng::with_seed(1), MemoryDisk::default());
     let mut log = Harness::open(&disk).unwrap();

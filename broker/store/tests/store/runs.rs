@@ -1,19 +1,16 @@
-//! Slots that arrive together share a row, and no caller can tell.
+//! Slots that arrive together share a row, and those of many queues are staged. No caller can tell.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use reentry_store::disk::MemoryDisk;
-use reentry_store::{Slot, SlotKey};
+use reentry_store::{Options, Slot, SlotKey, work};
 
-use crate::Harness;
+use crate::{Harness, options};
 
-const QUEUES: u64 = 3;
-
-#[derive(Default)]
 struct Model {
     slots: BTreeMap<SlotKey, Slot>,
-    ends: [u64; QUEUES as usize],
+    ends: Vec<u64>,
 }
 
 impl Model {
@@ -28,9 +25,9 @@ impl Model {
 }
 
 /// Most of its slots can share a row with the one before.
-fn add_some(log: &mut Harness, model: &mut Model, queue: u64, random: &mut Rng) {
+fn add_some(log: &mut Harness, model: &mut Model, queue: u64, count: usize, random: &mut Rng) {
     let time = random.u64(..1 << 50);
-    for _ in 0..random.usize(1..40) {
+    for _ in 0..count {
         let mut odd = |usual: u32, most: u32| if random.u8(..40) == 0 { random.u32(..most) } else { usual };
         let (weight, overhead, hint, flags) = (odd(90, 9000), odd(50, 70) + 8, odd(7, 4096), odd(3, 4));
         let record = log.append(b"message");
@@ -43,17 +40,22 @@ fn add_some(log: &mut Harness, model: &mut Model, queue: u64, random: &mut Rng) 
 
 #[test]
 fn slots_behave_as_a_map_however_they_are_grouped() {
-    for seed in 0..20 {
+    for seed in 0..30 {
         let (mut random, disk) = (Rng::with_seed(seed), MemoryDisk::default());
-        let (mut log, mut model) = (Harness::open(&disk).unwrap(), Model::default());
+        // The cache has 8 pages, and the journal of staged slots 128 rows.
+        let queues = if seed % 2 == 0 { 3 } else { 30 };
+        let open = || Harness::open_with(&disk, Options { segment_size: 32 << 10, ..options() }).unwrap();
+        let (mut log, mut model) = (open(), Model { slots: BTreeMap::new(), ends: vec![0; queues as usize] });
         for _ in 0..400 {
-            let queue = random.u64(..QUEUES);
-            let offset = model.ends[queue as usize].saturating_sub(random.u64(..100));
+            let queue = random.u64(..queues);
+            let distance = random.choice([4, 100]).unwrap();
+            let offset = model.ends[queue as usize].saturating_sub(random.u64(..distance));
             let index = log.store.index();
             assert_eq!(index.slot(queue, offset).unwrap(), model.slots.get(&[queue, offset]).copied());
             assert_eq!(index.slot_from(queue, offset).unwrap(), model.first_from([queue, offset]));
             match random.u8(..20) {
-                0..6 => add_some(&mut log, &mut model, queue, &mut random),
+                0..3 => add_some(&mut log, &mut model, queue, random.usize(1..40), &mut random),
+                3..6 => (0..queues).for_each(|queue| add_some(&mut log, &mut model, queue, 1, &mut random)),
                 6..13 => {
                     assert_eq!(
                         index.remove_slot(queue, offset).unwrap(),
@@ -61,7 +63,7 @@ fn slots_behave_as_a_map_however_they_are_grouped() {
                     )
                 }
                 13..16 => {
-                    let to_queue = random.u64(..QUEUES);
+                    let to_queue = random.u64(..queues);
                     let to = [to_queue, model.next_offset(to_queue)];
                     let copy =
                         model.slots.get(&[queue, offset]).map(|&it| Slot { offset: to[1], time: 5, ..it });
@@ -77,7 +79,7 @@ fn slots_behave_as_a_map_however_they_are_grouped() {
                 }
                 _ => {
                     log.checkpoint(b"").unwrap();
-                    log = Harness::open(&disk).unwrap();
+                    log = open();
                 }
             }
         }
@@ -86,4 +88,25 @@ fn slots_behave_as_a_map_however_they_are_grouped() {
         let expected = model.slots.iter().map(|(&[queue, _], &slot)| (queue, slot));
         assert!(index.slots().map(Result::unwrap).eq(expected), "seed {seed}");
     }
+}
+
+#[test]
+fn queues_that_grow_in_turn_do_not_cost_a_page_for_each_slot() {
+    const QUEUES: u64 = 300;
+    /// Reading a page and writing one are 64 units together.
+    const MOST_WORK: u64 = 24;
+    let options = Options { index_cache_bytes: 64 * 4096, ..options() };
+    let mut log = Harness::open_with(&MemoryDisk::default(), options).unwrap();
+    let record = log.commit(b"message");
+    let slot = |offset| Slot { offset, record, time: offset, hint: 7, size: 9, weight: 8, flags: 3 };
+    let index = log.store.index();
+    let mut add = |offsets: std::ops::Range<u64>| {
+        for offset in offsets {
+            (0..QUEUES).for_each(|queue| index.add_slot(queue, slot(offset)).unwrap());
+        }
+    };
+    add(0..100);
+    let ((), work) = work::measure(|| add(100..200));
+    assert!(work < MOST_WORK * 100 * QUEUES, "{} units for each slot", work / 100 / QUEUES);
+    assert!((0..QUEUES).all(|queue| index.slot(queue, 199).unwrap() == Some(slot(199))));
 }

@@ -10,8 +10,11 @@ use crate::leader::whole::Leader;
 use crate::model::{Address, Budget, Filter, Found, Result, SubscriptionId, TopicId, require, unless_fatal};
 use crate::state::{ATTEMPTS_SHOWN, Unopened};
 
-/// Few messages may pass an SQL filter, so a reader with one gets this many to look at.
-const CANDIDATES_FOR_SQL: Budget = Budget { messages: 1024, bytes: 1 << 20 };
+/// Few messages may pass an SQL filter, so a reader with one gets more than it wants to look at. If all pass,
+/// the rest has been found in vain.
+fn candidates_for_sql(wanted: Budget) -> Budget {
+    Budget { messages: wanted.messages.saturating_mul(4).clamp(128, 1024), bytes: 1 << 20 }
+}
 
 /// The messages that a reader may want, unopened.
 #[derive(Debug)]
@@ -177,8 +180,9 @@ impl Leader {
     ) -> Result<Candidates> {
         let Reader { filter, budget, most_attempts, finished_by } = reader;
         let quota = self.quota();
-        let mut room = if filter.source().sql && !budget.is_spent() { CANDIDATES_FOR_SQL } else { budget };
-        room.bytes = room.bytes.min(self.state.store().largest_batch());
+        let wanted =
+            if filter.source().sql && !budget.is_spent() { candidates_for_sql(budget) } else { budget };
+        let mut room = self.state.affordable(wanted);
         let mut unopened = Vec::new();
         while !room.is_spent()
             && let Some((address, slot)) = arrivals.peek()

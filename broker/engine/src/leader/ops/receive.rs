@@ -107,10 +107,7 @@ impl Leader {
             subscription: id,
             member,
             token: terms.token,
-            budget: Budget {
-                messages: most,
-                bytes: want.budget.bytes.min(self.state.store().largest_batch()),
-            },
+            budget: self.state.affordable(Budget { messages: most, ..want.budget }),
             quota: self.quota(),
             in_order: want.in_order,
             // A tail takes no space, so on a full disk one begins at the first chance.

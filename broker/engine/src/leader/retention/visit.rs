@@ -10,6 +10,7 @@ use crate::leader::parts::sweeper::Visit;
 use crate::leader::room::Tier;
 use crate::leader::whole::Leader;
 use crate::model::{Address, Result, Time};
+use crate::state::SHORTEST_BARE_SPAN;
 
 /// Less than this in the segment that is appended to is not worth beginning another.
 const LEAST_GAIN: u64 = 512 << 10;
@@ -21,7 +22,6 @@ const PIECE_SIZE: usize = 8;
 const KEY_WITH_SNAPSHOT: u64 = 28;
 /// No key takes less of its record.
 const LEAST_BYTES_OF_KEY: u64 = 2;
-const SHORTEST_SPAN: u64 = 3;
 /// After a span that could not go, so many messages are judged one by one before the next try.
 const STEPS_BETWEEN_SPANS: u32 = 16;
 
@@ -110,7 +110,7 @@ impl Leader {
             return Ok(false);
         }
         let Some((queue, offsets)) = self.state.index().span_at(&visit.walk)? else { return Ok(false) };
-        if offsets.end.saturating_sub(offsets.start) < SHORTEST_SPAN {
+        if offsets.end.saturating_sub(offsets.start) < SHORTEST_BARE_SPAN {
             return Ok(false);
         }
         let reached = judge.judge_span(Address::from_key([queue, offsets.start]), offsets.end)?;

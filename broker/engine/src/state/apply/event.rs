@@ -25,6 +25,7 @@ impl State {
         effects: &mut Vec<Effect>,
     ) -> Result<()> {
         let record = event.measure(now);
+        self.store.note_time(now.0);
         let location = self.store.append(record.size, |buffer| record.write(buffer));
         Change::new(self, LoggedAt::new(location, record.size, now), effects).apply(event)
     }

@@ -11,7 +11,7 @@ use super::reworks::Step;
 use crate::model::limits::MAX_IN_FLIGHT;
 use crate::model::record::{Extended, Failed, Kept, Leased, Offsets, Released};
 use crate::model::snapshot::Release;
-use crate::model::{Address, Entity, Hold, Item, RunTime, Time};
+use crate::model::{Address, Entity, Hold, Item, RunTime, Time, TopicId};
 use crate::state::effect::{Effect, WeightChange};
 use crate::state::parts::leases::{Lease, LeaseTerms};
 use crate::state::parts::reworks::Task;
@@ -160,7 +160,9 @@ impl Change<'_> {
         let failures = failed.failures;
         self.end_lease(item);
         let history = self.add_to_history_of(item)?;
-        if let Some(address) = shown_at {
+        if let Some(address) = shown_at.filter(|address| address.topic == TopicId::SCHEDULE) {
+            self.show_as_waiting(item, address)?;
+        } else if let Some(address) = shown_at {
             let origin = self.state.address_of(item);
             self.add_address(origin, address)?;
             let is_transient = failed.is_transient;

@@ -7,10 +7,8 @@ use crate::model::record::{HistoryTrimmed, Offsets, Relocated, Stored};
 use crate::model::{Address, Item, SubscriptionId, tag_hint};
 use crate::state::effect::Effect;
 use crate::state::parts::rows::HistoryRow;
+use crate::state::query::bare::SHORTEST_BARE_SPAN;
 use crate::state::query::unopened::flags_of;
-
-/// For fewer messages, it takes longer to find out that they are bare than to remove each.
-const FEWEST_REMOVED_TOGETHER: u64 = 3;
 
 impl Change<'_> {
     pub(super) fn apply_stored(&mut self, stored: &Stored) -> Result<()> {
@@ -51,16 +49,16 @@ impl Change<'_> {
     /// Gives the record that is being applied its first address.
     fn enqueue(&mut self, address: Address, slot: Slot) -> Result<()> {
         self.state.store.index().add_slot(address.queue_key(), slot)?;
-        self.count_arrival(address, slot)
+        self.count_arrival(address, slot.size)
     }
 
     /// Gives the record at `from` a further address, without writing it again.
     pub(super) fn add_address(&mut self, from: Address, to: Address) -> Result<()> {
         let slot = self.state.store.index().share_slot(from.key(), to.key(), self.record.time.0)?;
-        self.count_arrival(to, slot.expect("a message that is pointed at has a slot"))
+        self.count_arrival(to, slot.expect("a message that is pointed at has a slot").size)
     }
 
-    fn count_arrival(&mut self, address: Address, slot: Slot) -> Result<()> {
+    pub(super) fn count_arrival(&mut self, address: Address, size: u32) -> Result<()> {
         let steps = self.state.lost_time.steps;
         let mut topic = self.topic_mut(address.topic);
         if topic.steps_seen != steps {
@@ -70,7 +68,7 @@ impl Change<'_> {
         let queue = &mut topic.queues[address.queue as usize];
         queue.end = address.offset + 1;
         queue.count += 1;
-        queue.bytes += u64::from(slot.size);
+        queue.bytes += u64::from(size);
         self.emit(Effect::Arrived(address));
         Ok(())
     }
@@ -78,11 +76,15 @@ impl Change<'_> {
     /// Takes an address away from its record. The caller has removed the rows that name it.
     pub(super) fn dequeue(&mut self, address: Address) -> Result<()> {
         if let Some(slot) = self.state.store.index().remove_slot(address.queue_key(), address.offset)? {
-            let queue = &mut self.topic_mut(address.topic).queues[address.queue as usize];
-            queue.count -= 1;
-            queue.bytes -= u64::from(slot.size);
+            self.count_departure(address, slot.size);
         }
         Ok(())
+    }
+
+    pub(super) fn count_departure(&mut self, address: Address, size: u32) {
+        let queue = &mut self.topic_mut(address.topic).queues[address.queue as usize];
+        queue.count -= 1;
+        queue.bytes -= u64::from(size);
     }
 
     /// Files the record that is being applied in the history of an item, and gives the entry's number.
@@ -124,7 +126,7 @@ impl Change<'_> {
     pub(super) fn apply_expired(&mut self, expired: &Offsets) -> Result<()> {
         for span in expired.spans() {
             let first = Address { topic: expired.topic(), queue: expired.queue, offset: span.start };
-            if span.end - span.start >= FEWEST_REMOVED_TOGETHER && self.state.are_bare(first, span.end)? {
+            if span.end - span.start >= SHORTEST_BARE_SPAN && self.state.are_bare(first, span.end)? {
                 self.remove_bare_messages(first, span.end)?;
                 continue;
             }
@@ -201,6 +203,13 @@ impl Change<'_> {
         self.tables_mut().set_history(row, false)?;
         self.dequeue(Address::in_history(row.number))?;
         if let Some(id) = row.subscription {
+            // A deleted subscription loses its rows in steps, and a retry must not outlast its message.
+            let item = row.address.owed_to(id);
+            if self.state.is_being_cleared(id)
+                && let Some(pending) = self.tables().pending(item)?
+            {
+                self.drop_pending(item, pending)?;
+            }
             self.subscription_mut(id).history_rows -= 1;
             self.drop_subscription_if_unused(id);
         }
@@ -211,7 +220,7 @@ impl Change<'_> {
         let copy = self.record;
         let mut keys = Vec::new();
         for address in relocated.addresses.iter().map(|&address| Address::from(address)) {
-            if let Some(original) = self.state.slot_at(address)? {
+            if let Some(original) = self.state.own_slot_at(address)? {
                 let queue = &mut self.topic_mut(address.topic).queues[address.queue as usize];
                 queue.bytes = queue.bytes + u64::from(copy.size) - u64::from(original.size);
             }

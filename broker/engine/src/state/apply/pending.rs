@@ -3,9 +3,9 @@
 use reentry_store::Result;
 
 use super::change::Change;
-use crate::model::{Item, Mode};
+use crate::model::{Address, Item, Mode};
 use crate::state::effect::{Effect, WeightChange};
-use crate::state::parts::rows::{Due, Pending, ScheduleOwner};
+use crate::state::parts::rows::{Due, Pending, ScheduleOwner, WaitingRetry};
 
 impl Change<'_> {
     /// Replaces the pending row of `item`, and keeps the counters right.
@@ -53,14 +53,22 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// Has the retry of `item` show at `address` in the schedule topic.
+    pub(super) fn show_as_waiting(&mut self, item: Item, address: Address) -> Result<()> {
+        let slot = self.state.slot_at(self.state.address_of(item))?.expect("a message that fails has a slot");
+        let retry = WaitingRetry { item, failed_at: self.now(), body_size: slot.weight };
+        self.tables_mut().add_waiting_retry(address, retry)?;
+        self.count_arrival(address, retry.body_size)
+    }
+
     /// Takes `item` out of the schedule and the schedule topic. Gives its row as it should now be,
     /// for the caller to write.
     pub(super) fn unschedule(&mut self, item: Item, pending: Pending) -> Result<Pending> {
         let owner = ScheduleOwner::Deliveries(item.subscription);
         self.tables_mut().unschedule(owner, Due::of_item(item, pending.due))?;
         if let Some(address) = pending.waiting_at() {
-            self.dequeue(address)?;
-            self.tables_mut().set_cause(address, None)?;
+            let retry = self.tables_mut().take_waiting_retry(address)?;
+            self.count_departure(address, retry.expect("it shows where its row says").body_size);
         }
         Ok(Pending { shown_at: None, is_parked: false, ..pending })
     }

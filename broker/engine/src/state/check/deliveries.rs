@@ -93,7 +93,7 @@ impl Checker<'_> {
             invariant!(self, is_in_fifo, "{item:?} is missing from its FIFO queue");
         }
         if let Some(address) = pending.waiting_at() {
-            let is_shown = tables.cause(address)?.is_some_and(|cause| cause.item() == item);
+            let is_shown = tables.waiting_retry(address)?.is_some_and(|retry| retry.item == item);
             invariant!(self, is_shown, "{item:?} does not show in the schedule topic, though it should");
         }
         // This is the invariant by which no owed message is ever forgotten.

@@ -13,6 +13,7 @@ impl Checker<'_> {
         self.check_queues()?;
         self.check_history()?;
         self.check_causes()?;
+        self.check_waiting_retries()?;
         self.check_withheld()?;
         let tables = self.state.tables();
         for address in tables.all_handled().chain(tables.all_with_deadline()) {
@@ -40,6 +41,13 @@ impl Checker<'_> {
             counted.messages += 1;
             counted.bytes += u64::from(slot.size);
             counted.end = slot.offset + 1;
+        }
+        for row in self.state.tables().all_waiting_retries() {
+            let (address, retry) = row?;
+            let counted = by_queue.entry(address.queue_key()).or_default();
+            counted.messages += 1;
+            counted.bytes += u64::from(retry.body_size);
+            counted.end = counted.end.max(address.offset + 1);
         }
         for topic in self.state.catalog.topics() {
             for (number, queue) in (0..).zip(&topic.queues) {
@@ -123,14 +131,23 @@ impl Checker<'_> {
             );
             let has_history = tables.last_history(cause.origin, Some(cause.subscription))?.is_some();
             invariant!(self, has_history, "the origin of {address:?} has no history");
-            if address.topic == TopicId::SCHEDULE {
-                let waiting_at = tables.pending(cause.item())?.and_then(|pending| pending.waiting_at());
-                invariant!(
-                    self,
-                    waiting_at == Some(address),
-                    "{address:?} shows a retry that does not wait there"
-                );
-            }
+        }
+        Ok(())
+    }
+
+    fn check_waiting_retries(&mut self) -> Result<()> {
+        let tables = self.state.tables();
+        for row in tables.all_waiting_retries() {
+            let (address, retry) = row?;
+            let waiting_at = tables.pending(retry.item)?.and_then(|pending| pending.waiting_at());
+            invariant!(
+                self,
+                waiting_at == Some(address),
+                "{address:?} shows a retry that does not wait there"
+            );
+            let is_subscribed = self.state.catalog.subscription(retry.item.subscription).is_some();
+            let has_message = is_subscribed && self.has_message(address)?;
+            invariant!(self, has_message, "{address:?} shows a retry whose message has gone");
         }
         Ok(())
     }
@@ -166,8 +183,7 @@ impl Checker<'_> {
             if address.topic != TopicId::SCHEDULE && address.topic != TopicId::HALF {
                 break;
             }
-            let has_reason = tables.withheld(address)?.is_some() || tables.cause(address)?.is_some();
-            invariant!(self, has_reason, "{address:?} waits, but is neither withheld nor a retry");
+            invariant!(self, tables.withheld(address)?.is_some(), "{address:?} waits, but is not withheld");
         }
         Ok(())
     }

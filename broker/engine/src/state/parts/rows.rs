@@ -194,7 +194,31 @@ impl Pending {
     }
 }
 
-/// Why a message shows in the schedule topic, a retry topic or a dead-letter topic.
+/// A retry as it shows in the schedule topic. It has no index slot there, and is read through that of its
+/// message. So a failure leaves the rows of the message as they are.
+#[derive(Clone, Copy)]
+pub(crate) struct WaitingRetry {
+    pub item: Item,
+    pub failed_at: Time,
+    /// What it counts as in the size of the schedule topic.
+    pub body_size: u32,
+}
+
+impl WaitingRetry {
+    pub(super) fn from_row([queue, offset, failed_at, body_size]: [u64; 4]) -> Self {
+        Self {
+            item: Item::from_key([queue, offset]),
+            failed_at: Time(failed_at),
+            body_size: body_size as u32,
+        }
+    }
+
+    pub(super) fn to_row(self) -> [u64; 4] {
+        [self.item.queue_key(), self.item.offset, self.failed_at.0, self.body_size.into()]
+    }
+}
+
+/// Why a message shows in a retry topic or a dead-letter topic.
 #[derive(Clone, Copy)]
 pub(crate) struct Cause {
     /// Its address in the topic that it was sent to.

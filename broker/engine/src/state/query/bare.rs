@@ -6,6 +6,9 @@ use reentry_store::{Result, work};
 use crate::model::Address;
 use crate::state::whole::State;
 
+/// For fewer messages, it takes longer to find out that they are bare than to remove each.
+pub(crate) const SHORTEST_BARE_SPAN: u64 = 3;
+
 impl State {
     /// The offset up to which the messages from `first` on are bare, but no more than `end`.
     pub(crate) fn end_of_bare(&self, first: Address, mut end: u64) -> Result<u64> {

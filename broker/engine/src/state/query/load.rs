@@ -6,9 +6,10 @@ use reentry_store::{Location, Slot};
 use super::unopened::{Content, LOST_BEFORE_SALVAGE, Unopened, as_refusal};
 use crate::model::record::{Event, Failed};
 use crate::model::{
-    Address, Attempt, Envelope, Found, Item, Message, Origin, Refusal, Result, Role, Time, TopicId,
+    Address, Attempt, Budget, Envelope, Found, Item, Message, Origin, Refusal, Result, Role, Time, TopicId,
     unless_fatal,
 };
+use crate::state::parts::rows::WaitingRetry;
 use crate::state::parts::topic::Topic;
 use crate::state::whole::State;
 
@@ -29,6 +30,11 @@ impl State {
             Some(slot) if address.topic != TopicId::HISTORY => self.load(address, slot, ATTEMPTS_SHOWN),
             _ => Err(Refusal::MessageNotFound.because("there is no such message")),
         }
+    }
+
+    /// As much of `budget` as one reader may take now. Unpacked records take memory while they are held.
+    pub(crate) fn affordable(&self, budget: Budget) -> Budget {
+        Budget { bytes: budget.bytes.min(self.store.largest_batch()), ..budget }
     }
 
     /// The message that was stored at `address`. If it only waited there, it is read where it went.
@@ -103,12 +109,14 @@ impl State {
     }
 
     fn origin_at(&self, address: Address, most_attempts: usize) -> Result<Option<Origin>> {
-        if let Some(cause) = self.tables().cause(address)? {
-            let mut origin = self.origin_of(cause.item(), cause.failures, cause.history, most_attempts)?;
-            if address.topic == TopicId::SCHEDULE {
-                origin.due = self.tables().pending(cause.item())?.map(|pending| pending.due);
+        if address.topic != TopicId::SCHEDULE {
+            if let Some(cause) = self.tables().cause(address)? {
+                return self.origin_of(cause.item(), cause.failures, cause.history, most_attempts).map(Some);
             }
-            return Ok(Some(origin));
+        } else if let Some(WaitingRetry { item, .. }) = self.tables().waiting_retry(address)? {
+            let pending = self.tables().pending(item)?.expect("a retry that waits is pending");
+            let origin = self.origin_of(item, pending.failures, u64::MAX, most_attempts)?;
+            return Ok(Some(Origin { due: Some(pending.due), ..origin }));
         }
         Ok(self.tables().withheld(address)?.map(|withheld| Origin {
             topic: self.topic(withheld.topic).name.clone(),

@@ -1,7 +1,7 @@
 //! Questions that the state alone can answer. Each takes `&self`, so asking changes nothing.
 
 mod amqp;
-mod bare;
+pub(super) mod bare;
 pub(super) mod failed;
 mod groups;
 mod handles;
@@ -11,6 +11,7 @@ mod messages;
 mod progress;
 mod reworks;
 pub(super) mod search;
+mod slots;
 mod tails;
 pub(super) mod topics;
 pub(super) mod trace;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use reentry_store::{KeyCursor, Location};
 
+use crate::model::names::SCHEDULE_TOPIC;
 use crate::model::record::Event;
-use crate::model::{Address, Found, NumberedId, Result, Role, key_hash, unless_fatal};
+use crate::model::{Address, Found, NumberedId, Result, Role, SubscriptionId, key_hash, unless_fatal};
 use crate::state::whole::State;
 
 /// A search for the messages that have an id or key, roughly newest first.
@@ -60,7 +61,22 @@ impl State {
 
     /// The same within one topic, which may be one of dead letters.
     pub fn search_in(&self, topic: &str, search: &mut Search) -> Result<Option<Found>> {
-        Ok(self.search_everywhere(search)?.filter(|found| *found.topic == *topic))
+        let Some(found) = self.search_everywhere(search)? else { return Ok(None) };
+        if topic == SCHEDULE_TOPIC {
+            search.addresses.extend(self.waiting_retries_of(found.address)?);
+        }
+        Ok((*found.topic == *topic).then_some(found))
+    }
+
+    /// Their addresses in the schedule topic.
+    fn waiting_retries_of(&self, address: Address) -> Result<Vec<Address>> {
+        let mut addresses = Vec::new();
+        let mut next = self.tables().first_history_of_groups(address)?;
+        while let Some(id) = next.and_then(|row| row.subscription) {
+            addresses.extend(self.tables().pending(address.owed_to(id))?.and_then(|it| it.waiting_at()));
+            next = self.tables().history_from(address, Some(SubscriptionId(id.0 + 1)))?;
+        }
+        Ok(addresses)
     }
 
     fn search_everywhere(&self, search: &mut Search) -> Result<Option<Found>> {

@@ -48,6 +48,7 @@ impl State {
 
         // The pieces of format 1 are in the head, and in no table yet.
         state.restore_pieces(head);
+        state.upgrade_tables()?;
         state.save_oldest_changes()?;
         Ok(state)
     }

@@ -35,3 +35,5 @@ pub(in crate::state) const PRODUCERS: Table<2, 8> = Table::new(13);
 pub(in crate::state) const SEND_RUNS: Table<3, 3> = Table::new(14);
 /// (origin, address) for each row of `CAUSES`: the dead letters and retries that were made of a message.
 pub(super) const DERIVED: Table<4, 0> = Table::new(15);
+/// From an address in the schedule topic to its `WaitingRetry`.
+pub(super) const WAITING_RETRIES: Table<2, 4> = Table::new(16);

@@ -7,7 +7,9 @@ use reentry_store::{Index, Result};
 use super::layout::*;
 use crate::model::{Address, Item, SubscriptionId, Time};
 use crate::state::parts::clock::Skew;
-use crate::state::parts::rows::{Cause, Due, HistoryRow, Outcome, Pending, ScheduleOwner, Withheld};
+use crate::state::parts::rows::{
+    Cause, Due, HistoryRow, Outcome, Pending, ScheduleOwner, WaitingRetry, Withheld,
+};
 
 /// The tables, to read them.
 #[derive(Clone, Copy)]
@@ -146,6 +148,17 @@ impl<'a> Tables<'a> {
     fn first_history_row(self, from: HistoryRow) -> Result<Option<HistoryRow>> {
         let row = self.index.first_from(HISTORY, from.key())?.map(|(key, _)| HistoryRow::from_key(key));
         Ok(row.filter(|row| row.address == from.address))
+    }
+
+    pub fn waiting_retry(self, address: Address) -> Result<Option<WaitingRetry>> {
+        Ok(self.index.get(WAITING_RETRIES, address.key())?.map(WaitingRetry::from_row))
+    }
+
+    /// The first that is at `from` or later in its queue, with its offset.
+    pub fn waiting_retry_from(self, from: Address) -> Result<Option<(u64, WaitingRetry)>> {
+        let row = self.index.first_from(WAITING_RETRIES, from.key())?;
+        let in_queue = row.filter(|(key, _)| key[0] == from.queue_key());
+        Ok(in_queue.map(|([_, offset], value)| (offset, WaitingRetry::from_row(value))))
     }
 
     pub fn cause(self, address: Address) -> Result<Option<Cause>> {

@@ -8,7 +8,7 @@ use reentry_store::{Result, Table};
 use super::layout::*;
 use super::read::Tables;
 use crate::model::{Address, Item, SubscriptionId};
-use crate::state::parts::rows::{Cause, Due, HistoryRow, Pending, ScheduleOwner, Withheld};
+use crate::state::parts::rows::{Cause, Due, HistoryRow, Pending, ScheduleOwner, WaitingRetry, Withheld};
 
 impl<'a> Tables<'a> {
     fn scan<const K: usize, const V: usize, T>(
@@ -40,6 +40,10 @@ impl<'a> Tables<'a> {
 
     pub fn all_history(self) -> impl Iterator<Item = Result<HistoryRow>> {
         self.scan(HISTORY, |key, []| HistoryRow::from_key(key))
+    }
+
+    pub fn all_waiting_retries(self) -> impl Iterator<Item = Result<(Address, WaitingRetry)>> {
+        self.scan(WAITING_RETRIES, |key, value| (Address::from_key(key), WaitingRetry::from_row(value)))
     }
 
     pub fn all_causes(self) -> impl Iterator<Item = Result<(Address, Cause)>> {
@@ -84,6 +88,7 @@ impl<'a> Tables<'a> {
         self.hash_table(PENDING, hasher)?;
         self.hash_table(FIFOS, hasher)?;
         self.hash_table(HISTORY, hasher)?;
+        self.hash_table(WAITING_RETRIES, hasher)?;
         self.hash_table(CAUSES, hasher)?;
         self.hash_table(DERIVED, hasher)?;
         self.hash_table(WITHHELD, hasher)?;

@@ -8,7 +8,9 @@ use super::layout::*;
 use super::read::{derived_key, schedule_key};
 use crate::model::{Address, Item, Time};
 use crate::state::parts::clock::Skew;
-use crate::state::parts::rows::{Cause, Due, HistoryRow, Outcome, Pending, ScheduleOwner, Withheld};
+use crate::state::parts::rows::{
+    Cause, Due, HistoryRow, Outcome, Pending, ScheduleOwner, WaitingRetry, Withheld,
+};
 
 /// The tables, to change them. Each `set_` method removes the row if it is given `None` or `false`.
 pub(in crate::state) struct TablesMut<'a> {
@@ -63,6 +65,14 @@ impl<'a> TablesMut<'a> {
         }
         let Some(row) = self.index.remove(CAUSES, address.key())? else { return Ok(()) };
         self.set(DERIVED, derived_key(Cause::from_row(row).origin, address), None)
+    }
+
+    pub fn add_waiting_retry(self, address: Address, retry: WaitingRetry) -> Result<()> {
+        self.set(WAITING_RETRIES, address.key(), Some(retry.to_row()))
+    }
+
+    pub fn take_waiting_retry(self, address: Address) -> Result<Option<WaitingRetry>> {
+        Ok(self.index.remove(WAITING_RETRIES, address.key())?.map(WaitingRetry::from_row))
     }
 
     pub fn set_handled(self, address: Address, is_handled: bool) -> Result<()> {
