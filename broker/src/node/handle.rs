@@ -55,6 +55,8 @@ pub(super) struct State {
     pub office: Option<Office>,
     /// Callers that wait for a log entry to be committed, in its order.
     pub commits: VecDeque<(u64, oneshot::Sender<()>)>,
+    /// The last of those entries that is wanted at once.
+    pub hurried_entry: u64,
     pub wake_writer: Wake,
     /// The writer is to finish: no more calls are taken.
     pub closing: bool,
@@ -73,7 +75,9 @@ pub(crate) struct Commit(Option<oneshot::Receiver<()>>);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wake {
     Never,
-    /// For a commit or the end. It looks for other work soon by itself.
+    /// For a commit that is wanted at once, or for the end.
+    IfHurried,
+    /// For any commit or the end. It looks for other work soon by itself.
     IfUrgent,
     ForAnyWork,
 }
@@ -135,6 +139,23 @@ impl State {
         engine.store().unwritten_bytes() > MAX_UNWRITTEN || engine.wants_sweep()
     }
 
+    fn commit_of_last_entry(&mut self) -> Commit {
+        let entry = self.engine.last_entry();
+        Commit((entry > self.engine.committed()).then(|| {
+            let (done, committed) = oneshot::channel();
+            self.commits.push_back((entry, done));
+            committed
+        }))
+    }
+
+    pub fn is_urgent_for(&self, wake: Wake) -> bool {
+        match wake {
+            Wake::Never => false,
+            Wake::IfHurried => self.hurried_entry > self.engine.committed() || self.closing,
+            Wake::IfUrgent | Wake::ForAnyWork => self.wants_commit() || self.closing,
+        }
+    }
+
     pub fn wants_commit(&self) -> bool {
         !self.commits.is_empty() || self.engine.has_hidden_messages()
     }
@@ -150,14 +171,14 @@ impl Node {
     pub fn submit<T>(&self, call: impl FnOnce(&mut Leader, Time) -> Result<T>) -> Result<(T, Commit)> {
         self.with_state(|state| {
             let value = state.call(call)?;
-            let entry = state.engine.last_entry();
-            let pending = (entry > state.engine.committed()).then(|| {
-                let (done, committed) = oneshot::channel();
-                state.commits.push_back((entry, done));
-                committed
-            });
-            Ok((value, Commit(pending)))
+            state.hurried_entry = state.engine.last_entry();
+            Ok((value, state.commit_of_last_entry()))
         })
+    }
+
+    /// The commit of all calls so far, for a caller that has more to do meanwhile. It may come a little later.
+    pub fn unhurried_commit(&self) -> Result<Commit> {
+        self.with_state(|state| state.call(|_, _| Ok(())).map(|()| state.commit_of_last_entry()))
     }
 
     /// The same for each of `parts`, in as many holds of the lock as their work takes.
@@ -259,12 +280,8 @@ impl Node {
         let woken = state.engine.take_woken();
         let store = state.engine.store();
         let has_work = || store.has_batch() || store.has_removal() || store.checkpoint_is_due();
-        let is_urgent = || state.wants_commit() || state.closing;
-        let ring = match state.wake_writer {
-            Wake::Never => false,
-            Wake::IfUrgent => is_urgent(),
-            Wake::ForAnyWork => is_urgent() || has_work(),
-        };
+        let ring =
+            state.is_urgent_for(state.wake_writer) || state.wake_writer == Wake::ForAnyWork && has_work();
         if ring {
             state.wake_writer = Wake::Never;
         }

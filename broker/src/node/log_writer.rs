@@ -20,6 +20,9 @@ const LAZY_SYNC: Duration = Duration::from_millis(100);
 /// How long after a write the next may wait if nobody waits for it. Waking for each lease costs more
 /// than writing it.
 const LAZY_WRITE: Duration = Duration::from_millis(1);
+/// After a batch with so many messages, more are on their way. The next write then waits that long too, unless
+/// a caller is in a hurry. Each sync takes CPU time from them.
+const BUSY_BATCH: u64 = 16;
 /// How long the log is idle before a commit marker is written, which shows that the last entry is whole.
 const COMMIT_MARKER_AFTER: Duration = Duration::from_millis(100);
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(50);
@@ -44,6 +47,9 @@ struct LogWriter {
     patience: Patience,
     last_write: Instant,
     last_lazy_write: Instant,
+    /// How many had been sent or failed when the last batch was taken.
+    messages_taken: u64,
+    is_busy: bool,
     sync_by: Option<Instant>,
     saving: Option<JoinHandle<()>>,
     removing: Option<JoinHandle<()>>,
@@ -73,6 +79,8 @@ pub(super) fn spawn(node: Node, sink: Sink, rings: Receiver<()>) -> JoinHandle<(
             sink,
             last_write: Instant::now(),
             last_lazy_write: Instant::now(),
+            messages_taken: 0,
+            is_busy: false,
             sync_by: None,
             saving: None,
             removing: None,
@@ -135,17 +143,22 @@ impl LogWriter {
             state.engine.add_commit_marker();
         }
         let store = state.engine.store();
-        let is_awaited = state.wants_commit() && state.engine.config().flush == Flush::Sync;
-        let has_chores = store.checkpoint_is_due() || store.has_removal();
-        let sync = is_awaited || has_chores || self.sync_by.is_some_and(|due| due <= now);
-        let is_urgent = sync || state.wants_commit() || state.closing;
-        let rest_until = Some(self.last_lazy_write + LAZY_WRITE).filter(|&end| now < end && !is_urgent);
+        let is_overdue =
+            store.checkpoint_is_due() || store.has_removal() || self.sync_by.is_some_and(|due| due <= now);
+        let sync = is_overdue || state.wants_commit() && state.engine.config().flush == Flush::Sync;
+        let (wake_in_rest, rest_since) = match self.is_busy {
+            true => (Wake::IfHurried, self.last_write),
+            false => (Wake::IfUrgent, self.last_lazy_write),
+        };
+        let is_urgent = is_overdue || state.is_urgent_for(wake_in_rest);
+        let rest_until = Some(rest_since + LAZY_WRITE).filter(|&end| now < end && !is_urgent);
         let (wake, work) = match rest_until {
-            Some(end) => (Wake::IfUrgent, Work::Wait(Some(end))),
+            Some(end) => (wake_in_rest, Work::Wait(Some(end))),
             None if sync || store.has_batch() => {
                 if !is_urgent {
                     self.last_lazy_write = now;
                 }
+                self.note_traffic(&state.engine);
                 let chores = self.take_chores(&mut state.engine)?;
                 (Wake::Never, Work::Write { batch: state.engine.take_batch(), sync, chores })
             }
@@ -157,6 +170,13 @@ impl LogWriter {
         };
         state.wake_writer = wake;
         Ok(work)
+    }
+
+    fn note_traffic(&mut self, engine: &Leader) {
+        let traffic = engine.traffic();
+        let messages = traffic.stored + traffic.failed;
+        self.is_busy = messages - self.messages_taken >= BUSY_BATCH;
+        self.messages_taken = messages;
     }
 
     fn take_chores(&self, engine: &mut Leader) -> Result<Chores> {

@@ -88,6 +88,7 @@ impl Node {
             clock,
             office,
             commits: VecDeque::new(),
+            hurried_entry: 0,
             wake_writer: Wake::Never,
             closing: false,
             timer_wakes_at: Time(0),

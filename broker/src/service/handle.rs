@@ -88,6 +88,11 @@ impl Service {
         Ok(commit)
     }
 
+    /// The same for a listener that has more requests waiting, which may then share the sync.
+    pub fn unhurried_commit_point(&self) -> Result<Commit> {
+        self.node().unhurried_commit()
+    }
+
     pub async fn wait_for_commit(&self) -> Result<()> {
         self.commit_point()?.wait().await
     }

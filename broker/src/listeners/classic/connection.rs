@@ -81,6 +81,7 @@ impl Reader {
                     unfinished => Err(Malformed::Unfinished(unfinished).into()),
                 };
             }
+            responses.is_behind = buffer.is_behind();
             service.wait_for_room().await?;
             let turn = Turn::begin();
             let decoded = loop {

@@ -29,12 +29,14 @@ pub(super) struct Responses {
     on_commit: Vec<u8>,
     /// How much waited for the last commit. A buffer of that size seldom has to grow.
     last_size: usize,
+    /// Whether more requests wait in the socket, so that the client loses nothing by a later answer.
+    pub is_behind: bool,
     line: mpsc::Sender<(Parcel, Commit)>,
 }
 
 impl Responses {
     pub fn new(line: mpsc::Sender<(Parcel, Commit)>) -> Self {
-        Self { at_once: Vec::new(), on_commit: Vec::new(), last_size: 0, line }
+        Self { at_once: Vec::new(), on_commit: Vec::new(), last_size: 0, is_behind: false, line }
     }
 
     pub fn put_on_commit(&mut self, response: &Command) {
@@ -62,8 +64,9 @@ impl Responses {
         peer.send(take(&mut self.at_once)).await;
         // All that came together is answered together, once its effects are on disk.
         if !on_commit.as_ref().is_empty() {
-            let waiting = (on_commit, service.commit_point()?);
-            self.line.send(waiting).await.ok().context("the client takes no responses")?;
+            let commit =
+                if self.is_behind { service.unhurried_commit_point() } else { service.commit_point() };
+            self.line.send((on_commit, commit?)).await.ok().context("the client takes no responses")?;
         }
         Ok(peer.outflow.room_for(1).await?)
     }

@@ -40,6 +40,11 @@ impl ReadBuffer {
         self.inflow.keep(self.bytes.len().max(frame) + elsewhere);
     }
 
+    /// Whether the last read was so large that the client has probably sent more by now.
+    pub fn is_behind(&self) -> bool {
+        self.last_read >= LARGEST_READ
+    }
+
     /// Gives how many bytes it has read, which is zero at the end. Cancelling it loses nothing.
     pub async fn read(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
         poll_fn(|context| self.poll_read(context, reader)).await

@@ -179,7 +179,7 @@ impl Session {
                 }
                 () = self.caller.service().stopping() => return Err(unavailable()),
             }
-            turn.end().await;
+            turn.end_and_go_on_elsewhere().await;
         }
     }
 }
