@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from features import reentry_features
 from foreign_load import java_sync_sends, kafka_log_lines, perftest
 from running import (
     AMQP,
@@ -193,7 +194,7 @@ def kafka() -> Rows:
 
 
 SIDES: list[Callable[[], Rows]] = [
-    *(reentry, reentry_slow, reentry_bursts, reentry_large),
+    *(reentry, reentry_slow, reentry_bursts, reentry_features, reentry_large),
     *(rocketmq, rocketmq_sync, rocketmq_slow),
     *(rabbitmq, rabbitmq_slow, nats, nats_sync, kafka),
 ]
@@ -203,5 +204,5 @@ if __name__ == "__main__":
     measure = next(it for it in SIDES if it.__name__ == side)
     with open(path, "a", buffering=1) as figures:
         for row in measure():
-            shown_as = side.removesuffix("_large").removesuffix("_bursts")
+            shown_as = side.removesuffix("_large").removesuffix("_bursts").removesuffix("_features")
             print(json.dumps({"side": shown_as, **row}), file=figures)

@@ -141,6 +141,30 @@ def bursts() -> str:
     return race_table(rows)
 
 
+def features() -> str:
+    def thousands(interface: str, feature: str, size: int) -> str:
+        runs = [f"reentry {interface}-{way}-{feature} {size}" for way in ("send", "consume")]
+        return " / ".join(rounded(figure(run) / 1000) for run in runs if RUNS[key(run)])
+
+    names = {
+        "plain": "None",
+        "timer": "A timer",
+        "transaction": "A transaction",
+        "tag-filter": "A filter of tags",
+        "sql-filter": "An SQL92 filter",
+        "one-key": "One message group",
+        "many-keys": "1,000 message groups",
+        "tls": "TLS",
+        "user": "A user",
+    }
+    rows = [
+        [name, shown, *(thousands(it, feature, size) for it in ("native", "stock", "classic", "cli", "http"))]
+        for size, shown in ((128, "128 B"), (16 << 10, "16 KiB"))
+        for feature, name in names.items()
+    ]
+    return table("Feature, Size, Our client, Stock gRPC, Classic, Command line, HTTP", rows)
+
+
 def others() -> str:
     def value(name: str, unit: str) -> str:
         return rounded(figure(f"reentry {name}", "value")) + unit
@@ -201,7 +225,7 @@ if __name__ == "__main__":
         RUNS[key_of(run)].append(run)
     page = Path(sys.argv[2]) / "performance.md"
     text = page.read_text()
-    for part in (sustained, incompressible, slow_disk, bursts, others):
+    for part in (sustained, incompressible, slow_disk, bursts, features, others):
         mark = f"<!-- {part.__name__} -->"
         text = re.sub(f"{mark}.*?<!-- end -->", f"{mark}\n{part()}\n<!-- end -->", text, flags=re.S)
     page.write_text(text)

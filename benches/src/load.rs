@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
 use hdrhistogram::Histogram;
 
 /// How long a workload waits for an answer or a message.
@@ -65,4 +67,11 @@ impl Latencies {
     pub fn record_since(&mut self, intended: Instant) {
         self.0 += intended.elapsed().as_micros() as u64;
     }
+}
+
+/// Does all of `work` at once.
+pub async fn all<F: Future<Output = anyhow::Result<()>>>(
+    work: impl IntoIterator<Item = F>,
+) -> anyhow::Result<()> {
+    work.into_iter().collect::<FuturesUnordered<_>>().try_collect().await
 }

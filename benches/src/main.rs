@@ -5,6 +5,7 @@ mod bodies;
 mod bounds;
 mod content;
 mod driver;
+mod feature;
 mod load;
 mod report;
 mod servers;
@@ -22,6 +23,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use bodies::Bodies;
 use content::{Content, SMALLEST_BODY};
+use feature::Feature;
 use report::Measurement;
 use servers::{Role, Tuning};
 use workloads::Workload;
@@ -38,11 +40,14 @@ struct Options {
     /// What to measure [default: all]
     workloads: Vec<Workload>,
     /// The size of a body
-    #[arg(long, default_value = "1KiB")]
+    #[arg(long, default_value = "1KiB", global = true)]
     size: ByteSize,
     /// What the bodies are
     #[arg(long, default_value = "json")]
     bodies: Content,
+    /// What the messages of pipelined, unary and classic use
+    #[arg(long, default_value = "plain")]
+    feature: Feature,
     /// Consume while sending, and count the time until all has arrived. The senders wait for the consumer
     #[arg(long)]
     sustained: bool,

@@ -42,6 +42,17 @@ fn each_protocol_can_be_consumed_while_it_sends() {
     assert_eq!(table.lines().skip(2).filter(|line| line.starts_with('|')).count(), 5, "{table}");
 }
 
+/// A workload fails unless all that it has sent arrives.
+#[test]
+fn each_feature_runs_through_each_protocol() {
+    for feature in ["timer", "transaction", "tag-filter", "sql-filter", "one-key", "many-keys"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_reentry-bench"));
+        command.args(["pipelined", "unary", "classic", "--feature", feature]);
+        let output = command.args(["--seconds", "0.05", "--runs", "1"]).output().unwrap();
+        assert!(output.status.success(), "{feature}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
 /// Each of these also checks that its job has had its effect.
 #[test]
 fn every_large_job_and_comparison_runs_at_a_tiny_size() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, BytesMut};
-use reentry::listeners::classic::codes::{PULL, SUCCESS, UPDATE_TOPIC};
+use reentry::listeners::classic::codes::{END_TRANSACTION, PULL, SUCCESS, UPDATE_TOPIC};
 use reentry::listeners::classic::wire::{Command, take_sized};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -103,6 +103,19 @@ pub fn update_topic(topic: &str, queues: u64) -> Command {
         .with("writeQueueNums", queues)
         .with("topicFilterType", "SINGLE_TAG")
         .with("order", false)
+}
+
+/// Commits the transaction whose send has got `response`.
+pub fn commit(producer_group: &str, response: &Command) -> Result<Command> {
+    const COMMIT: i32 = 8;
+    let field = |name| response.fields.get(name).with_context(|| format!("the response has no {name}"));
+    let offset_id = field("msgId")?;
+    let physical_offset = u64::from_str_radix(&offset_id[offset_id.len() - 16..], 16)?;
+    Ok(Command::new(END_TRANSACTION)
+        .with("producerGroup", producer_group)
+        .with("commitLogOffset", physical_offset)
+        .with("commitOrRollback", COMMIT)
+        .with("transactionId", field("transactionId")?))
 }
 
 /// A long poll that also commits `offset`. Its response has the queue's number as its `opaque`.

@@ -1,5 +1,6 @@
 //! One connection to RocketMQ's gRPC API, with the calls and headers that its own clients use.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ use tonic::transport::{Channel, Endpoint};
 pub struct Connection {
     client: MessagingServiceClient<Channel>,
     client_id: AsciiMetadataValue,
+    filter: Option<Arc<mq::FilterExpression>>,
 }
 
 pub fn resource(name: &str) -> Option<mq::Resource> {
@@ -31,7 +33,11 @@ impl Connection {
     pub async fn open(address: &str, client_id: &str) -> Result<Self> {
         let channel = Endpoint::new(format!("http://{address}"))?.connect().await?;
         let client = MessagingServiceClient::new(channel).max_decoding_message_size(usize::MAX);
-        Ok(Self { client, client_id: client_id.parse()? })
+        Ok(Self { client, client_id: client_id.parse()?, filter: None })
+    }
+
+    pub fn with_filter(self, filter: mq::FilterExpression) -> Self {
+        Self { filter: Some(filter.into()), ..self }
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
@@ -43,9 +49,22 @@ impl Connection {
         request
     }
 
-    pub async fn send(&mut self, message: mq::Message) -> Result<()> {
+    pub async fn send(&mut self, message: mq::Message) -> Result<mq::SendResultEntry> {
         let request = self.request(mq::SendMessageRequest { messages: vec![message] });
-        require_ok(self.client.send_message(request).await?.into_inner().status)
+        let mut response = self.client.send_message(request).await?.into_inner();
+        require_ok(response.status)?;
+        Ok(response.entries.pop().unwrap_or_default())
+    }
+
+    pub async fn commit(&mut self, topic: &str, sent: mq::SendResultEntry) -> Result<()> {
+        let request = self.request(mq::EndTransactionRequest {
+            topic: resource(topic),
+            message_id: sent.message_id,
+            transaction_id: sent.transaction_id,
+            resolution: mq::TransactionResolution::Commit.into(),
+            ..Default::default()
+        });
+        require_ok(self.client.end_transaction(request).await?.into_inner().status)
     }
 
     /// One long poll, as a simple consumer makes it.
@@ -53,6 +72,7 @@ impl Connection {
         let request = self.request(mq::ReceiveMessageRequest {
             group: resource(group),
             message_queue: Some(mq::MessageQueue { topic: resource(topic), ..Default::default() }),
+            filter_expression: self.filter.as_deref().cloned(),
             batch_size: 32,
             invisible_duration: Some(Duration::from_secs(60).try_into()?),
             long_polling_timeout: Some(wait.try_into()?),

@@ -10,6 +10,7 @@ use reentry::listeners::classic::codes::{MAX_OFFSET, NOTHING_NEW, PULL_AGAIN, SE
 use reentry::listeners::classic::wire::{Command, VERSION};
 
 use super::Trial;
+use crate::feature::Feature;
 use crate::load::{Latencies, Schedule, wait_for};
 use crate::report::{Measurement, Stopwatch};
 use crate::wires::classic::{self, Connection, WRITE_SIZE, number, records};
@@ -34,10 +35,11 @@ impl Trial<'_> {
         let (born_at, start) =
             (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64, out.len());
         let (topic, queue) = (&self.topic, number % QUEUES);
+        let properties = self.options.feature.classic_properties();
         out.put_u64(0);
         _ = write!(
             out,
-            r#"{{"code":{SEND_V2},"language":"JAVA","version":{VERSION},"opaque":{number},"flag":{flag},"extFields":{{"a":"bench","b":"{topic}","c":"TBW102","d":"4","e":"{queue}","f":"0","g":"{born_at}","h":"0","i":"UNIQ_KEY\u0001{:X}\u0002WAIT\u0001true\u0002"}}}}"#,
+            r#"{{"code":{SEND_V2},"language":"JAVA","version":{VERSION},"opaque":{number},"flag":{flag},"extFields":{{"a":"bench","b":"{topic}","c":"TBW102","d":"4","e":"{queue}","f":"0","g":"{born_at}","h":"0","i":"UNIQ_KEY\u0001{:X}\u0002WAIT\u0001true\u0002{properties}"}}}}"#,
             1 << 127 | u128::from(number),
         );
         let (header, mut lengths) = (out.len() - start - 8, &mut out[start..]);
@@ -63,6 +65,7 @@ impl Trial<'_> {
                 pending.insert(number, (intended, body));
             }
             if pending.is_empty() {
+                connection.flush().await?;
                 return Ok(stopwatch.stop(
                     &self.name,
                     self.bodies.made(),
@@ -114,7 +117,12 @@ impl Trial<'_> {
         let number = response.opaque as u64;
         let (intended, body) = pending.remove(&number).context("a response to nothing")?;
         match response.code {
-            SUCCESS => latencies.record_since(intended),
+            SUCCESS => {
+                latencies.record_since(intended);
+                if self.options.feature == Feature::Transaction {
+                    classic::commit("bench", response)?.oneway().encode(&mut connection.outgoing);
+                }
+            }
             BUSY => {
                 self.put_send(&mut connection.outgoing, number, &body, ANSWERED);
                 pending.insert(number, (intended, body));
@@ -159,7 +167,12 @@ impl Trial<'_> {
     }
 
     pub(super) fn pull_of(&self, topic: &str, queue: u64, offset: u64) -> Command {
-        classic::pull(&self.topic, topic, queue, offset)
+        let (pull, feature) = (classic::pull(&self.topic, topic, queue, offset), self.options.feature);
+        if feature.filter_expression() == "*" {
+            return pull;
+        }
+        pull.with("subscription", feature.filter_expression())
+            .with("expressionType", if feature.is_sql() { "SQL92" } else { "TAG" })
     }
 
     /// Pulls every queue at once, 32 messages at a time, and commits as a push consumer does.

@@ -13,6 +13,7 @@ use clap::ValueEnum;
 
 use crate::Options;
 use crate::bodies::Bodies;
+use crate::feature::{DELAY, Feature};
 use crate::load::Schedule;
 use crate::report::{Measurement, Stopwatch};
 use crate::servers::{Role, Server};
@@ -89,7 +90,11 @@ impl Trial<'_> {
         consuming: impl Future<Output = Result<Measurement>>,
     ) -> Result<Vec<Measurement>> {
         if !self.options.sustained {
-            return Ok(vec![sending.await?, consuming.await?]);
+            let sent = sending.await?;
+            if self.options.feature == Feature::Timer {
+                tokio::time::sleep(DELAY).await;
+            }
+            return Ok(vec![sent, consuming.await?]);
         }
         self.bodies.attach_consumer();
         let stopwatch = Stopwatch::start(Some(self.server));

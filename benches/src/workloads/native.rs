@@ -1,5 +1,6 @@
 //! Load through `reentry-client`, as a program would make it.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -7,10 +8,13 @@ use anyhow::{Context, Result, ensure};
 use reentry_client::{Client, Delivery, Failure, Lease, Message, Outcome, PendingSend, StreamConsumer};
 
 use super::Trial;
-use crate::load::{Latencies, PATIENCE, Schedule, wait_for};
+use crate::feature::Feature;
+use crate::load::{Latencies, PATIENCE, Schedule, all, wait_for};
 use crate::report::{Measurement, Stopwatch};
 
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Each commit is a call of its own, so it has as many in flight as stock gRPC.
+const MOST_OPEN_TRANSACTIONS: usize = 256;
 
 pub(super) async fn next(consumer: &mut StreamConsumer) -> Result<(Delivery, Lease)> {
     Ok(tokio::time::timeout(PATIENCE, consumer.next())
@@ -24,12 +28,34 @@ impl Trial<'_> {
     }
 
     pub(super) async fn consumer(&self) -> Result<StreamConsumer> {
-        Ok(self.client().await?.consumer(&self.topic).subscribe(&self.topic).stream().await?)
+        let feature = self.options.feature;
+        let consumer =
+            self.client().await?.consumer(&self.topic).subscribe_with(&self.topic, feature.native_filter());
+        let has_order = feature.message_group(0).is_some();
+        Ok(if has_order { consumer.stream_in_order().await? } else { consumer.stream().await? })
     }
 
     pub(super) async fn pipeline(&self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
+        if self.options.feature == Feature::Transaction {
+            return self.transactions(in_flight.min(MOST_OPEN_TRANSACTIONS)).await;
+        }
         let topics = [self.topic.clone()];
         self.pipeline_to(&topics, in_flight, rate).await
+    }
+
+    async fn transactions(&self, in_flight: usize) -> Result<Measurement> {
+        let producer = self.client().await?.producer();
+        let stopwatch = Stopwatch::start(Some(self.server));
+        let schedule = RefCell::new(Schedule::new(self.options.duration(), None));
+        let has_time_left = || schedule.borrow_mut().next().is_some();
+        let sender = async || {
+            while has_time_left() {
+                producer.begin(Message::new(&self.topic, self.bodies.make())).await?.commit().await?;
+            }
+            Ok(())
+        };
+        all((0..in_flight).map(|_| sender())).await?;
+        Ok(stopwatch.stop(&self.name, self.bodies.made(), self.bodies.size(), None))
     }
 
     /// The topics take turns.
@@ -52,11 +78,10 @@ impl Trial<'_> {
             }
             if let Some(intended) = upcoming.take_if(|intended| rate.is_none() || *intended <= Instant::now())
             {
-                let topic = &topics[self.bodies.made() as usize % topics.len()];
-                pending.push_back((
-                    intended,
-                    producer.send_async(Message::new(topic, self.bodies.make())).await,
-                ));
+                let number = self.bodies.made();
+                let message = Message::new(&topics[number as usize % topics.len()], self.bodies.make());
+                let message = self.options.feature.native(message, number);
+                pending.push_back((intended, producer.send_async(message).await));
                 continue;
             }
             let is_waiting = !pending.is_empty();

@@ -4,24 +4,23 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use futures_util::TryStreamExt;
-use futures_util::stream::FuturesUnordered;
 use reentry_proto::rocketmq as mq;
 
 use super::Trial;
-use crate::load::{Latencies, PATIENCE, Schedule, wait_for};
+use crate::feature::Feature;
+use crate::load::{Latencies, PATIENCE, Schedule, all, wait_for};
 use crate::report::{Measurement, Stopwatch};
 use crate::wires::stock::{Connection, resource};
 
 const RECEIVERS: usize = 8;
 
-async fn all<F: Future<Output = Result<()>>>(work: impl IntoIterator<Item = F>) -> Result<()> {
-    work.into_iter().collect::<FuturesUnordered<_>>().try_collect().await
-}
-
 impl Trial<'_> {
     async fn stock_client(&self) -> Result<Connection> {
-        Connection::open(self.server.grpc_address()?, "reentry-bench").await
+        let feature = self.options.feature;
+        let kind = if feature.is_sql() { mq::FilterType::Sql } else { mq::FilterType::Tag };
+        let filter =
+            mq::FilterExpression { r#type: kind.into(), expression: feature.filter_expression().into() };
+        Ok(Connection::open(self.server.grpc_address()?, "reentry-bench").await?.with_filter(filter))
     }
 
     pub(super) async fn unary(&self, in_flight: usize, rate: Option<u32>) -> Result<Measurement> {
@@ -49,7 +48,10 @@ impl Trial<'_> {
                     body,
                     ..Default::default()
                 };
-                client.send(message).await?;
+                let sent = client.send(self.options.feature.stock(message, self.bodies.made())).await?;
+                if self.options.feature == Feature::Transaction {
+                    client.commit(&self.topic, sent).await?;
+                }
                 latencies.borrow_mut().record_since(intended);
             }
             Ok(())
