@@ -187,13 +187,13 @@ impl Store {
         })
     }
 
-    /// Deletes up to `rows` index rows that belong to deleted segments. Returns whether there is more to
-    /// do.
+    /// Deletes up to `rows` index rows that nothing needs, such as those of deleted segments. Returns whether
+    /// there is more to do.
     pub fn tidy(&mut self, rows: usize) -> Result<bool> {
         // A node of a cluster may lack a segment before it has applied the entries that empty it.
         let is_gone = |number, usage: Usage| usage.records == 0 && !self.log.has_segment(number);
         let gone = self.index.segments().find(|&(number, usage)| is_gone(number, usage));
-        let Some((number, _)) = gone else { return Ok(false) };
+        let Some((number, _)) = gone else { return self.index.drop_spent_journal(rows) };
         self.index.forget_segment(number, rows).map(|()| true)
     }
 }

@@ -55,6 +55,15 @@ impl Index {
         Ok(())
     }
 
+    /// Drops up to `rows` of a journal whose slots have all been merged. Gives whether there are more.
+    pub(crate) fn drop_spent_journal(&mut self, rows: usize) -> Result<bool> {
+        for _ in 0..rows {
+            let Some(number) = self.staging.drop_spent_row() else { return Ok(false) };
+            self.remove(JOURNAL, [number])?;
+        }
+        Ok(true)
+    }
+
     pub(super) fn read_journal(&mut self) -> Result<()> {
         let first = self.first_from(JOURNAL, [0])?.map_or(0, |([number], _)| number);
         let mut staging = Staging::from_row(first);

@@ -121,4 +121,9 @@ impl Staging {
         let kept = if self.slots_to_stage > 0 { self.longest_journal as u64 } else { 0 };
         if self.journal.end - self.journal.start > kept { self.journal.next() } else { None }
     }
+
+    /// The same, if no slot is staged.
+    pub fn drop_spent_row(&mut self) -> Option<u64> {
+        if self.queues.is_empty() { self.journal.next() } else { None }
+    }
 }
