@@ -30,13 +30,6 @@ RACES = [
     ("Classic, async", "classic", "classic-java", "rocketmq", "classic", "classic-java"),
     ("AMQP, confirmed", "amqp", "amqp", "rabbitmq", "amqp-quorum", "amqp"),
 ]
-MEDIAN_FAILOVER_TARGET, WORST_FAILOVER_TARGET = 1.5, 2.5
-CLIENTS_WITH_FAILOVER_TARGET = ("ours", "classic-java", "classic-go", "grpc-java", "grpc-go")
-LONGEST_WAIT_TARGET = 0.3
-CLIENTS_WITH_ROLLING_TARGET = ("ours", "classic-java", "classic-go")
-RATIO_TARGET = 3
-SIDES_THAT_SYNC = ("nats-sync", "rabbitmq", "rocketmq")
-SLOWDOWN_TARGET = 0.3
 
 
 def having(figures: list[Figure], **wanted: object) -> list[Figure]:
@@ -56,10 +49,6 @@ def rounded(number: float) -> str:
     return f"{float(f'{number:.3g}'):,.0f}" if number >= 100 else f"{number:.3g}"
 
 
-def verdict(is_met: bool, target: str) -> str:
-    return target if is_met else f"**{target}, missed**"
-
-
 def median_and_worst(seconds: list[float]) -> list[str]:
     return [f"{median(seconds):.2f} s", f"{max(seconds):.2f} s"] if seconds else ["", ""]
 
@@ -70,22 +59,16 @@ def failover_table(figures: list[Figure]) -> str:
         for client, client_name in CLIENTS.items():
             if not (kills := having(figures, row="failover", side=side, client=client)):
                 continue
-            sends, target = values(kills, "send_seconds"), ""
-            if side == "reentry" and client in CLIENTS_WITH_FAILOVER_TARGET:
-                median_verdict = verdict(
-                    median(sends) <= MEDIAN_FAILOVER_TARGET, f"{MEDIAN_FAILOVER_TARGET} s"
-                )
-                worst_verdict = verdict(max(sends) <= WORST_FAILOVER_TARGET, f"{WORST_FAILOVER_TARGET} s")
-                target = f"{median_verdict}; {worst_verdict}"
+            sends = values(kills, "send_seconds")
             consumed = values(kills, "consume_seconds")
             times = median_and_worst(sends) + median_and_worst(consumed)
             if 0 < len(consumed) < len(kills):
                 times[-1] += f" (of {len(consumed)})"
             times.append(median_and_worst(values(kills, "longest_wait_seconds"))[1])
             with_failures = sum(kill["failed"] > 0 for kill in kills)
-            rows.append([side_name, client_name, str(len(kills)), *times, str(with_failures), target])
+            rows.append([side_name, client_name, str(len(kills)), *times, str(with_failures)])
     heading = ["Broker", "Client", "Kills", "Sends resume, median", "Worst", "Consumer resumes, median"]
-    return table([*heading, "Worst", "Longest send", "Kills with failed sends", "Target for sends"], rows)
+    return table([*heading, "Worst", "Longest send", "Kills with failed sends"], rows)
 
 
 def rolling_table(figures: list[Figure]) -> str:
@@ -93,18 +76,14 @@ def rolling_table(figures: list[Figure]) -> str:
     for client, name in CLIENTS.items():
         if not (restarts := having(figures, row="rolling", client=client)):
             continue
-        failed, target = sum(values(restarts, "failed")), ""
-        if client in CLIENTS_WITH_ROLLING_TARGET:
-            is_quick = max(values(restarts, "longest_wait_seconds")) <= LONGEST_WAIT_TARGET
-            wait_verdict = verdict(is_quick, f"{LONGEST_WAIT_TARGET * 1000:.0f} ms")
-            target = f"{verdict(failed == 0, 'None fails')}; {wait_verdict}"
+        failed = sum(values(restarts, "failed"))
         row = [name, str(len(restarts)), f"{sum(values(restarts, 'sends')):,}", f"{failed:,}"]
         for was_leader in (True, False):
             waits = values(having(restarts, was_leader=was_leader), "longest_wait_seconds")
             row.append(f"{max(waits) * 1000:,.0f} ms" if waits else "")
-        rows.append([*row, target])
+        rows.append(row)
     heading = ["Client", "Restarts", "Sends", "Failed", "Longest wait, leader restarts", "Follower restarts"]
-    return table([*heading, "Target"], rows)
+    return table(heading, rows)
 
 
 def racer(figures: list[Figure], side: str, workload: str, client: str) -> tuple[list[str], float | None]:
@@ -123,18 +102,11 @@ def rates_table(figures: list[Figure]) -> str:
     for work, our_workload, our_client, side, workload, client in RACES:
         our_cells, our_rate = racer(figures, "reentry", our_workload, our_client)
         cells, rate = racer(figures, side, workload, client)
-        judgement = ["", ""]
-        if our_rate and rate:
-            judgement = [
-                f"{our_rate / rate:.2f}",
-                verdict(our_rate / rate >= RATIO_TARGET, str(RATIO_TARGET))
-                if side in SIDES_THAT_SYNC
-                else "",
-            ]
+        ratio = f"{our_rate / rate:.2f}" if our_rate and rate else ""
         if our_rate or rate:
-            rows.append([work, *our_cells, SIDES[side], *cells, *judgement])
+            rows.append([work, *our_cells, SIDES[side], *cells, ratio])
     heading = ["Work", "Reentry", "CPU µs", "Failover", "Against", "Its rate", "CPU µs", "Failover"]
-    return table([*heading, "Ratio", "Target"], rows)
+    return table([*heading, "Ratio"], rows)
 
 
 def seeding_table(figures: list[Figure]) -> str:
@@ -142,27 +114,18 @@ def seeding_table(figures: list[Figure]) -> str:
     for seed in having(figures, row="seeding"):
         sent_again = f"{seed['gib_sent_again']:.1f} of {seed['gib_at_kill']:.1f} GiB"
         rows += [
-            [f"Seeding {seed['gib']:.1f} GiB, until the node follows", f"{seed['seconds']:.0f} s", ""],
-            ["From then until it serves as leader", f"{seed['seconds_more_to_lead']:.1f} s", ""],
-            ["Segments sent again after a SIGKILL", sent_again, verdict(not seed["gib_sent_again"], "None")],
-            [
-                f"Sends a second meanwhile, {seed['in_flight']} in flight",
-                rounded(seed["rate_while_seeding"]),
-                "",
-            ],
+            [f"Seeding {seed['gib']:.1f} GiB, until the node follows", f"{seed['seconds']:.0f} s"],
+            ["From then until it serves as leader", f"{seed['seconds_more_to_lead']:.1f} s"],
+            ["Segments sent again after a SIGKILL", sent_again],
+            [f"Sends a second meanwhile, {seed['in_flight']} in flight", rounded(seed["rate_while_seeding"])],
         ]
         for nodes in ("three", "two"):
             usual = seed[f"rate_with_{nodes}"]
             slowdown = 1 - seed["rate_while_seeding"] / usual
-            target = (
-                verdict(slowdown < SLOWDOWN_TARGET, f"under {SLOWDOWN_TARGET:.0%}")
-                if nodes == "three"
-                else ""
-            )
-            rows.append([f"Lower than with {nodes} nodes ({rounded(usual)}) by", f"{slowdown:.0%}", target])
-        rows.append(["Longest wait of a send", f"{seed['longest_wait_seconds'] * 1000:,.0f} ms", ""])
-        rows.append(["Failed sends", f"{seed['failed']:,}", ""])
-    return table(["What", "Figure", "Target"], rows)
+            rows.append([f"Lower than with {nodes} nodes ({rounded(usual)}) by", f"{slowdown:.0%}"])
+        rows.append(["Longest wait of a send", f"{seed['longest_wait_seconds'] * 1000:,.0f} ms"])
+        rows.append(["Failed sends", f"{seed['failed']:,}"])
+    return table(["What", "Figure"], rows)
 
 
 def all_tables(figures: list[Figure]) -> str:

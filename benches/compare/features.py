@@ -54,7 +54,9 @@ def seconds_of(command: list[str], lines: bytes = b"") -> float:
 
 
 def seconds_over_http(feature: str, lines: list[bytes], size: int, certificate: Path) -> float:
-    options = "".join(f"&{name.replace('-', '_')}={value}" for name, value in LINE_FEATURES[feature][0].items())
+    options = "".join(
+        f"&{name.replace('-', '_')}={value}" for name, value in LINE_FEATURES[feature][0].items()
+    )
     context = ssl.create_default_context(cafile=certificate) if feature == "tls" else None
     url = f"http{'s' if context else ''}://localhost:8082/topics/http/messages?lines{options}"
     headers = {"Authorization": "Basic " + base64.b64encode(f"{USER}:{SECRET}".encode()).decode()}
@@ -73,7 +75,9 @@ def through_lines(size: int) -> Rows:
     for feature, (options, wanted) in LINE_FEATURES.items():
         with tempfile.TemporaryDirectory() as folder:
             config, data = Path(folder) / "reentry.toml", Path(folder) / "data"
-            config.write_text(f'[users.{USER}]\nsecret = "{SECRET}"\nadmin = ["*"]' if feature == "user" else "")
+            config.write_text(
+                f'[users.{USER}]\nsecret = "{SECRET}"\nadmin = ["*"]' if feature == "user" else ""
+            )
             certificate = data / "self-signed.crt"
             access = {"tls": ["--tls-ca", str(certificate)], "user": ["--user", USER]}.get(feature, [])
             with serving(str(data), "--config", str(config)):
@@ -82,7 +86,9 @@ def through_lines(size: int) -> Rows:
                 yield row("cli", "send", feature, size, count / sending)
                 if feature == "timer":
                     time.sleep(1)
-                consuming = seconds_of(["consume", "t", "--group", "g", "--count", str(count), *wanted, *access])
+                consuming = seconds_of(
+                    ["consume", "t", "--group", "g", "--count", str(count), *wanted, *access]
+                )
                 yield row("cli", "consume", feature, size, count / consuming)
                 # HTTP cannot set a property.
                 if feature != "sql-filter":
