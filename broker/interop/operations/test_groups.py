@@ -20,8 +20,11 @@ def member(name, expression, sql=False):
 
 
 def receive(client, membership):
-    answer = client.call(BROKER, "Receive", membership=membership, max_messages=1000, lease=60_000_000)
-    return answer.get("messages", [])
+    """All that there is. On a busy machine, one call may run out of time and give only a part."""
+    messages, request = [], {"membership": membership, "max_messages": 1000, "lease": 60_000_000}
+    while batch := client.call(BROKER, "Receive", **request).get("messages"):
+        messages += batch
+    return messages
 
 
 def states(broker, key):
