@@ -5,7 +5,7 @@ import socket
 
 import pika
 import pytest
-from brokers import eventually
+from brokers import captured_log, eventually
 from pika.exceptions import (
     ChannelClosedByBroker,
     ConnectionClosedByBroker,
@@ -161,14 +161,11 @@ def test_each_kind_of_refusal_is_logged_with_the_clients_address_and_software(se
         stranger.sendall(b"AMQP\x00\x01\x00\x00")
         assert stranger.recv(4) == b"AMQP"
 
-    log = []
-
     def line_with(kind):
-        log.extend(capfd.readouterr().err.splitlines())
-        return next((line for line in log if f": {kind}: " in line), None)
+        return next((line for line in captured_log().splitlines() if f": {kind}: " in line), None)
 
     for kind in ("ACCESS_REFUSED", "NOT_FOUND", "NACK", "NOT_IMPLEMENTED"):
         line = eventually(lambda kind=kind: line_with(kind), 10)
         assert all(part in line for part in ("amqp client at 127.0.0.1:", "Pika", "Python", pika.__version__))
     assert "amqp client at 127.0.0.1:" in eventually(lambda: line_with("PROTOCOL_HEADER"), 10)
-    assert not any("a-wrong-secret" in line for line in log)
+    assert "a-wrong-secret" not in captured_log()

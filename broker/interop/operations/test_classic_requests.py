@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from brokers import eventually
+from brokers import captured_log, eventually
 from drivers import Driver, bodies
 from remoting import Remoting, code, consumer, joined, messages, pull_fields, queue
 from wires import Http, run
@@ -229,10 +229,8 @@ def test_refusals_are_logged_and_ordinary_answers_are_not(serve, capfd):
     go = Remoting(broker, language="GO", version=317)
     go.write(code.SEND_BACK, b"", {"group": "g", "offset": 12345})
 
-    log = []
-    eventually(
-        lambda: log.extend(capfd.readouterr().err.splitlines()) or sum("refused" in line for line in log) >= 4
-    )
+    eventually(lambda: sum("refused" in line for line in captured_log().splitlines()) >= 4)
+    log = captured_log().splitlines()
     for sender, kind in [
         (client, "illegal_message: request 310"),
         (client, "bad_parameter: request 12"),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pika
 import pytest
-from brokers import eventually
+from brokers import captured_log, eventually
 from disks import MIB, small_disk, space_of
 from harness import Wire
 from meters import metric
@@ -237,7 +237,6 @@ def test_a_broker_that_has_lost_its_reserve_waits_for_space(small_broker, capfd)
     with small_broker("file system") as broker:
         Grpc(broker).receive("g", "t")
         sent = fill(broker, "t", lambda number: {"message_group": f"key-{number}"})
-        logged = []
         with ThreadPoolExecutor() as threads:
             # As if a program that keeps writing had taken each part that the broker freed.
             with Path(broker.home, "neighbour").open("wb", buffering=0) as neighbour:
@@ -245,8 +244,7 @@ def test_a_broker_that_has_lost_its_reserve_waits_for_space(small_broker, capfd)
                 def take_all():
                     os.truncate(broker.data / "reserve", 0)
                     write_until_full(neighbour)
-                    logged.append(capfd.readouterr().err)
-                    return "the reserve is used up" in "".join(logged)
+                    return "the reserve is used up" in captured_log()
 
                 take_all()
                 consuming = threads.submit(consume, broker, "t", "g", sent)

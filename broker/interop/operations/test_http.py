@@ -6,7 +6,7 @@ import socket
 import jsonschema
 import pytest
 import yaml
-from brokers import ROOT, eventually
+from brokers import ROOT, captured_log, eventually
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from wires import Grpc, Http, amqp, lines, run
 
@@ -154,7 +154,6 @@ def test_every_refusal_is_logged_with_its_client(serve, capfd):
     with socket.create_connection(broker.http.split(":"), 20) as connection:
         connection.sendall(b"\x00\x01 not HTTP\r\n\r\n")
         assert b"400" in connection.recv(100)
-    log = []
-    eventually(lambda: log.append(capfd.readouterr().err) or "did not speak HTTP" in "".join(log))
+    eventually(lambda: "did not speak HTTP" in captured_log())
     for cause in ("GET /topics/missing: the topic", "PATCH /topics", "another site"):
-        assert re.search(rf"http client at 127\.0\.0\.1:\d+ .*shipper/7\.1.*{cause}", "".join(log))
+        assert re.search(rf"http client at 127\.0\.0\.1:\d+ .*shipper/7\.1.*{cause}", captured_log())

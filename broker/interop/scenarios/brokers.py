@@ -27,6 +27,11 @@ def eventually(condition, seconds=60):
     return result
 
 
+def captured_log():
+    """What brokers have logged under `capfd`. Its own `readouterr` loses a line that comes while it reads."""
+    return os.pread(2, os.fstat(2).st_size, 0).decode(errors="replace")
+
+
 @contextmanager
 def turn_to_start():
     """Lets one client start for each core, of all workers. Many at once miss their own timeouts."""
