@@ -29,6 +29,11 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.group }} is over ten minutes behind on {{ $labels.topic }}."
+      - alert: ReentryBreakerIsOpen
+        expr: reentry_group_breaker_open == 1
+        for: 2m
+        annotations:
+          summary: "Nearly all deliveries to {{ $labels.group }} fail, so it gets only probes."
       - alert: ReentryAbsentGroupHoldsDisk
         expr: reentry_group_absent == 1
         annotations:

@@ -69,6 +69,8 @@ tests:
     interval: 1m
     input_series:
       - { series: 'reentry_lag_age_seconds{group="g", topic="t"}', values: 0+60x20 }
+      - { series: 'reentry_group_breaker_open{group="g"}', values: 1x20 }
+      - { series: 'reentry_group_breaker_open{group="healthy"}', values: 0x19 1 }
       - { series: 'reentry_group_absent{group="g"}', values: 1x20 }
       - { series: 'reentry_filter_conflict{group="g", topic="t"}', values: 1x20 }
       - { series: 'reentry_retrying{group="g", topic="t"}', values: 3x20 }
@@ -84,6 +86,11 @@ tests:
         exp_alerts:
           - exp_labels: { group: g, topic: t }
             exp_annotations: { summary: g is over ten minutes behind on t. }
+      - alertname: ReentryBreakerIsOpen
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { group: g }
+            exp_annotations: { summary: "Nearly all deliveries to g fail, so it gets only probes." }
       - alertname: ReentryAbsentGroupHoldsDisk
         eval_time: 20m
         exp_alerts:

@@ -171,6 +171,8 @@ pub struct Origin {
     pub due: Option<SystemTime>,
     /// Its latest 256 failed deliveries, oldest first.
     pub attempts: Vec<Attempt>,
+    /// Whether it is in an open transaction. `due` is its next check then.
+    pub in_transaction: bool,
 }
 
 /// A failed delivery.
@@ -183,6 +185,8 @@ pub struct Attempt {
     pub consumer: String,
     /// What the consumer or the broker said of it.
     pub reason: String,
+    /// Whether the outage breaker has kept it from counting.
+    pub forgiven: bool,
 }
 
 fn unless_empty(text: String) -> Option<String> {
@@ -194,6 +198,7 @@ fn origin_from_wire(origin: v1::Origin) -> Origin {
         time: time_from_wire(attempt.time),
         consumer: attempt.consumer,
         reason: attempt.reason,
+        forgiven: attempt.forgiven,
     });
     Origin {
         topic: origin.topic,
@@ -201,6 +206,7 @@ fn origin_from_wire(origin: v1::Origin) -> Origin {
         failures: origin.failures,
         due: origin.due.map(time_from_wire),
         attempts: attempts.collect(),
+        in_transaction: origin.in_transaction,
     }
 }
 

@@ -35,20 +35,24 @@ mod state;
 
 pub use follower::Follower;
 pub use leader::{
+    Attempts, BreakerReport, BreakerState, GroupView, LimitSetter, Names, ResetEffect, SubscriptionView,
+};
+pub use leader::{
     Candidates, Damaged, Delivery, Departure, Failure, Fate, GroupChange, GroupReport, GroupRules, Interest,
     LATENESS_BOUNDS, Leader, MemberReport, Outgoing, Pulled, QueueName, Reading, Receipt, Received, Retry,
     Route, Start, SubscriptionReport, Timing, Traffic, Want, open_all,
 };
-pub use leader::{GroupView, Names, SubscriptionView};
 pub use leader::{Place, Sleeper, WaitId, Waitlist};
 pub use model::names::{
-    DEAD_LETTER_PREFIX, HALF_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, UNDECIDED_TOPIC, parent_of_lite_topic,
+    DEAD_LETTER_PREFIX, HALF_TOPIC, REASONS_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, UNDECIDED_TOPIC,
+    namespace_of_reasons, parent_of_lite_topic,
 };
 pub use model::{
-    Action, Address, Attempt, Budget, ClockStep, Codec, Config, EntryName, EntryNames, Error, Failing,
-    Filter, FilterSource, Flush, Found, Handle, Hold, Job, JobId, JobProgress, ListPosition, MemberId,
-    Message, MessageType, Mode, Origin, ProducerId, Reasons, Refusal, Result, Role, SealKey, Selection,
-    Sequence, SubscriptionId, Ticket, Time, TopicId, limits, member_name, quoted, unless_fatal, unless_full,
+    Action, Address, Attempt, Budget, ClockStep, Codec, Config, EntryName, EntryNames, Error, Filter,
+    FilterSource, Flush, Found, Handle, Hold, Job, JobId, JobProgress, ListEnd, ListPosition, MemberId,
+    Message, MessageList, MessageType, Mode, NewJob, Origin, ProducerId, Reasons, Refusal, Result, Role,
+    SealKey, Selection, Sequence, SubscriptionId, Ticket, Time, TopicId, carried_reason, headline, limits,
+    member_name, quoted, unless_fatal, unless_full,
 };
 pub use reentry_store::{Writer, work};
 pub use state::{

@@ -34,6 +34,31 @@ def test_a_rocketmq_client_goes_on_after_the_leader_is_killed(nodes, client, tmp
         pusher.kill()
 
 
+def test_an_open_breaker_outlasts_its_leader(nodes):
+    leader, follower, _ = nodes
+    leader.cli("group", "set", "g", "--breaker", "--backoff", "100ms", "--max-reconsume-times", "1")
+    Http(leader).ok("POST", "/topics/t/messages?lines", b"m\n" * 20)
+
+    def fail_some(node):
+        """Gives how many there were, and the group afterwards."""
+        web = Http(node)
+        batch = web.ok("POST", "/groups/g/receive?topic=t&max=20&wait=30s")
+        web.ok("POST", "/groups/g/settle", {"fail": [{"handle": it["handle"]} for it in batch]})
+        return len(batch), web.ok("GET", "/groups/g")
+
+    eventually(lambda: fail_some(leader)[1]["breaker"]["state"] == "open")
+    _, before = fail_some(leader)
+    leader.kill()
+    eventually(
+        lambda: "leader" in follower.roles()[1:] and Http(follower).request("GET", "/groups/g")[0] == 200
+    )
+    for _ in range(3):
+        count, group = fail_some(follower)
+        assert (count, group["breaker"]["opened_at"]) == (1, before["breaker"]["opened_at"])
+    assert group["dead_letters"] == before["dead_letters"]
+    follower.cli("consume", "t", "--group", "g", "--count", str(20 - group["dead_letters"]))
+
+
 @pytest.mark.parametrize("change", ["transfer", "kill", "freeze"])
 def test_a_classic_connection_keeps_its_membership_and_its_lock_and_has_its_pull_answered(nodes, change):
     leader, follower, other = nodes

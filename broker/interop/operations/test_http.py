@@ -8,7 +8,7 @@ import pytest
 import yaml
 from brokers import ROOT, captured_log, eventually
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
-from wires import Grpc, Http, amqp, lines, run
+from wires import REQUIRED_QUERIES, Grpc, Http, amqp, lines, run
 
 BODIES = {
     "put /topics/{topic}": {"max_age": "1h"},
@@ -18,6 +18,7 @@ BODIES = {
     "post /groups/{group}/reset": {"to": "1h"},
     "post /groups/{group}/unsubscribe": {"topic": "t"},
     "post /groups/{group}/jobs": {"action": "retry_now", "all": True},
+    "post /topics/{topic}/jobs": {"action": "cancel_timer", "all": True},
 }
 
 
@@ -30,6 +31,7 @@ def broker(serve):
     started.cli("send", "t", "retrying")
     run(started, "consume", "t", "--group", "g", "--count", 1, "--exec", "false")
     started.cli("send", "t", "unread")
+    started.cli("group", "set", "g", "--breaker")
     with amqp(started) as connection:
         connection.channel().queue_declare('a "queue" \\', durable=True)
     return started
@@ -45,7 +47,7 @@ def test_every_route_is_in_the_document_and_answers_as_that_says(broker):
     job = web.ok("POST", "/groups/g/jobs", {"action": "purge", "filters": {"tag": "none"}})["id"]
     for verb in ("get", "put", "post", "delete"):
         for path, operation in ((path, it[verb]) for path, it in document["paths"].items() if verb in it):
-            url = path.format(topic="t", group="g", id=job) + ("?key=k" if path == "/messages" else "")
+            url = path.format(topic="t", group="g", id=job) + REQUIRED_QUERIES.get(f"{verb} {path}", "")
             answer = web.ok(verb.upper(), url, BODIES.get(f"{verb} {path}"))
             if content := operation["responses"]["200"]["content"].get("application/json"):
                 jsonschema.validate(answer, {**content["schema"], "components": document["components"]})

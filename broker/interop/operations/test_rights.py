@@ -13,7 +13,7 @@ import pika
 import pytest
 from brokers import ROOT, Reentry
 from drivers import Driver, Refused, bodies
-from wires import ADMIN, BROKER, CLUSTER, STOCK, Classic, Grpc, Http, amqp, b64, protos, run
+from wires import ADMIN, BROKER, CLUSTER, REQUIRED_QUERIES, STOCK, Classic, Grpc, Http, amqp, b64, protos, run
 
 RIGHTS = {
     "P": ("publish", "t"),
@@ -132,12 +132,17 @@ GRPC = {
     (ADMIN, "CancelJob"): ("A", {"id": "<job>"}),
     (ADMIN, "Find"): ("C", {"key": "k", "topic": "t"}),
     **{(ADMIN, name): ("T", T) for name in ("SetTopic", "DeleteTopic")},
-    **{(ADMIN, name): ("A", G) for name in ("SetGroup", "ResetGroup", "DeleteGroup")},
+    **{(ADMIN, name): ("A", G) for name in ("SetGroup", "ResetGroup", "PreviewReset", "DeleteGroup")},
     **{(ADMIN, f"List{name}"): ("", {}) for name in ("Topics", "Groups", "Jobs")},
     **{
         (ADMIN, verb + what): ("CG", {"group": "g"})
         for verb in ("List", "Count")
         for what in ("Retries", "DeadLetters")
+    },
+    **{
+        (ADMIN, verb + what): ("C", {"group": "t"})
+        for verb in ("List", "Count")
+        for what in ("Timers", "Transactions")
     },
 }
 
@@ -230,6 +235,15 @@ HTTP = {
     "post /groups/{group}/reset": ("A", {"to": "oldest"}),
     "post /groups/{group}/unsubscribe": ("A", {"topic": "t"}),
     "post /groups/{group}/jobs": ("A", {"action": "purge", "all": True}),
+    "get /groups/{group}/reset": ("A", None),
+    "post /groups/{group}/settle": ("G", {}),
+    "post /topics/{topic}/jobs": ("T", {"action": "rollback", "all": True}),
+    "get /topics/{topic}/messages": ("C", None),
+    **{
+        f"get /topics/{{topic}}/{kind}{view}": ("C", None)
+        for kind in ("timers", "transactions")
+        for view in ("", "/count", "/export")
+    },
 }
 
 
@@ -251,7 +265,7 @@ OPERATIONS = [f"{verb} {path}" for path in PATHS for verb in PATHS[path] if verb
 def test_http(broker, operation):
     needs, body = next((row for names, row in HTTP.items() if operation in names.split("|")), ("CG", None))
     verb, path = operation.format(topic="t", group="g", id=broker.job).split()
-    path += "?key=k&topic=t" if path == "/messages" else ""
+    path += REQUIRED_QUERIES.get(operation, "")
 
     def attempt(*credentials):
         status, answer = Http(broker, *credentials).request(verb.upper(), path, body)
@@ -260,6 +274,41 @@ def test_http(broker, operation):
         return {401: "stranger", 403: "forbidden", 200: answer}[status]
 
     check(needs, attempt)
+
+
+def test_a_redrive_to_a_topic_takes_the_rights_to_read_the_letters_and_to_send_there(broker):
+    Http(broker, user("X"), SECRET).ok("PUT", "/topics/private", {})
+    job = {"action": "redrive", "all": True, "to_topic": "t"}
+
+    def attempt(*credentials):
+        status, answer = Http(broker, *credentials).request("POST", "/groups/g/jobs", job)
+        return {401: "stranger", 403: "forbidden", 200: answer}[status]
+
+    check("ACP", attempt)
+    assert attempt(user("ACP"), SECRET)["user"] == user("ACP")
+    job["to_topic"] = "private"
+    assert attempt(user("ACP"), SECRET) == "forbidden"
+
+
+def test_a_reason_takes_the_rights_to_consume_in_its_group(broker):
+    (held,) = Http(broker, user("X"), SECRET).ok("GET", "/messages?key=k")["messages"]
+
+    def attempt(*credentials):
+        path = f"/topics/REENTRY_REASONS/messages?tag=g&key={held['id']}"
+        status, answer = Http(broker, *credentials).request("POST", path, b"why")
+        return {401: "stranger", 403: "forbidden", 200: answer}[status]
+
+    check("CG", attempt)
+
+
+def test_settling_over_http_takes_the_right_to_the_topic_of_the_handle(broker):
+    def attempt(*credentials):
+        status, answer = Http(broker, *credentials).request(
+            "POST", "/groups/g/settle", {"ack": [broker.receipt]}
+        )
+        return {401: "stranger", 403: "forbidden", 200: answer}[status]
+
+    check("CG", attempt)
 
 
 def published(ch, exchange, key, **properties):

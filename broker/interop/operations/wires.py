@@ -19,6 +19,12 @@ from grpc_tools import protoc
 
 STOCK, BROKER, ADMIN = "apache.rocketmq.v2.MessagingService", "reentry.v1.Broker", "reentry.v1.Admin"
 CLUSTER = "reentry.v1.Cluster"
+# For the tests that try every HTTP route, on the topic t and the group g.
+REQUIRED_QUERIES = {
+    "get /messages": "?key=k&topic=t",
+    "get /groups/{group}/reset": "?to=oldest",
+    "post /groups/{group}/receive": "?topic=t",
+}
 
 
 def b64(data):

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,7 +12,7 @@ use reentry::text::units::{TextDuration, parse_start};
 use reentry_client::{Admin, Client, Code, Delivery, Filter, Lease, Outcome, Reader, Start, StreamConsumer};
 use tokio_util::sync::CancellationToken;
 
-use super::exec;
+use super::commands::Commands;
 use super::output::{Format, printable, reader_has_gone, say, write_json};
 use super::signals::interruption;
 
@@ -32,6 +31,9 @@ pub struct Options {
     /// anything else is RECONSUME_LATER, with the end of its standard error as the reason
     #[arg(long, value_name = "COMMAND", conflicts_with = "json")]
     exec: Option<String>,
+    /// Run up to this many commands at once. Those of one message group still run in order
+    #[arg(long, value_name = "N", requires = "exec", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    jobs: u16,
     /// Stop after this many deliveries
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -66,10 +68,8 @@ impl Options {
     }
 
     fn max_in_flight(&self) -> usize {
-        if self.exec.is_some() {
-            return 1;
-        }
-        self.count.unwrap_or(MAX_IN_FLIGHT).min(MAX_IN_FLIGHT) as usize
+        let most = if self.exec.is_some() { self.jobs.into() } else { MAX_IN_FLIGHT };
+        self.count.unwrap_or(most).min(most) as usize
     }
 }
 
@@ -114,7 +114,10 @@ pub async fn run(options: Options, client: Client, format: Format) -> Result<()>
     };
     let interrupted = interruption()?;
     cancel_when_output_closes(interrupted.clone());
-    let consumed = consume(&options, &mut source, format, &interrupted).await;
+    let consumed = match &options.exec {
+        Some(command) => run_for_each(command, &options, &mut source, &interrupted).await,
+        None => print_each(&options, &mut source, format, &interrupted).await,
+    };
     if let Source::Group(consumer) = source {
         consumer.close().await?;
     }
@@ -188,7 +191,7 @@ async fn await_topic(client: &Client, options: &Options) -> Result<Option<Reader
     }
 }
 
-async fn consume(
+async fn print_each(
     options: &Options,
     source: &mut Source,
     format: Format,
@@ -200,12 +203,6 @@ async fn consume(
         let Some(Ok(next)) = interrupted.run_until_cancelled(next_in_time).await else { break };
         let (delivery, lease) = next?;
         remaining -= 1;
-        if let Some(command) = &options.exec {
-            if handle_with_command(command, &delivery, lease, interrupted).await?.is_break() {
-                break;
-            }
-            continue;
-        }
         let mut deliveries = vec![delivery];
         let mut leases = Vec::from_iter(lease);
         while remaining > 0
@@ -225,32 +222,29 @@ async fn consume(
     Ok(())
 }
 
-/// Runs the command of `--exec`, and settles the message by its result. `Break` means to consume no more.
-async fn handle_with_command(
+/// Runs the command of `--exec` for each message. It returns only when all commands have ended.
+async fn run_for_each(
     command: &str,
-    delivery: &Delivery,
-    lease: Option<Lease>,
+    options: &Options,
+    source: &mut Source,
     interrupted: &CancellationToken,
-) -> Result<ControlFlow<()>> {
-    let mut running = std::pin::pin!(exec::run(command, delivery));
-    let outcome = match interrupted.run_until_cancelled(&mut running).await {
-        Some(result) => result?,
-        None => {
-            say("waiting for the command to end; another signal stops it");
-            running.await?
+) -> Result<()> {
+    let mut commands = Commands::new(command, options.jobs.into(), interrupted);
+    let mut remaining = options.count.unwrap_or(u64::MAX);
+    let mut result = Ok(());
+    while remaining > 0 && result.is_ok() {
+        tokio::select! {
+            biased;
+            () = interrupted.cancelled() => break,
+            Some(ended) = commands.next_to_end() => result = ended,
+            next = source.next(), if commands.has_room() => {
+                remaining -= 1;
+                result = next.map(|(delivery, lease)| commands.add(delivery, lease));
+            }
+            () = tokio::time::sleep(options.idle_limit()), if commands.is_idle() => break,
         }
-    };
-    let has_failed = outcome.is_err();
-    if has_failed && (interrupted.is_cancelled() || reader_has_gone(Some(Duration::ZERO))) {
-        // Ctrl-C or a closed pipe has hit the command too, so its failure says nothing about the message.
-        return Ok(ControlFlow::Break(()));
     }
-    if let Some(lease) = lease {
-        lease.settle(outcome);
-    } else if has_failed {
-        say(format_args!("{} failed, and is not retried without --group", printable(&delivery.id)));
-    }
-    Ok(ControlFlow::Continue(()))
+    result.and(commands.finish().await)
 }
 
 fn print_all(deliveries: &[Delivery], format: Format) -> io::Result<()> {

@@ -8,13 +8,13 @@ use bytesize::ByteSize;
 use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
 use futures_util::TryStreamExt;
-use reentry::text::json::{Group, Progress};
+use reentry::text::json::{BreakerState, Group, LimitSetter, Progress};
 use reentry::text::units::{DurationList, TextDuration, parse_start};
-use reentry_client::admin::{GroupSettings, ListGroupsRequest};
+use reentry_client::admin::{GroupSettings, ListGroupsRequest, ResetPreview};
 use reentry_client::{Admin, Start};
 
 use super::consent::Consent;
-use super::output::{Format, print, print_fields, print_json, print_listing, print_table};
+use super::output::{Format, print, print_fields, print_json, print_listing, print_table, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -33,9 +33,15 @@ pub enum Command {
         /// Deliver each queue in order, also messages without a message group
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         fifo: Option<bool>,
-        /// For an AMQP queue: a nack backs off by these delays [default: once a backoff or limit is set]
+        /// For an AMQP queue: a nack backs off by these delays [default: once a backoff, limit or breaker is set]
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         amqp_retry: Option<bool>,
+        /// When nearly all deliveries fail, slow down to probes whose failures do not count
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        breaker: Option<bool>,
+        /// Deliver at most this many messages a second; 0 for no limit
+        #[arg(long, value_name = "N")]
+        rate: Option<u32>,
     },
     /// List all groups
     List {
@@ -79,13 +85,15 @@ pub enum Command {
 impl Command {
     pub async fn run(self, admin: Admin, format: Format) -> Result<()> {
         let group = match self {
-            Self::Set { group, backoff, max_reconsume_times, jitter, fifo, amqp_retry } => {
+            Self::Set { group, backoff, max_reconsume_times, jitter, fifo, amqp_retry, breaker, rate } => {
                 let settings = GroupSettings {
                     backoff: backoff.map(|delays| delays.0),
                     max_reconsume_times,
                     jitter_percent: jitter,
                     fifo,
                     amqp_retry,
+                    breaker,
+                    rate,
                     paused: None,
                 };
                 admin.set_group(&group, settings).await?
@@ -94,12 +102,14 @@ impl Command {
             Self::Pause { group } => admin.set_group(&group, only_paused(true)).await?,
             Self::Resume { group } => admin.set_group(&group, only_paused(false)).await?,
             Self::Reset { group, to, topic, consent } => {
-                let before = Group::from(admin.group(&group).await?);
-                let unconsumed = before.lag + before.in_flight;
-                if unconsumed > 0 && !matches!(to, Start::Oldest) {
-                    consent.ask(format_args!(
-                        "Reset {group}, which may skip what it has not consumed? That is {unconsumed} messages now."
-                    ))?;
+                let ResetPreview { skipped, repeated } =
+                    admin.preview_reset(&group, topic.as_deref(), to).await?;
+                let effect =
+                    format!("skip {skipped} messages that it has not consumed, and repeat {repeated}");
+                if skipped > 0 && !consent.is_given() {
+                    consent.ask(format_args!("Reset {group}? It will {effect}."))?;
+                } else {
+                    say(format_args!("the group will {effect}"));
                 }
                 admin.reset_group(&group, topic.as_deref(), to).await?
             }
@@ -152,6 +162,12 @@ fn shell_word(name: &str) -> String {
 /// What an operator should notice.
 fn notes(group: &Group) -> String {
     let mut notes = Vec::new();
+    if group.deleted {
+        notes.push("DELETED, but for its dead letters".to_owned());
+    }
+    if let Some(breaker) = group.breaker.as_ref().filter(|breaker| breaker.state != BreakerState::Closed) {
+        notes.push(format!("BREAKER {}", breaker.state).to_uppercase());
+    }
     if group.paused {
         notes.push("PAUSED".to_owned());
     }
@@ -199,18 +215,42 @@ fn progress_row(progress: &Progress) -> [String; 6] {
     ]
 }
 
+fn describe_limit(group: &Group) -> String {
+    let whose = match group.limit_set_by {
+        LimitSetter::Group => return group.max_reconsume_times.to_string(),
+        LimitSetter::Consumer => "the consumer's own",
+        LimitSetter::Queue => "the queue's x-delivery-limit",
+    };
+    format!(
+        "{} ({whose}, in place of the group's {})",
+        group.effective_max_reconsume_times, group.max_reconsume_times
+    )
+}
+
+fn describe_breaker(group: &Group) -> String {
+    let Some(breaker) = &group.breaker else { return "off".into() };
+    let since = breaker.opened_at.map(|time| format!(", tripped at {time:.0}")).unwrap_or_default();
+    let reason = breaker.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{}{since}{reason}", breaker.state)
+}
+
 fn print_details(group: &Group) -> io::Result<()> {
+    let last_fields = [("dead letters", group.dead_letters.to_string()), ("notes", notes(group))];
+    if group.deleted {
+        return print_fields([("group", group.name.clone())].into_iter().chain(last_fields));
+    }
     let backoff: Vec<_> = group.backoff.iter().map(TextDuration::to_string).collect();
     let mut fields = vec![
         ("group", group.name.clone()),
         ("mode", group.mode.to_string()),
         ("backoff", backoff.join(" ")),
         ("jitter", format!("{}%", group.jitter)),
-        ("max reconsume times", group.max_reconsume_times.to_string()),
+        ("max reconsume times", describe_limit(group)),
         ("fifo", group.fifo.to_string()),
-        ("dead letters", group.dead_letters.to_string()),
-        ("notes", notes(group)),
+        ("breaker", describe_breaker(group)),
+        ("rate", group.rate.map(|rate| format!("{rate} a second")).unwrap_or_default()),
     ];
+    fields.extend(last_fields);
     if let Some(queue) = &group.amqp {
         let bindings: Vec<_> =
             queue.bindings.iter().map(|binding| format!("{} ({})", binding.exchange, binding.key)).collect();

@@ -30,28 +30,31 @@ impl Command {
             Self::List => list(&admin, format).await,
             Self::Wait { id } => {
                 let ended = follow(&admin, admin.job(id).await?.into(), format).await?;
-                ensure_none_left(ended.left)
+                ensure_none_left(ended.left, ended.to_topic.is_some())
             }
             Self::Cancel { id } => report(&admin.cancel_job(id).await?.into(), format),
         }
     }
 }
 
-fn row(job: Job) -> [String; 7] {
+fn row(job: Job) -> [String; 9] {
+    let destination = job.to_topic.map(|topic| format!(" to {topic}")).unwrap_or_default();
     [
         job.id.to_string(),
-        job.action.to_string(),
-        job.group,
+        format!("{}{destination}", job.action),
+        job.group.or(job.topic).unwrap_or_default(),
         job.state.to_string(),
         job.done.to_string(),
-        format!("{}/{}", job.seen, job.total),
+        format!("{} of {}", job.seen, job.total),
         job.began_at.to_string(),
+        job.user.unwrap_or_default(),
+        if job.filter.is_empty() { "all".into() } else { job.filter },
     ]
 }
 
 async fn list(admin: &Admin, format: Format) -> Result<()> {
     let jobs = admin.jobs().await?.into_iter().map(Job::from);
-    let header = ["JOB", "ACTION", "GROUP", "STATE", "DONE", "LOOKED AT", "BEGAN"];
+    let header = ["JOB", "ACTION", "GROUP OR TOPIC", "STATE", "DONE", "LOOKED AT", "BEGAN", "USER", "FILTER"];
     match format {
         Format::Json => print_json_lines(jobs)?,
         Format::Text => print_table(&header, jobs.map(row))?,
@@ -64,6 +67,8 @@ pub fn report(job: &Job, format: Format) -> Result<()> {
     let verb = match job.action {
         JobAction::Redrive => "redriven",
         JobAction::RetryNow => "made due",
+        JobAction::Commit => "committed",
+        JobAction::Rollback => "rolled back",
         _ => "removed",
     };
     match format {
@@ -101,10 +106,12 @@ pub async fn follow(admin: &Admin, mut job: Job, format: Format) -> Result<Job> 
 }
 
 /// Fails if a redrive had to leave dead letters where they were.
-pub fn ensure_none_left(left: u64) -> Result<()> {
-    ensure!(
-        left == 0,
-        "{left} were left, as their topic or group is gone or they were sent straight to the dead-letter topic; `dlq export` and `send TOPIC --change-topic --json-lines` can move those"
-    );
+pub fn ensure_none_left(left: u64, was_to_topic: bool) -> Result<()> {
+    let why = if was_to_topic {
+        "they are damaged, or the topic that they were to go to has been deleted"
+    } else {
+        "their topic or group is gone or they were sent straight to the dead-letter topic; `dlq redrive --to-topic TOPIC` can move those"
+    };
+    ensure!(left == 0, "{left} were left, as {why}");
     Ok(())
 }

@@ -9,9 +9,12 @@ use reentry::text::json::{self, Event, Life, TraceState};
 use reentry::text::units::TextTime;
 use reentry_client::admin::{Failed, Selection};
 use reentry_client::{Admin, Attempt, Delivery};
-use reentry_engine::HALF_TOPIC;
+use reentry_engine::{HALF_TOPIC, carried_reason, headline};
 
 use super::output::{Format, excerpt, print, print_fields, print_json_lines, print_table, printable, say};
+
+/// What marks a failure that the outage breaker has kept from counting.
+const NOT_COUNTED: &str = " (not counted)";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -88,6 +91,7 @@ fn print_message(message: &Delivery) -> io::Result<()> {
         ("keys", message.keys.join(" ")),
         ("message group", message.message_group.clone().unwrap_or_default()),
         ("properties", properties.join(" ")),
+        ("reason", carried_reason(&message.properties, message.amqp_properties.as_ref()).unwrap_or_default()),
     ];
     print_fields(fields.into_iter().filter(|(_, value)| !value.is_empty()))?;
     print("body:")?;
@@ -118,17 +122,19 @@ fn print_life(life: &Life) -> io::Result<()> {
             rows.push([
                 TextTime::from_micros(step.time).to_string(),
                 trace.group.clone(),
-                Event::from(step).to_string(),
+                format!("{}{}", Event::from(step), if step.forgiven { NOT_COUNTED } else { "" }),
                 step.consumer.clone(),
-                step.reason.lines().last().unwrap_or_default().into(),
+                headline(&step.reason).into(),
             ]);
         }
+        let due = trace.due.map(|due| format!("due {}", TextTime::from_micros(due)));
+        let breaker = trace.held_by_breaker.then(|| "held back by the group's breaker".to_owned());
         rows.push([
             "now".into(),
             trace.group.clone(),
             TraceState::from(trace.state()).to_string(),
             trace.consumer.clone().unwrap_or_default(),
-            trace.due.map(|due| format!("due {}", TextTime::from_micros(due))).unwrap_or_default(),
+            Vec::from_iter(due.into_iter().chain(breaker)).join(", "),
         ]);
     }
     print_table(&["TIME", "GROUP", "EVENT", "CONSUMER", "DETAIL"], rows)?;
@@ -141,7 +147,7 @@ fn print_attempts(attempts: &[Attempt]) -> io::Result<()> {
     for (index, attempt) in attempts.iter().enumerate() {
         let mut reason_lines = attempt.reason.lines();
         rows.push([
-            (index + 1).to_string(),
+            format!("{}{}", index + 1, if attempt.forgiven { NOT_COUNTED } else { "" }),
             TextTime(attempt.time).to_string(),
             attempt.consumer.clone(),
             reason_lines.next().unwrap_or_default().into(),

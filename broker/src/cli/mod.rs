@@ -2,15 +2,16 @@
 
 mod allocator;
 mod cluster;
+mod commands;
 mod connection;
 mod consent;
 mod consume;
 mod demo;
 mod exec;
-mod failed;
 mod files;
 mod group;
 mod job;
+mod lists;
 mod message;
 mod output;
 mod producer;
@@ -54,8 +55,10 @@ enum Command {
     Consume(Remote<consume::Options>),
     /// Take back a timed message that is not due yet
     Recall(Remote<send::Ticket>),
-    /// End a transaction that `send --transaction` began
-    Transaction(Remote<Subcommands<send::TransactionCommand>>),
+    /// Inspect or cancel timed messages
+    Timer(Remote<Subcommands<lists::TimerCommand>>),
+    /// Inspect, commit or roll back open transactions
+    Transaction(Remote<Subcommands<lists::TransactionCommand>>),
     /// Create and inspect topics
     Topic(Remote<Subcommands<topic::Command>>),
     /// Configure and inspect consumer groups
@@ -63,9 +66,9 @@ enum Command {
     /// Inspect the producers that the broker remembers
     Producer(Remote<Subcommands<producer::Command>>),
     /// Inspect, hurry or cancel the messages that wait for a retry
-    Retry(Remote<Subcommands<failed::RetryCommand>>),
+    Retry(Remote<Subcommands<lists::RetryCommand>>),
     /// Inspect, redrive, export or purge dead letters
-    Dlq(Remote<Subcommands<failed::DlqCommand>>),
+    Dlq(Remote<Subcommands<lists::DlqCommand>>),
     /// Find a message by id or key, and see its life
     Message(Remote<Subcommands<message::Command>>),
     /// Follow or cancel a redrive, purge or the like
@@ -120,14 +123,15 @@ pub async fn run() -> Result<()> {
         Command::Send(remote) => remote.run(send::run).await,
         Command::Consume(remote) => remote.run(consume::run).await,
         Command::Recall(remote) => send::recall(remote.options, remote.connection.open().await?).await,
+        Command::Timer(remote) => remote.run_as_admin(lists::TimerCommand::run).await,
         Command::Transaction(remote) => {
-            send::end_transaction(remote.options.command, remote.connection.open().await?).await
+            remote.run(async |options, client, format| options.command.run(client, format).await).await
         }
         Command::Topic(remote) => remote.run_as_admin(topic::Command::run).await,
         Command::Group(remote) => remote.run_as_admin(group::Command::run).await,
         Command::Producer(remote) => remote.run_as_admin(producer::Command::run).await,
-        Command::Retry(remote) => remote.run_as_admin(failed::RetryCommand::run).await,
-        Command::Dlq(remote) => remote.run_as_admin(failed::DlqCommand::run).await,
+        Command::Retry(remote) => remote.run_as_admin(lists::RetryCommand::run).await,
+        Command::Dlq(remote) => remote.run_as_admin(lists::DlqCommand::run).await,
         Command::Message(remote) => remote.run_as_admin(message::Command::run).await,
         Command::Job(remote) => remote.run_as_admin(job::Command::run).await,
         Command::Cluster(remote) => remote.options.command.run(remote.connection).await,

@@ -19,6 +19,7 @@ const HEADER: [&str; 6] = ["TOPIC", "TYPE", "QUEUES", "MESSAGES", "SIZE", "GROUP
 #[derive(Subcommand)]
 pub enum Command {
     /// Create a topic, or change one that exists
+    #[command(visible_alias = "set")]
     Create {
         topic: String,
         /// How many queues [default: the broker's, 8]
@@ -111,6 +112,7 @@ fn print_details(topic: Topic) -> io::Result<()> {
         ("topic", topic.name),
         ("type", topic.r#type.to_string()),
         ("messages", topic.messages.to_string()),
+        ("withheld", topic.withheld.to_string()),
         ("size", ByteSize(topic.bytes).to_string()),
         ("max age", topic.max_age.map_or("none".into(), |age| age.to_string())),
         ("max size", topic.max_bytes.map_or("none".into(), |bytes| ByteSize(bytes).to_string())),

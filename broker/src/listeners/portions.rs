@@ -3,7 +3,10 @@
 //! The engine bounds a batch by its stored size. For a reader that lacks their codec, the bodies
 //! may become a thousand times larger.
 
-use reentry_engine::Found;
+use reentry_engine::{Delivery, Found, Result};
+use reentry_proto::v1;
+
+use crate::service::Caller;
 
 const LARGEST_PORTION: usize = 8 << 20;
 /// About what any protocol writes for a message beside its body.
@@ -31,4 +34,18 @@ pub(super) fn cut<T>(batch: &mut Vec<T>, size_of: impl Fn(&T) -> usize) -> (usiz
         total += size;
     }
     (total, Vec::new())
+}
+
+/// The same for messages under timed leases. Those that are left out go back to their group.
+pub(super) fn release_what_does_not_fit(
+    caller: &Caller,
+    group: &str,
+    batch: &mut Vec<Delivery>,
+) -> Result<usize> {
+    let (size, rest) = cut(batch, |delivery| plain_size(&delivery.found));
+    if !rest.is_empty() {
+        let releases = rest.iter().map(|delivery| delivery.handle.to_bytes().to_vec().into()).collect();
+        drop(caller.settle(group, v1::Settlement { releases, ..Default::default() })?);
+    }
+    Ok(size)
 }

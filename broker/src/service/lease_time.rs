@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reentry_engine::limits::MAX_LEASE;
+use reentry_engine::{Error, Refusal};
 
 /// The shortest lease that RocketMQ 5 gives a simple consumer.
 const SHORTEST_FOR_SIMPLE_CONSUMERS: Duration = Duration::from_secs(10);
@@ -16,6 +17,13 @@ pub(crate) struct LeaseOutOfRange {
     pub asked: Duration,
     /// The shortest or the longest time that is allowed, whichever `asked` is beyond.
     pub limit: Duration,
+}
+
+/// The words of Reentry's own APIs.
+impl From<LeaseOutOfRange> for Error {
+    fn from(LeaseOutOfRange { asked, .. }: LeaseOutOfRange) -> Self {
+        Refusal::IllegalSetting.because(format!("a lease is over zero and 12 hours at most, not {asked:?}"))
+    }
 }
 
 impl LeaseTime {

@@ -14,6 +14,7 @@
 mod access;
 pub(crate) mod admin;
 pub(crate) mod amqp;
+mod browse;
 mod caller;
 pub(crate) mod classic;
 mod clients;
@@ -26,6 +27,7 @@ mod lite;
 mod publish;
 mod pull;
 mod read;
+mod reasons;
 mod receive;
 mod refusals;
 mod routes;
@@ -34,6 +36,7 @@ mod sessions;
 mod settle;
 mod transactions;
 
+pub(crate) use browse::Browsing;
 pub(crate) use caller::Caller;
 pub(crate) use cluster::{ClusterDesk, Operator};
 pub(crate) use handle::{Service, now};
@@ -46,6 +49,6 @@ pub(crate) use receive::{
 pub(crate) use refusals::Client;
 pub(crate) use send::Producer;
 pub(crate) use sessions::{ClientSession, Consuming, Recipient};
-pub(crate) use settle::{HANDLES_AT_ONCE, Lease};
+pub(crate) use settle::{HANDLES_AT_ONCE, Lease, Unsettled};
 
 pub(crate) use crate::node::Commit;

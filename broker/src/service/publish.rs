@@ -1,10 +1,15 @@
 //! The batches of Reentry's client, which numbers its messages so that a resend is stored once.
 
-use reentry_engine::{Error, Leader, Outgoing, Receipt, Refusal, Result, Sequence, Time, unless_fatal};
+use reentry_engine::work::Quota;
+use reentry_engine::{
+    Address, Error, Leader, Outgoing, Receipt, Refusal, Result, Sequence, Time, namespace_of_reasons,
+    unless_fatal,
+};
 use reentry_proto::v1::{self, MAX_BATCH};
 
 use super::access::Need;
 use super::caller::Caller;
+use super::reasons::Explanation;
 use super::send::drop_foreign_exchange;
 use crate::node::Commit;
 use crate::text::content;
@@ -30,8 +35,19 @@ impl Caller {
         let batches = self.check_batches(request)?;
         self.node().room().await?;
         let store = |engine: &mut Leader, now| {
+            let quota = engine.quota();
             for batch in batches {
-                self.store_each(engine, batch, &mut report, now)?;
+                match namespace_of_reasons(&batch.topic) {
+                    Some(namespace) => {
+                        for message in batch.messages {
+                            let given = message.and_then(|(outgoing, _)| {
+                                self.give_reason(engine, namespace, outgoing, quota, now)
+                            });
+                            report(unless_fatal(given)?.as_ref().copied(), batch.oneway);
+                        }
+                    }
+                    None => self.store_each(engine, batch, &mut report, now)?,
+                }
             }
             Ok(())
         };
@@ -42,6 +58,22 @@ impl Caller {
             self.node().run(store)?;
             Ok(None)
         }
+    }
+
+    /// Each reason takes a search, so a request with very many has the last ones refused.
+    fn give_reason(
+        &self,
+        engine: &mut Leader,
+        namespace: &str,
+        outgoing: Outgoing,
+        quota: Quota,
+        now: Time,
+    ) -> Result<Receipt> {
+        if quota.is_spent() {
+            return Err(Refusal::TooMany.because("too many reasons were sent at once; send them sync"));
+        }
+        Explanation::new(namespace, outgoing)?.give(engine, &self.principal, now)?;
+        Ok(Receipt { address: Address::default(), ticket: None })
     }
 
     fn check_batches(&self, request: v1::PublishRequest) -> Result<Vec<CheckedBatch>> {

@@ -28,8 +28,14 @@ pub(super) fn allowance(
 }
 
 /// A pull waits for its own queue, so that a message wakes only those who pull that queue.
-pub(super) fn interests_of_pull(topic: TopicId, queue: u32) -> Vec<Interest> {
-    vec![Interest::Queue(topic, queue), Interest::TopicChanged(topic)]
+pub(super) fn interests_of_pull(
+    topic: TopicId,
+    queue: u32,
+    subscription: Option<SubscriptionId>,
+) -> Vec<Interest> {
+    let mut interests = vec![Interest::Queue(topic, queue), Interest::TopicChanged(topic)];
+    interests.extend(subscription.map(Interest::Subscription));
+    interests
 }
 
 impl Consumer<'_> {
@@ -80,14 +86,23 @@ impl Consumer<'_> {
                     return Err(Refusal::IllegalOffset.because(why));
                 }
                 if !pulled.messages.is_empty() {
+                    engine.charge_pull(&pulled, now);
                     return Ok(Polled::Ready(pulled));
                 }
                 next = pulled.next;
                 let has_more = next < pulled.end && !budget.is_spent();
-                Ok(if has_more { Polled::Again } else { Polled::Wait(interests_of_pull(topic, queue)) })
+                Ok(if has_more {
+                    Polled::Again
+                } else {
+                    Polled::Wait(interests_of_pull(topic, queue, subscription))
+                })
             });
             let Some(pulled) = pulled.await?.map(Pulled::open) else { return Ok((Vec::new(), next)) };
             next = pulled.next;
+            node.run(|engine, now| {
+                engine.note_pulled(&pulled, now);
+                Ok(())
+            })?;
             if node.ends_reading(&pulled.messages, until).await? {
                 return Ok((pulled.messages, next));
             }

@@ -1,7 +1,7 @@
 //! The queues of a topic, as RocketMQ 5's clients ask for them.
 
 use reentry_engine::limits::check_group_name;
-use reentry_engine::{Leader, MessageType, Refusal, Result, Role, Time};
+use reentry_engine::{Leader, MessageType, Refusal, Result, Role, Time, namespace_of_reasons};
 
 use super::access::Need;
 use super::caller::Caller;
@@ -11,6 +11,9 @@ use super::join::Consumer;
 fn shape(engine: &mut Leader, name: &str, now: Time) -> Result<(u32, MessageType)> {
     if matches!(Role::of(name), Role::Waiting | Role::Lite | Role::Internal) {
         return Err(Refusal::IllegalTopic.because(format!("{name} is a system topic")));
+    }
+    if namespace_of_reasons(name).is_some() {
+        return Ok((1, MessageType::Normal));
     }
     let topic = engine.use_topic(name, now)?;
     Ok(engine.topic_shape(topic))

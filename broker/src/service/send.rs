@@ -2,10 +2,13 @@
 
 use reentry_engine::amqp::{DEFAULT_HOST, full_name};
 use reentry_engine::limits::check_message;
-use reentry_engine::{Address, Leader, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing};
+use reentry_engine::{
+    Address, Leader, Message, Outgoing, Receipt, Result, Route, Ticket, Time, Timing, namespace_of_reasons,
+};
 
 use super::access::{Need, Principal};
 use super::caller::Caller;
+use super::reasons::Explanation;
 
 /// A caller who may send to one topic. That right does not depend on the broker's state.
 pub(crate) struct Producer<'a> {
@@ -86,6 +89,11 @@ impl<'a> Producer<'a> {
         }));
         let node = self.caller.node();
         node.room().await?;
+        if let Some(namespace) = namespace_of_reasons(self.topic) {
+            let explanation = Explanation::of_batch(namespace, batch)?;
+            node.commit(|engine, now| explanation.give(engine, &self.caller.principal, now)).await?;
+            return Ok(sent);
+        }
         let sending = node.commit(|engine, now| {
             let route = engine.route(self.topic, None, now)?;
             let mut unfilled = sent.iter_mut();

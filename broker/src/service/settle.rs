@@ -52,14 +52,21 @@ fn fail(engine: &mut Leader, group: &str, failure: v1::Failure, now: Time) -> Re
     failed
 }
 
+/// A part of a settlement that did not take effect.
+pub(crate) struct Unsettled {
+    /// The delivery, if the refusal is about one and its handle is well-formed.
+    pub handle: Option<Handle>,
+    pub refusal: Error,
+}
+
 /// The refusals of the parts of a settlement, each of which is done or refused by itself.
 #[derive(Default)]
-struct Refused(Vec<Error>);
+struct Refused(Vec<Unsettled>);
 
 impl Refused {
-    fn note(&mut self, result: Result<()>) -> Result<()> {
+    fn note(&mut self, handle: Option<Handle>, result: Result<()>) -> Result<()> {
         if let Err(refusal) = unless_fatal(result)? {
-            self.0.push(refusal);
+            self.0.push(Unsettled { handle, refusal });
         }
         Ok(())
     }
@@ -69,7 +76,7 @@ impl Refused {
         for bytes in wire {
             match Handle::from_bytes(bytes.as_ref()) {
                 Ok(handle) => handles.push(handle),
-                Err(refusal) => self.0.push(refusal),
+                Err(refusal) => self.0.push(Unsettled { handle: None, refusal }),
             }
         }
         handles
@@ -89,23 +96,30 @@ impl Caller {
         group: &str,
         part: Part,
         now: Time,
-        mut note: impl FnMut(Result<()>) -> Result<()>,
+        mut note: impl FnMut(Option<Handle>, Result<()>) -> Result<()>,
     ) -> Result<()> {
         match part {
             Part::RightToHandle(handle) => self.principal.check(engine, &[Need::Handle(handle)]),
             Part::RightToGroup => self.principal.check(engine, &[Need::Group(group)]),
-            Part::Acks(handles) => engine.ack(group, handles, now)?.into_iter().try_for_each(note),
-            Part::Failure(failure) => note(fail(engine, group, failure, now)),
-            Part::Releases(handles) => note(engine.release(group, handles, Duration::ZERO, now)),
-            Part::Extension(v1::Extension { handle, lease }) => {
-                let lease = Duration::from_micros(lease);
-                note(Handle::from_bytes(&handle).and_then(|handle| engine.extend(group, handle, lease, now)))
+            Part::Acks(handles) => {
+                let mut answers = handles.iter().zip(engine.ack(group, handles, now)?);
+                answers.try_for_each(|(&handle, answer)| note(Some(handle), answer))
             }
+            Part::Failure(failure) => {
+                note(Handle::from_bytes(&failure.handle).ok(), fail(engine, group, failure, now))
+            }
+            Part::Releases(handles) => note(None, engine.release(group, handles, Duration::ZERO, now)),
+            Part::Extension(v1::Extension { handle, lease }) => match Handle::from_bytes(&handle) {
+                Ok(handle) => {
+                    note(Some(handle), engine.extend(group, handle, Duration::from_micros(lease), now))
+                }
+                Err(malformed) => note(None, Err(malformed)),
+            },
         }
     }
 
     /// Does a settlement, and gives the refusals of its parts. Without the right to one part, none is done.
-    pub fn settle(&self, group: &str, settlement: v1::Settlement) -> Result<(Vec<Error>, Commit)> {
+    pub fn settle(&self, group: &str, settlement: v1::Settlement) -> Result<(Vec<Unsettled>, Commit)> {
         let v1::Settlement { acks, failures, releases, extensions } = settlement;
         let mut refused = Refused::default();
         let acks = refused.parse_handles(&acks);
@@ -120,7 +134,7 @@ impl Caller {
             .chain(releases.chunks(HANDLES_AT_ONCE).map(Part::Releases))
             .chain(extensions.into_iter().map(Part::Extension));
         let commit = self.node().submit_each(parts, |engine, now, part| {
-            self.settle_part(engine, group, part, now, |result| refused.note(result))
+            self.settle_part(engine, group, part, now, |handle, result| refused.note(handle, result))
         })?;
         Ok((refused.0, commit))
     }
@@ -130,7 +144,7 @@ impl Caller {
         let mut answers = Vec::with_capacity(handles.len());
         let parts = self.checks_of([handles]).chain(handles.chunks(HANDLES_AT_ONCE).map(Part::Acks));
         let commit = self.node().submit_each(parts, |engine, now, part| {
-            self.settle_part(engine, group, part, now, |answer| {
+            self.settle_part(engine, group, part, now, |_, answer| {
                 answers.push(answer);
                 Ok(())
             })

@@ -21,8 +21,19 @@ pub const LONGEST_LINE: usize = 8 * MAX_BODY;
 
 /// These fields describe the stored message, and do not apply to the copy that is sent. Any other
 /// unknown field is refused, because it is probably a misspelling.
-const NOT_SENT_AGAIN: [&str; 8] =
-    ["id", "entry", "reconsume_times", "queue", "offset", "group", "attempts", "groups"];
+const NOT_SENT_AGAIN: [&str; 11] = [
+    "id",
+    "entry",
+    "reconsume_times",
+    "queue",
+    "offset",
+    "group",
+    "attempts",
+    "groups",
+    "handle",
+    "reason",
+    "withheld",
+];
 
 /// A line of an export, or one that a user has written in the same form.
 #[derive(Deserialize)]

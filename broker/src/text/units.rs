@@ -1,4 +1,4 @@
-//! Durations and times as people write and read them.
+//! Durations, times and properties as people write and read them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -108,9 +108,15 @@ impl Serialize for TextTime {
     }
 }
 
+/// It also takes a time as the console shows it, such as `2030-01-31 10:00:00 +01:00`.
 pub fn parse_time(text: &str) -> Result<SystemTime, String> {
+    let joined = match text.trim().rsplit_once(' ') {
+        Some((time, "UTC" | "Z")) => format!("{time}Z"),
+        Some((time, zone)) if zone.starts_with(['+', '-']) => format!("{time}{zone}"),
+        _ => text.trim().into(),
+    };
     let problem = || format!("{text:?} is not a time with its zone, such as 2030-01-31T09:00:00Z");
-    let timestamp: Timestamp = text.parse().map_err(|_| problem())?;
+    let timestamp: Timestamp = joined.parse().map_err(|_| problem())?;
     SystemTime::try_from(timestamp).map_err(|_| problem())
 }
 
@@ -140,4 +146,9 @@ pub fn parse_start(text: &str) -> Result<Start, &'static str> {
 /// The result is never zero, because the API takes zero to mean that no time was given.
 pub fn micros_since_1970(time: SystemTime) -> u64 {
     reentry_engine::Time::from(time).0.max(1)
+}
+
+pub fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
 }

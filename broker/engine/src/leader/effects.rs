@@ -45,6 +45,7 @@ impl Leader {
             Effect::JobChanged => self.wakeups.arm_at_once(Alarm::Jobs),
             Effect::ReworkWaits => self.wakeups.arm(Alarm::Reworks, now),
             Effect::ReworksEnded(owner) => self.resume_after_reworks(owner, now),
+            Effect::GroupSet(id) => self.fit_valve(id, now),
             Effect::SubscriptionMade(id) => self.dispatches.insert(id),
             Effect::QueueMade(id) => {
                 self.dispatches.add_queue(id, self.state.subscription(id).topic);
@@ -59,6 +60,8 @@ impl Leader {
             }
             Effect::GroupGone(id) => {
                 self.deaths.remove(&id);
+                self.valves.remove(&id);
+                self.limits_of_consumers.remove(&id);
             }
         }
     }

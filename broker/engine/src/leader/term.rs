@@ -123,6 +123,9 @@ impl Leader {
     /// Takes the effects of the records that made the state, as far as they still matter. The
     /// deadlines of leases come with the record of the start.
     fn catch_up_with_state(&mut self, now: Time) {
+        for id in Vec::from_iter(self.state.catalog().group_names().map(|(_, id)| id)) {
+            self.take_effect(Effect::GroupSet(id), now);
+        }
         for id in self.state.catalog().subscription_ids() {
             self.take_effect(Effect::SubscriptionMade(id), now);
             if self.state.amqp_queue(id).is_some() {

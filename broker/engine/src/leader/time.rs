@@ -55,6 +55,11 @@ impl Leader {
                 Ok(())
             }
             Alarm::Deliveries(id) => self.offer_due_deliveries(id, quota, now),
+            Alarm::Valve(id) => {
+                self.wakeups.wake(Interest::Subscription(id));
+                Ok(())
+            }
+            Alarm::Breaker(id) => self.review_breaker(id, now),
             Alarm::Leases(id) => self.expire_leases(id, quota, now),
             Alarm::Silence(member) => self.drop_if_silent(member, now),
             Alarm::AmqpQueue(id) => self.tend_queue(id, quota, now),

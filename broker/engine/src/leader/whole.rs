@@ -9,10 +9,12 @@ use reentry_store::work::Quota;
 use super::parts::commits::Commits;
 use super::parts::dispatch::Dispatches;
 use super::parts::forgetting::Forgetting;
+use super::parts::given_reasons::GivenReasons;
 use super::parts::members::Members;
 use super::parts::reworker::Reworker;
 use super::parts::sweeper::Sweeper;
 use super::parts::traffic::Traffic;
+use super::parts::valve::Valve;
 use super::parts::wakeups::Wakeups;
 use crate::model::{Config, GroupId, IdMap, JobId, Seal, SubscriptionId, Time, TopicId};
 use crate::state::{Effect, State};
@@ -34,6 +36,10 @@ pub struct Leader {
     pub(super) sweeper: Sweeper,
     pub(super) reworker: Reworker,
     pub(super) forgetting: Forgetting,
+    pub(super) valves: HashMap<GroupId, Valve>,
+    pub(super) given_reasons: GivenReasons,
+    /// The limit of reconsumes that came with a group's last send-back, if its consumer had one of its own.
+    pub(super) limits_of_consumers: HashMap<GroupId, u32>,
     pub(super) topic_use: IdMap<TopicId, TopicUse>,
     /// The exclusive AMQP queues, by connection.
     pub(super) exclusive_queues: BTreeSet<(u64, SubscriptionId)>,
@@ -83,6 +89,9 @@ impl Leader {
             sweeper: Sweeper::default(),
             reworker: Reworker::default(),
             forgetting: Forgetting::default(),
+            valves: HashMap::default(),
+            given_reasons: GivenReasons::default(),
+            limits_of_consumers: HashMap::default(),
             topic_use: IdMap::default(),
             exclusive_queues: BTreeSet::new(),
             job_steps_due: BTreeMap::new(),

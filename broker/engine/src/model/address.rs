@@ -14,7 +14,7 @@ pub struct Address {
 }
 
 /// A message as one subscription owes it. The subscription implies the topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Item {
     pub subscription: SubscriptionId,
     pub queue: u32,

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::error::{Refusal, Result, quoted, require};
 pub use super::message::LIGHT_QUEUES;
 use super::message::Message;
-use super::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, Role};
+use super::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, Role, namespace_of_reasons};
 
 /// The largest body, in bytes.
 pub const MAX_BODY: usize = 4 << 20;
@@ -113,6 +113,15 @@ pub(crate) fn check_new_topic_name(name: &str) -> Result<()> {
         return check_group_name(group);
     }
     require!(!is_reserved_topic(name), IllegalTopic, "the topic name {} is reserved", quoted(name));
+    check_not_for_reasons(name)
+}
+
+pub(crate) fn check_not_for_reasons(name: &str) -> Result<()> {
+    require!(
+        namespace_of_reasons(name).is_none(),
+        IllegalTopic,
+        "{name} holds no messages; it only takes the reasons for failures, sent one by one"
+    );
     Ok(())
 }
 

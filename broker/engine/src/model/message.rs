@@ -224,4 +224,6 @@ pub struct Attempt {
     pub consumer: String,
     /// What the consumer or the broker said of it.
     pub reason: String,
+    /// Whether the outage breaker has kept it from counting.
+    pub is_forgiven: bool,
 }

@@ -10,6 +10,8 @@ pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// With a group's name after it, the topic from which that group pulls its retries in offset mode.
 pub const RETRY_PREFIX: &str = "%RETRY%";
+/// What is sent here is not stored, but becomes the reason of a failure.
+pub const REASONS_TOPIC: &str = "REENTRY_REASONS";
 /// Its entries point at failures and similar records, which keeps those as long as their messages.
 pub(crate) const HISTORY_TOPIC: &str = "%HISTORY%$";
 /// `parent$name` follows. No user's topic has a dollar sign.
@@ -88,4 +90,10 @@ pub(crate) fn is_checker(name: &str) -> bool {
 pub fn parent_of_lite_topic(name: &str) -> Option<&str> {
     let (parent, _) = name.strip_prefix(LITE_PREFIX)?.rsplit_once('$')?;
     Some(parent)
+}
+
+/// If `name` is [`REASONS_TOPIC`], this gives what a classic client's namespace has put before it.
+pub fn namespace_of_reasons(name: &str) -> Option<&str> {
+    let prefix = name.strip_suffix(REASONS_TOPIC)?;
+    (prefix.is_empty() || prefix.ends_with('%') && !prefix.starts_with(COMMON_PREFIX)).then_some(prefix)
 }

@@ -3,15 +3,24 @@
 
 use std::collections::BTreeMap;
 
-use super::job::EntryName;
+use bytes::Bytes;
+
+use super::amqp::content::{Properties, as_text};
+use super::selection::EntryName;
 
 /// Reasons that differ only after this many bytes are counted together.
 const REASON_COUNTED: usize = 200;
 /// Further kinds of reason are counted under [`OTHER_REASONS`].
 const MOST_KINDS: usize = 1000;
 const OTHER_REASONS: &str = "(other reasons)";
-/// So few are told apart, as HTTP 404 is from HTTP 503.
+/// So few are told apart, though they differ only in numbers.
 const MOST_VARIANTS: usize = 8;
+/// A short number after one of these words names the cause, and not the message.
+const BEFORE_A_CODE: [&str; 7] = ["http", "status", "statuscode", "code", "errorcode", "errno", "sqlstate"];
+const LONGEST_CODE: usize = 5;
+/// Where Spring AMQP, MassTransit and NServiceBus write why a message has failed.
+const HEADERS_OF_REASONS: [&str; 3] =
+    ["x-exception-message", "MT-Fault-Message", "NServiceBus.ExceptionInfo.Message"];
 
 /// How many messages last failed for each reason.
 #[derive(Default)]
@@ -27,20 +36,44 @@ struct Kind {
     variants: BTreeMap<String, u64>,
 }
 
-/// With `#` for each word that has a digit.
-pub(crate) fn without_numbers(text: &str) -> String {
-    let is_wordy = |c: char| c.is_ascii_alphanumeric() || c == '-';
-    let parts = text
-        .split_inclusive(|c| !is_wordy(c))
-        .map(|part| part.split_at(part.trim_end_matches(|c| !is_wordy(c)).len()));
-    parts
-        .flat_map(|(word, rest)| [if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word }, rest])
-        .collect()
+/// The reason that a message itself has, in its `properties` or in the headers among its AMQP properties.
+pub fn carried_reason(
+    properties: &BTreeMap<String, String>,
+    amqp_properties: Option<&Bytes>,
+) -> Option<String> {
+    if let Some(reason) = HEADERS_OF_REASONS.iter().find_map(|&name| properties.get(name)) {
+        return Some(reason.clone());
+    }
+    // A header of several lines is no legal property.
+    let headers = Properties::parse(amqp_properties?.clone()).ok()?.headers().ok()?;
+    HEADERS_OF_REASONS.iter().find_map(|&name| as_text(headers.get(name)?)).map(String::from)
 }
 
-/// What is counted of a reason: the start of its last line, where a stack trace has the error.
-fn headline(reason: &str) -> &str {
-    let line = reason.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+/// With `#` for each word that has a digit, unless it is a code such as that of `HTTP Error 503`.
+pub(crate) fn without_numbers(text: &str) -> String {
+    let is_wordy = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let mut pattern = String::with_capacity(text.len());
+    let mut expects_code = false;
+    for part in text.split_inclusive(|c| !is_wordy(c)) {
+        let (word, rest) = part.split_at(part.trim_end_matches(|c| !is_wordy(c)).len());
+        let is_number = word.contains(|c: char| c.is_ascii_digit());
+        let is_code = is_number && expects_code && word.len() <= LONGEST_CODE;
+        pattern.push_str(if is_number && !is_code { "#" } else { word });
+        pattern.push_str(rest);
+        // The version in `HTTP/1.1 503` is not the code yet.
+        let comes_between =
+            word.is_empty() || word.eq_ignore_ascii_case("error") || is_code && word.len() == 1;
+        expects_code = expects_code && comes_between
+            || BEFORE_A_CODE.iter().any(|known| word.eq_ignore_ascii_case(known));
+    }
+    pattern
+}
+
+/// What is counted of a reason: the start of its last line, where a stack trace has the error. Java's
+/// has its frames after that.
+pub fn headline(reason: &str) -> &str {
+    let is_frame = |line: &str| line.starts_with("\tat ") || line.starts_with("\t... ");
+    let line = reason.lines().rfind(|line| !line.trim().is_empty() && !is_frame(line)).unwrap_or_default();
     &line[..line.floor_char_boundary(REASON_COUNTED)]
 }
 

@@ -32,6 +32,8 @@ pub(crate) enum Effect {
     ReworkWaits,
     /// The last rework of this owner is done, or has been called off.
     ReworksEnded(Entity),
+    /// The group was made, or its settings have changed.
+    GroupSet(GroupId),
     SubscriptionMade(SubscriptionId),
     /// The subscription became an AMQP queue.
     QueueMade(SubscriptionId),

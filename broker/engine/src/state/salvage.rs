@@ -15,9 +15,9 @@ use super::parts::ids::{END_OF_IDS, FIRST_FREE_ID};
 use super::whole::State;
 use crate::model::names::{HALF_TOPIC, HISTORY_TOPIC, SCHEDULE_TOPIC};
 use crate::model::record::{
-    Checked, Deleted, Event, Kept, Leased, Offsets, Relocated, Subscribed, TailsRead, TopicSet,
+    Checked, Deleted, Event, Kept, Leased, Offsets, Relocated, Subscribed, TailsRead, TopicSet, Worked,
 };
-use crate::model::{Action, Address, Failing, GroupId, Item, SubscriptionId, TopicId};
+use crate::model::{Action, Address, GroupId, Item, MessageList, SubscriptionId, TopicId};
 
 /// What is wrong with a data directory, in words for the operator.
 #[derive(Debug, Default)]
@@ -314,9 +314,7 @@ impl Salvager {
             Event::Purged(id) => self.state.amqp_queue(SubscriptionId(*id)).is_some(),
             Event::Deleted(deleted) | Event::DeletionBegun(deleted) => catalog.entity(deleted.id).is_some(),
             Event::Worked(worked) => {
-                if Action::from(worked.action()).list() == Failing::Waiting {
-                    worked.targets.retain(|items| self.knows(items.start()));
-                }
+                self.mend_worked(worked)?;
                 true
             }
             Event::Relocated(relocated) => {
@@ -350,6 +348,31 @@ impl Salvager {
             | Event::Bound(_)
             | Event::Unbound(_) => true,
         })
+    }
+
+    /// Leaves out the messages that are lost.
+    fn mend_worked(&mut self, worked: &mut Worked) -> Result<()> {
+        let list = Action::from(worked.action()).list();
+        if list == MessageList::Waiting {
+            worked.targets.retain(|items| self.knows(items.start()));
+        } else if list.is_of_topic() {
+            let mut kept = Vec::new();
+            for address in worked.targets.iter().flat_map(|targets| targets.addresses()) {
+                if self.state.tables().withheld(address)?.is_some() {
+                    kept.push(address.key());
+                }
+            }
+            worked.targets = Offsets::of_keys(kept);
+        }
+        for moved in std::mem::take(&mut worked.moves) {
+            if self.state.slot_at(moved.from.into())?.is_some() {
+                if !worked.moves.iter().any(|earlier| earlier.to.queue == moved.to.queue) {
+                    self.reach(moved.to);
+                }
+                worked.moves.push(moved);
+            }
+        }
+        Ok(())
     }
 
     fn mend_subscribed(&mut self, subscribed: &mut Subscribed) -> bool {

@@ -235,7 +235,7 @@ fn a_job_with_a_long_selection_needs_room_and_one_with_a_short_one_does_not() {
     broker.fill("other");
     let mut start = |ids: Vec<String>| {
         let selection = Selection { ids, ..Selection::default() };
-        broker.engine.start_job("g", Action::Purge, selection, 1, broker.now)
+        broker.engine.start_job("g", NewJob::new(Action::Purge, selection, 1), broker.now)
     };
     let many_ids = Vec::from_iter((0..10_000).map(|number| format!("{number:032}")));
     let refused = (0..20).find_map(|_| start(many_ids.clone()).err());

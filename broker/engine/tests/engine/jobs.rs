@@ -6,7 +6,7 @@ fn ids(messages: &[Found]) -> Vec<&str> {
 
 impl Broker {
     pub fn run_job(&mut self, group: &str, action: Action, selection: Selection) -> Job {
-        let id = self.engine.start_job(group, action, selection, 0, self.now).unwrap().id;
+        let id = self.engine.start_job(group, NewJob::new(action, selection, 0), self.now).unwrap().id;
         self.wait(INSTANT);
         self.engine.job(id).unwrap()
     }
@@ -31,12 +31,14 @@ fn each_filter_selects_and_reasons_are_counted() {
         (Selection { body: "ap".into(), topic: "t".into(), ..none() }, "id-apple"),
     ];
     for (selection, expected) in cases {
-        let page =
-            broker.engine.list_failed("g", Failing::Dead, &selection, [0; 2], Budget::default()).unwrap();
+        let page = broker
+            .engine
+            .list_messages("g", MessageList::Dead, &selection, [0; 2], Budget::default())
+            .unwrap();
         assert_eq!(ids(&page.messages).join(" "), expected, "{selection:?}");
     }
     let mut reasons = Reasons::default();
-    broker.engine.count_reasons("g", Failing::Dead, &none(), [0; 2], &mut reasons).unwrap();
+    broker.engine.count_reasons("g", MessageList::Dead, &none(), [0; 2], &mut reasons).unwrap();
     assert_eq!(reasons.ranked(), [("timeout".into(), 2), ("refused".into(), 1)]);
 }
 
@@ -67,7 +69,11 @@ fn a_redriven_message_returns_to_its_own_group_with_a_fresh_count_and_its_past()
 fn a_job_keeps_to_its_rate_goes_on_after_a_crash_and_can_be_cancelled() {
     let mut broker = Broker::new();
     broker.kill("g", "t", (0..100).map(|n| (sized(n, 1), "")));
-    let id = broker.engine.start_job("g", Action::Redrive, Selection::default(), 10, broker.now).unwrap().id;
+    let id = broker
+        .engine
+        .start_job("g", NewJob::new(Action::Redrive, Selection::default(), 10), broker.now)
+        .unwrap()
+        .id;
     (0..30).for_each(|_| broker.wait(SECOND / 10));
     assert_eq!(broker.engine.job(id).unwrap().progress.done, 30);
     broker.crash(1);
@@ -87,7 +93,11 @@ fn a_job_leaves_what_dies_after_its_start_and_what_has_no_group_to_return_to() {
     broker.kill("g", "gone", [(text("orphan"), "")]);
     broker.engine.delete_topic("gone", broker.now).unwrap();
     broker.kill("g", "t", [(text("a"), ""), (text("b"), "")]);
-    let id = broker.engine.start_job("g", Action::Redrive, Selection::default(), 1, broker.now).unwrap().id;
+    let id = broker
+        .engine
+        .start_job("g", NewJob::new(Action::Redrive, Selection::default(), 1), broker.now)
+        .unwrap()
+        .id;
     let consumer = broker.consumer("g", "t");
     for _ in 0..9 {
         broker.wait(SECOND);
@@ -130,7 +140,7 @@ fn a_paused_group_gets_nothing_and_is_woken_when_it_is_resumed() {
 }
 
 impl Broker {
-    fn entries(&self, list: Failing) -> Vec<EntryName> {
+    fn entries(&self, list: MessageList) -> Vec<EntryName> {
         self.page("g", list, [0; 2], Budget::default()).entries.into_iter().flatten().collect()
     }
 }
@@ -139,7 +149,7 @@ fn only(entries: &[EntryName]) -> Selection {
     Selection { entries: Some(entries.iter().copied().collect()), ..Selection::default() }
 }
 
-fn as_of(end: Address) -> Selection {
+fn as_of(end: ListEnd) -> Selection {
     Selection { as_of: Some(end), ..Selection::default() }
 }
 
@@ -147,22 +157,26 @@ fn as_of(end: Address) -> Selection {
 fn a_job_on_entries_goes_on_after_a_crash_and_leaves_others_with_the_same_id() {
     let mut broker = Broker::new();
     broker.kill("g", "t", ["a", "b", "c", "d"].map(|body| (Message { id: "same".into(), ..text(body) }, "")));
-    let entries = broker.entries(Failing::Dead);
+    let entries = broker.entries(MessageList::Dead);
     assert_eq!(entries[0].to_string().parse::<EntryName>().unwrap(), entries[0]);
-    broker.engine.start_job("g", Action::Purge, only(&[entries[3], entries[0]]), 1, broker.now).unwrap();
+    broker
+        .engine
+        .start_job("g", NewJob::new(Action::Purge, only(&[entries[3], entries[0]]), 1), broker.now)
+        .unwrap();
     broker.wait(INSTANT);
     broker.crash(1);
     (0..5).for_each(|_| broker.wait(SECOND));
     assert_eq!(broker.dead_letters("g").iter().map(body).collect::<Vec<_>>(), ["b", "c"]);
     broker.restart();
-    assert_eq!(broker.entries(Failing::Dead), entries[1..3]);
+    assert_eq!(broker.entries(MessageList::Dead), entries[1..3]);
 }
 
 #[test]
 fn what_named_a_dead_letter_names_none_that_dies_again_or_is_in_a_remade_topic() {
     let mut broker = Broker::new();
     broker.kill("g", "t", [(text("m"), "")]);
-    let old = [only(&broker.entries(Failing::Dead)), as_of(broker.engine.end_of_list("g", Failing::Dead))];
+    let old =
+        [only(&broker.entries(MessageList::Dead)), as_of(broker.engine.end_of_list("g", MessageList::Dead))];
     let purge_old =
         |broker: &mut Broker| old.clone().map(|it| broker.run_job("g", Action::Purge, it).progress.done);
 
@@ -185,11 +199,11 @@ fn a_retry_keeps_its_name_when_it_is_hurried_and_loses_it_when_it_fails_again() 
     broker.send("t", text("m"));
     let delivery = broker.receive_one(consumer);
     broker.fail(consumer, &delivery);
-    let entries = broker.entries(Failing::Waiting);
-    let old = [only(&entries), as_of(broker.engine.end_of_list("g", Failing::Waiting))];
+    let entries = broker.entries(MessageList::Waiting);
+    let old = [only(&entries), as_of(broker.engine.end_of_list("g", MessageList::Waiting))];
     for selection in old.clone() {
         assert_eq!(broker.run_job("g", Action::RetryNow, selection).progress.done, 1);
-        assert_eq!(broker.entries(Failing::Waiting), entries);
+        assert_eq!(broker.entries(MessageList::Waiting), entries);
     }
     let delivery = broker.receive_one(consumer);
     broker.fail(consumer, &delivery);

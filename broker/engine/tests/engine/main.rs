@@ -1,4 +1,5 @@
 mod amqp;
+mod breaker;
 mod catalog;
 mod checkpoints;
 mod clock;
@@ -21,6 +22,8 @@ mod names;
 mod offsets;
 mod packed;
 mod producers;
+mod rate;
+mod reasons;
 mod retention;
 mod retries;
 mod reworks;
@@ -29,6 +32,8 @@ mod traces;
 mod unsubscribing;
 mod waitlist;
 mod wakeups;
+mod ways_out;
+mod withheld_lists;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -176,10 +181,10 @@ impl Broker {
         }
         for group in engine.group_names() {
             lines.push(format!("{:?}", engine.group_report(&group, self.now)));
-            for list in [Failing::Waiting, Failing::Dead] {
+            for list in [MessageList::Waiting, MessageList::Dead] {
                 lines.push(format!(
                     "{:?}",
-                    engine.list_failed(&group, list, &Selection::default(), [0; 2], all)
+                    engine.list_messages(&group, list, &Selection::default(), [0; 2], all)
                 ));
             }
         }
@@ -340,12 +345,13 @@ impl Broker {
         self.engine.read(topic, &[], &Filter::all(), Budget::default()).unwrap().open().messages
     }
 
-    fn page(&self, group: &str, list: Failing, from: [u64; 2], budget: Budget) -> Page {
-        self.engine.list_failed(group, list, &Selection::default(), from, budget).unwrap()
+    fn page(&self, group: &str, list: MessageList, from: [u64; 2], budget: Budget) -> Page {
+        self.engine.list_messages(group, list, &Selection::default(), from, budget).unwrap()
     }
 
     fn dead_letters(&self, group: &str) -> Vec<Found> {
-        self.page(group, Failing::Dead, [0; 2], Budget { messages: usize::MAX, ..Budget::default() }).messages
+        self.page(group, MessageList::Dead, [0; 2], Budget { messages: usize::MAX, ..Budget::default() })
+            .messages
     }
 
     /// Lag, in flight and retrying.

@@ -216,7 +216,7 @@ fn a_retry_that_is_in_the_retry_topic_is_not_doubled_or_stranded_and_can_be_canc
     broker.wait(10 * SECOND);
     assert_eq!(refusal(broker.engine.delete_topic("%RETRY%g", broker.now)), Refusal::IllegalTopic);
     for (action, left) in [(Action::RetryNow, 1), (Action::CancelRetry, 0)] {
-        broker.engine.start_job("g", action, Selection::default(), 0, broker.now).unwrap();
+        broker.engine.start_job("g", NewJob::new(action, Selection::default(), 0), broker.now).unwrap();
         broker.wait(SECOND);
         assert_eq!(pull(&mut broker, "%RETRY%g", 0).len(), left);
     }

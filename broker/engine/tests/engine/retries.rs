@@ -47,8 +47,12 @@ fn a_failing_message_walks_all_sixteen_retries_and_dies_once() {
     let [dead] = &broker.dead_letters("billing")[..] else { panic!("one dead letter") };
     let origin = dead.origin.as_ref().unwrap();
     assert_eq!((&dead.message, &*origin.topic, origin.failures), (&sent, "orders", 17));
-    let attempt =
-        |(nth, &time)| Attempt { time, consumer: "worker".into(), reason: format!("attempt {nth}") };
+    let attempt = |(nth, &time)| Attempt {
+        time,
+        consumer: "worker".into(),
+        reason: format!("attempt {nth}"),
+        is_forgiven: false,
+    };
     assert_eq!(origin.attempts, (1..).zip(&failed_at).map(attempt).collect::<Vec<_>>());
 }
 
@@ -135,7 +139,7 @@ fn waiting_retries_keep_their_due_time_and_count_under_new_levels() {
     broker.restart();
     let mut broker = Broker::open(broker.disk, Config { delay_levels: vec![SECOND], ..config() }, broker.now);
 
-    let listed = broker.page("g", Failing::Waiting, [0; 2], Budget::default()).messages;
+    let listed = broker.page("g", MessageList::Waiting, [0; 2], Budget::default()).messages;
     let origin = listed[0].origin.as_ref().unwrap();
     assert_eq!((listed.len(), origin.due, origin.failures), (1, Some(due), 1));
     let consumer = broker.consumer("g", "t");
@@ -182,7 +186,7 @@ fn long_lists_come_in_pages() {
             broker.fail_with(consumer, delivery, if nth < 6 { Retry::Backoff } else { Retry::DeadLetter });
         }
     }
-    for (list, expected) in [(Failing::Waiting, 12), (Failing::Dead, 8)] {
+    for (list, expected) in [(MessageList::Waiting, 12), (MessageList::Dead, 8)] {
         let (mut from, mut seen) = (Some([0; 2]), Vec::new());
         while let Some(cursor) = from {
             let page = broker.page("g", list, cursor, Budget { messages: 5, ..Budget::default() });
@@ -220,7 +224,7 @@ fn a_long_history_counts_against_a_page_and_shows_its_end() {
             .iter()
             .for_each(|held| _ = broker.fail_with(consumer, held, Retry::After(Duration::ZERO)));
     }
-    let page = broker.page("g", Failing::Dead, [0; 2], Budget { messages: 2, bytes: 1000 });
+    let page = broker.page("g", MessageList::Dead, [0; 2], Budget { messages: 2, bytes: 1000 });
     let attempts = &page.messages[0].origin.as_ref().unwrap().attempts;
     assert_eq!((page.messages.len(), attempts.len(), &*attempts[255].reason), (1, 256, "attempt 300"));
 }

@@ -59,7 +59,7 @@ fn explains(run: &Run, group: usize, claim: &Claim, seen: &Seen) -> bool {
         Standing::InFlight(_) => claim.open_lease().is_some_and(|it| leases::is_as_expected(run, group, it)),
         Standing::Dead => claim.stage == Stage::Dead,
         Standing::Done => claim.stage == Stage::Consumed || claim.lease.is_some_and(|it| it.is_acked),
-        Standing::Purged | Standing::Cancelled | Standing::Skipped | Standing::Unwanted => {
+        Standing::Purged | Standing::Moved | Standing::Cancelled | Standing::Skipped | Standing::Unwanted => {
             claim.stage == Stage::Dropped || claim.is_ready() && claim.is_optional && !claim.is_retry
         }
     }
@@ -86,9 +86,9 @@ pub fn audit(run: &mut Run) -> Result<()> {
         }
         audit_counts(run, group)?;
         let dead = run.model.claims_where(group, |claim| claim.stage == Stage::Dead);
-        assert_eq!(list(run, group, Failing::Dead)?, dead, "these are the dead letters");
+        assert_eq!(list(run, group, MessageList::Dead)?, dead, "these are the dead letters");
         let waiting = run.model.claims_where(group, |claim| claim.is_ready() && claim.failures > 0);
-        assert_eq!(list(run, group, Failing::Waiting)?, waiting, "these are the waiting retries");
+        assert_eq!(list(run, group, MessageList::Waiting)?, waiting, "these are the waiting retries");
     }
     Ok(())
 }
@@ -126,12 +126,12 @@ fn audit_counts(run: &Run, group: usize) -> Result<()> {
 }
 
 /// A group's dead letters or waiting retries, sorted. Each must show its count of failures.
-fn list(run: &Run, group: usize, list: Failing) -> Result<Vec<Key>> {
+fn list(run: &Run, group: usize, list: MessageList) -> Result<Vec<Key>> {
     let name = &run.model.groups[group].name;
     let mut keys = Vec::new();
     let mut next = Some([0; 2]);
     while let Some(from) = next {
-        let page = run.machine.engine.list_failed(name, list, &Selection::default(), from, EVERYTHING)?;
+        let page = run.machine.engine.list_messages(name, list, &Selection::default(), from, EVERYTHING)?;
         for found in page.messages {
             let key = (group, run.model.place_of(&found));
             assert_eq!(found.origin.unwrap().failures, run.model.claim(key).failures, "{key:?} is listed");
@@ -229,7 +229,7 @@ fn recover_claim(run: &mut Run, key: Key, safe_entry: u64) -> Result<()> {
     claim.appointment = None;
     for mut appointment in fitting.iter().filter_map(|it| it.appointment) {
         if run.machine.engine.job(appointment.job).is_ok_and(|job| job.ended_at.is_none()) {
-            appointment.may_be_missed = appointment.action.list() == Failing::Waiting;
+            appointment.may_be_missed = appointment.action.list() == MessageList::Waiting;
             claim.appointment = Some(appointment);
         }
     }

@@ -9,12 +9,14 @@
 //! - `run.rs` is one seed from start to end.
 //! - `meter.rs` fails a call that does too much work.
 //! - `full_disk.rs` and `upheavals.rs` have runs of their own, with thousands of messages from `work.rs`.
+//! - `outages.rs` has runs of the outage breaker, with rates, reasons and a redrive to another topic.
 
 mod audit;
 mod full_disk;
 mod machine;
 mod meter;
 mod model;
+mod outages;
 mod replica;
 mod rules;
 mod run;

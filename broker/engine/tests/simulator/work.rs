@@ -289,7 +289,11 @@ impl Work {
 
     fn redrive(&mut self, machine: &mut Machine) -> Result<()> {
         if self.random.u8(..8) == 0 && machine.engine.jobs().iter().all(|job| job.ended_at.is_some()) {
-            machine.engine.start_job(WORK, Action::Redrive, Selection::default(), 0, machine.now)?;
+            machine.engine.start_job(
+                WORK,
+                NewJob::new(Action::Redrive, Selection::default(), 0),
+                machine.now,
+            )?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `reentry send`, and the commands that end what it began.
+//! `reentry send`, and `recall`.
 
 mod lines;
 mod mode;
@@ -11,10 +11,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use clap::{Args, Subcommand};
+use clap::Args;
 use reentry::text::export::{Destination, Imported, LONGEST_LINE, parse_line};
 use reentry::text::json;
-use reentry::text::units::{TextDuration, parse_time};
+use reentry::text::units::{TextDuration, parse_property, parse_time};
 use reentry_client::{Client, Message, Receipt, SendError};
 use reentry_engine::limits::MAX_BODY;
 
@@ -73,19 +73,6 @@ pub struct Ticket {
     topic: String,
     /// What `reentry send` printed after the message's id
     ticket: String,
-}
-
-#[derive(Subcommand)]
-pub enum TransactionCommand {
-    /// Deliver the message
-    Commit(Ticket),
-    /// Drop the message
-    Rollback(Ticket),
-}
-
-fn parse_property(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.into(), value.into()))
 }
 
 impl Options {
@@ -221,12 +208,4 @@ fn print_receipt(receipt: Receipt, topic: &str, format: Format) -> io::Result<()
 
 pub async fn recall(Ticket { topic, ticket }: Ticket, client: Client) -> Result<()> {
     Ok(client.producer().recall(&topic, &ticket).await?)
-}
-
-pub async fn end_transaction(command: TransactionCommand, client: Client) -> Result<()> {
-    let (Ticket { topic, ticket }, commit) = match command {
-        TransactionCommand::Commit(ticket) => (ticket, true),
-        TransactionCommand::Rollback(ticket) => (ticket, false),
-    };
-    Ok(client.end_transaction(&topic, &ticket, commit).await?)
 }

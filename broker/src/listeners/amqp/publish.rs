@@ -4,7 +4,7 @@ use amq_protocol::protocol::{AMQPClass, basic, connection, tx};
 use amq_protocol::types::ShortString;
 use bytes::Bytes;
 use reentry_engine::amqp::{MAX_BODY, Properties, Publication};
-use reentry_engine::{Error, Refusal, unless_fatal};
+use reentry_engine::{Error, REASONS_TOPIC, Refusal, unless_fatal};
 
 use super::channel::{Channel, Incoming};
 use super::fault::{
@@ -130,6 +130,13 @@ impl Session {
         let reply_address = channel.replies.as_ref().map(|consumer| &consumer.address);
         let publication =
             caller.publication(exchange.into(), routing_key.into(), properties, body, reply_address)?;
+        let envelope = publication.envelope();
+        if envelope.exchange.is_empty() && envelope.routing_key == REASONS_TOPIC {
+            let tag = publication.header("x-delivery-tag").and_then(|tag| tag.parse().ok());
+            let handle = tag.and_then(|tag: u64| channel.unacked.get(&tag)).map(|delivery| delivery.handle);
+            self.add_step(number, Step::Reason(publication.into(), handle));
+            return Ok(());
+        }
         if channel.transaction.is_some() {
             caller.check_for_transaction(&publication)?;
         }
@@ -232,6 +239,11 @@ impl Session {
                 batch.settle(self.channel(number).settle(deliveries), answer)?;
                 Progress::Done
             }
+            Step::Reason(publication, handle) => match unless_fatal(batch.give_reason(&publication, handle))?
+            {
+                Ok(published) => self.report(number, published, false),
+                Err(refusal) => Progress::Failed(Fault::from(refusal).of(PUBLISH)),
+            },
             Step::Publish(publication, mandatory) => {
                 let admitted = match self.channel(number).transaction {
                     Some(_) => WhenAdmitted::WithTransaction,

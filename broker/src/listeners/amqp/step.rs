@@ -19,6 +19,8 @@ pub(super) struct Unacked {
 pub(super) enum Step {
     /// With whether it is mandatory.
     Publish(Box<Publication>, bool),
+    /// Why a delivery fails, with its handle if the message has named it by its tag.
+    Reason(Box<Publication>, Option<Handle>),
     /// Comes before a large body is read, with the message as far as it is known and the size. So a
     /// connection that is blocked by a full disk holds little memory.
     KeepRoom(Box<Publication>, usize),

@@ -37,7 +37,7 @@ pub(super) fn operations(paths: &mut Paths) -> impl Iterator<Item = &mut Operati
 
 fn without_paths() -> OpenApi {
     let info = InfoBuilder::new().title("Reentry").version("1").description(Some(
-        "The operator's calls, and sending. A broker that has users wants a name and secret.",
+        "The operator's calls, sending and consuming. A broker that has users wants a name and secret.",
     ));
     let refusal = ResponseBuilder::new()
         .description("Why it was not done")

@@ -68,3 +68,13 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
         Ok(caller)
     }
 }
+
+/// Reads a parameter that is on when it is given alone, as in `?lines`.
+pub(super) fn parse_switch(name: &str, value: Option<&str>) -> Result<Option<bool>, ApiError> {
+    match value {
+        None => Ok(None),
+        Some("" | "true" | "1") => Ok(Some(true)),
+        Some("false" | "0") => Ok(Some(false)),
+        Some(_) => Err(ApiError::invalid(format!("{name} is true or false"))),
+    }
+}

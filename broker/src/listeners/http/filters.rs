@@ -1,13 +1,16 @@
-//! The filters that choose among a group's dead letters or retries.
+//! The filters that choose among the messages of a list.
 
+use reentry_engine::{Filter, FilterSource, Start};
 use reentry_proto::v1;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::error::ApiError;
-use crate::text::units::{TextTime, micros_since_1970, parse_past};
+use crate::service::admin::start;
+use crate::text::units::{TextTime, micros_since_1970, parse_past, parse_start};
 
-/// Chooses dead letters or retries. A message must pass every filter that is given.
+/// Chooses messages, which must pass every filter that is given. For timers and transactions, `since` and
+/// `until` are about when they were sent.
 // A misspelt filter is refused, because ignoring it would select more. A query cannot give a list,
 // so the lists are no parameters. `from` and `limit` are, but only of the routes that declare them.
 #[derive(Default, Deserialize, Serialize, IntoParams, ToSchema)]
@@ -60,6 +63,10 @@ pub(super) struct Filters {
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "is_absent_or_empty")]
     #[schema(nullable = false)]
     body: Option<String>,
+    /// An SQL92 test of the properties.
+    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "is_absent_or_empty")]
+    #[schema(nullable = false)]
+    sql: Option<String>,
     /// From a count: leaves out what has failed since.
     #[serde(default, deserialize_with = "not_null", skip_serializing_if = "is_absent_or_empty")]
     #[schema(nullable = false)]
@@ -137,6 +144,7 @@ impl Filters {
             until: parse_time_filter(self.until.as_deref())?,
             reason: self.reason.clone().unwrap_or_default(),
             body: self.body.clone().unwrap_or_default(),
+            sql: self.sql.clone().unwrap_or_default(),
             exact_reason: self.exact_reason.clone(),
             entries: entries.map(|names| v1::Entries { names }),
             as_of: self.as_of.clone().unwrap_or_default(),
@@ -145,9 +153,9 @@ impl Filters {
     }
 
     /// A limit of zero asks for as many messages as fit on a page.
-    pub fn list_request(&self, group: String, default_limit: u32) -> Result<v1::ListRequest, ApiError> {
+    pub fn list_request(&self, owner: String, default_limit: u32) -> Result<v1::ListRequest, ApiError> {
         Ok(v1::ListRequest {
-            group,
+            group: owner,
             from: self.from.as_deref().map(parse_cursor).transpose()?,
             selection: Some(self.selection()?),
             limit: self.limit.unwrap_or(default_limit),
@@ -159,7 +167,8 @@ impl Filters {
         if self.limit.is_some() || self.from.is_some() {
             return Err(ApiError::invalid("a job takes neither limit nor from"));
         }
-        let texts = [&self.topic, &self.tag, &self.key, &self.id, &self.reason, &self.body, &self.as_of];
+        let texts =
+            [&self.topic, &self.tag, &self.key, &self.id, &self.reason, &self.body, &self.sql, &self.as_of];
         let has_empty_text = texts.into_iter().flatten().any(String::is_empty);
         if has_empty_text || self.ids.as_ref().is_some_and(Vec::is_empty) {
             return Err(ApiError::invalid("a filter is empty; leave it out, or give it a value"));
@@ -177,4 +186,20 @@ impl Filters {
             ..self
         }
     }
+}
+
+/// The filter of a consumer or a reader, from the parameters `tag` and `sql`.
+pub(super) fn parse_filter(tag: Option<String>, sql: Option<String>) -> Result<Filter, ApiError> {
+    let source = match (tag, sql) {
+        (Some(_), Some(_)) => return Err(ApiError::invalid("give either tag or sql, not both")),
+        (None, Some(expression)) => FilterSource { sql: true, expression },
+        (tags, None) => FilterSource { sql: false, expression: tags.unwrap_or_default() },
+    };
+    Ok(Filter::parse(source)?)
+}
+
+/// Where a new group or a reader begins. That is the oldest message unless `when` says otherwise.
+pub(super) fn parse_beginning(when: Option<&str>) -> Result<Start, ApiError> {
+    let when = when.map(parse_start).transpose().map_err(ApiError::invalid)?;
+    Ok(start(when.map(Into::into)))
 }

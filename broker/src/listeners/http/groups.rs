@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::response::Response;
 use reentry_proto::v1::{self, micros};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -13,7 +13,7 @@ use super::extract::{JsonBody, NoBody, Path, Query};
 use super::listing::json_array;
 use crate::service::Caller;
 use crate::text::json::Group;
-use crate::text::units::{TextDuration, parse_start};
+use crate::text::units::{TextDuration, TextTime, parse_start};
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::default()
@@ -22,9 +22,8 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(unsubscribe_group))
 }
 
-/// The one route that takes parameters.
-pub(super) fn list_route() -> OpenApiRouter {
-    OpenApiRouter::default().routes(routes!(list_groups))
+pub(super) fn routes_with_query() -> OpenApiRouter {
+    OpenApiRouter::default().routes(routes!(list_groups)).routes(routes!(preview_reset))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -60,17 +59,52 @@ struct GroupSettings {
     /// For an AMQP queue: whether a nack backs off by the group's delays.
     #[schema(nullable = false)]
     amqp_retry: Option<bool>,
+    /// Whether it has the outage breaker.
+    #[schema(nullable = false)]
+    breaker: Option<bool>,
+    /// The most deliveries a second. Zero means no limit.
+    #[schema(nullable = false)]
+    rate: Option<u32>,
 }
 
 /// Where a group is to read from.
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize, IntoParams, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct Reset {
     /// One of oldest, newest, a duration ago or a time.
     to: String,
     /// Without it, the group is reset in all of its topics.
     #[schema(nullable = false)]
     topic: Option<String>,
+}
+
+impl Reset {
+    fn request(&self, name: String) -> Result<v1::ResetGroupRequest, ApiError> {
+        if self.topic.as_deref() == Some("") {
+            return Err(ApiError::invalid(
+                "topic is empty; leave it out to reset the group in all of its topics",
+            ));
+        }
+        let start = parse_start(&self.to).map_err(ApiError::invalid)?;
+        Ok(v1::ResetGroupRequest {
+            name,
+            topic: self.topic.clone().unwrap_or_default(),
+            start: Some(start.into()),
+        })
+    }
+}
+
+/// What a reset would do. It counts the messages that a filter would pass over too.
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ResetPreview {
+    /// Messages that the group has yet to consume, and would then never get.
+    skipped: u64,
+    /// Messages that it is past, and would get again.
+    repeated: u64,
+    /// What to give the reset. A duration ago has become a fixed time.
+    to: String,
 }
 
 /// The topic that a group is to stop reading.
@@ -127,6 +161,8 @@ async fn set_group(
         fifo: settings.fifo,
         paused: settings.paused,
         amqp_retry: settings.amqp_retry,
+        breaker: settings.breaker,
+        rate: settings.rate,
     };
     Ok(Json(caller.set_group(request).await?.into()))
 }
@@ -144,15 +180,28 @@ async fn reset_group(
     Path(name): Path<String>,
     JsonBody(reset): JsonBody<Reset>,
 ) -> Result<Json<Group>, ApiError> {
-    if reset.topic.as_deref() == Some("") {
-        return Err(ApiError::invalid(
-            "topic is empty; leave it out to reset the group in all of its topics",
-        ));
-    }
-    let start = parse_start(&reset.to).map_err(ApiError::invalid)?;
-    let request =
-        v1::ResetGroupRequest { name, topic: reset.topic.unwrap_or_default(), start: Some(start.into()) };
-    Ok(Json(caller.reset_group(request).await?.into()))
+    Ok(Json(caller.reset_group(reset.request(name)?).await?.into()))
+}
+
+/// Count what a reset would skip and repeat
+#[utoipa::path(
+    get,
+    path = "/groups/{group}/reset",
+    params(("group" = String, Path), Reset),
+    responses((status = OK, description = "The counts", body = ResetPreview)),
+)]
+async fn preview_reset(
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(reset): Query<Reset>,
+) -> Result<Json<ResetPreview>, ApiError> {
+    let request = reset.request(name)?;
+    let to = match request.start.and_then(|start| start.from) {
+        Some(v1::start::From::Time(time)) => format!("{:.6}", TextTime::from_micros(time)),
+        _ => reset.to,
+    };
+    let v1::ResetPreview { skipped, repeated } = caller.preview_reset(request).await?;
+    Ok(Json(ResetPreview { skipped, repeated, to }))
 }
 
 /// Delete a group's position and waiting retries in one topic

@@ -21,7 +21,7 @@ struct Metric {
     figure: Figure,
 }
 
-static METRICS: [Metric; 15] = [
+static METRICS: [Metric; 16] = [
     Metric {
         name: "topic_stored",
         kind: Counter,
@@ -51,8 +51,8 @@ static METRICS: [Metric; 15] = [
     Metric {
         name: "dead_letters",
         kind: Gauge,
-        help: "Dead letters that the group has now. A redrive or a purge lowers it.",
-        figure: Figure::Group(|group| Ok(group.dead_letters() as f64)),
+        help: "Dead letters that the group has now, even if it is deleted. A redrive or a purge lowers it.",
+        figure: Figure::DeadLetters,
     },
     Metric {
         name: "group_members",
@@ -65,6 +65,13 @@ static METRICS: [Metric; 15] = [
         kind: Gauge,
         help: "1 if the group is paused, and otherwise 0. The consumers of a paused group get no messages.",
         figure: Figure::Group(|group| Ok(group.is_paused().into())),
+    },
+    Metric {
+        name: "group_breaker_open",
+        kind: Gauge,
+        help: "1 if the group's outage breaker is open or has yet to recover, and otherwise 0. Such a group is \
+            slowed, and its failures do not count.",
+        figure: Figure::Group(|group| Ok(group.is_tripped().into())),
     },
     Metric {
         name: "group_absent",

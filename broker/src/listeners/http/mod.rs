@@ -1,15 +1,16 @@
-//! The HTTP port: the operator's calls as JSON, sending, health, metrics and the console.
+//! The HTTP port: the operator's calls as JSON, sending, consuming, health, metrics and the console.
 //!
 //! To add a call, write a handler with a `#[utoipa::path]` attribute, and list it in the `routes`
 //! function of its file. That serves it and puts it into `/openapi.json`. The first paragraph of the
 //! handler's doc comment becomes the summary there.
 
+mod browse;
 mod cluster;
 mod console;
+mod consume;
 mod document;
 mod error;
 mod extract;
-mod failed;
 mod filters;
 mod find;
 mod groups;
@@ -17,6 +18,7 @@ mod guard;
 mod health;
 mod jobs;
 mod listing;
+mod lists;
 mod metrics;
 mod metrics_by_name;
 mod nodes;
@@ -68,6 +70,7 @@ async fn serve_connection(connection: Connection, router: Router, service: Servi
     let handler = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(remote);
         request.extensions_mut().insert(inflow.clone());
+        request.extensions_mut().insert(outflow.clone());
         let responding = router.call(request.map(|body| Upload::new(body, inflow.clone())));
         let (inflow, outflow) = (inflow.clone(), outflow.clone());
         async move {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
-use reentry_engine::{Failing, quoted};
+use reentry_engine::{MessageList, quoted};
 use utoipa_axum::router::OpenApiRouter;
 
 use super::error::ApiError;
 use super::guard::{self, Guard};
 use super::{
-    console, document, failed, find, groups, health, jobs, metrics, nodes, overview, producers, refusals,
-    send, topics,
+    browse, console, consume, document, find, groups, health, jobs, lists, metrics, nodes, overview,
+    producers, refusals, send, topics,
 };
 use crate::service::Service;
 
@@ -40,15 +40,20 @@ fn api_routes() -> OpenApiRouter {
         .merge(jobs::routes())
         .merge(producers::routes())
         .merge(nodes::routes())
+        .merge(consume::settle_route())
         .route_layer(middleware::map_request(refuse_query));
     without_query
         .merge(topics::list_route())
-        .merge(groups::list_route())
+        .merge(groups::routes_with_query())
+        .merge(browse::routes())
+        .merge(consume::receive_route())
         .merge(metrics::routes())
         .merge(send::routes())
         .merge(find::routes())
-        .nest("/groups/{group}/dead-letters", failed::routes(Failing::Dead))
-        .nest("/groups/{group}/retries", failed::routes(Failing::Waiting))
+        .nest("/groups/{group}/dead-letters", lists::routes(MessageList::Dead))
+        .nest("/groups/{group}/retries", lists::routes(MessageList::Waiting))
+        .nest("/topics/{topic}/timers", lists::routes(MessageList::Timers))
+        .nest("/topics/{topic}/transactions", lists::routes(MessageList::Transactions))
 }
 
 /// If a parameter such as `?dry_run` or `?reason=timeout` were ignored, the request would do more than was meant.

@@ -1,5 +1,6 @@
 //! Sending a body, each of its lines, or the messages of an export.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use axum::Json;
@@ -7,21 +8,23 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use reentry_engine::limits::MAX_BODY;
-use reentry_engine::{Message, Outgoing, Timing};
+use reentry_engine::{Message, Outgoing, Timing, quoted};
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::error::ApiError;
-use super::extract::{Path, Query};
+use super::extract::{Path, Query, parse_switch};
 use super::upload::MAX_REQUEST;
 use crate::service::{Caller, ExportedLine, Producer};
 use crate::text::export::{Destination, Imported, LONGEST_LINE, parse_line};
 use crate::text::input::text_of;
 use crate::text::json::Receipt;
 use crate::text::lines::{Line, read_lines};
-use crate::text::units::TextDuration;
+use crate::text::units::{TextDuration, parse_property, parse_time};
 
 /// What a request may become when it is unpacked or decoded.
 const MAX_TEXT: usize = 2 * MAX_REQUEST;
@@ -42,10 +45,50 @@ struct SendOptions {
     #[param(value_type = Option<bool>)]
     lines: Option<String>,
     tag: String,
-    key: Option<String>,
+    /// It may be repeated.
+    key: Vec<String>,
+    /// NAME=VALUE. It may be repeated.
+    property: Vec<String>,
     message_group: String,
     /// Deliver after this time.
     delay: Option<TextDuration>,
+    /// Deliver at this time.
+    at: Option<String>,
+    /// Hold the message until its transaction is committed.
+    #[param(value_type = Option<bool>)]
+    transaction: Option<String>,
+}
+
+impl SendOptions {
+    fn parse(mut pairs: Vec<(String, String)>) -> Result<Self, ApiError> {
+        let mut take_all = |wanted: &str| {
+            Vec::from_iter(pairs.extract_if(.., |(name, _)| name == wanted).map(|(_, value)| value))
+        };
+        let (key, property) = (take_all("key"), take_all("property"));
+        let others = Self::deserialize(MapDeserializer::new(
+            pairs.into_iter().map(|(name, value)| (name, Value::String(value))),
+        ));
+        Ok(Self { key, property, ..others.map_err(ApiError::invalid)? })
+    }
+
+    fn timing(&self) -> Result<Timing, ApiError> {
+        let is_transaction = parse_switch("transaction", self.transaction.as_deref())?.unwrap_or(false);
+        match (self.delay, &self.at, is_transaction) {
+            (None, None, false) => Ok(Timing::Now),
+            (Some(TextDuration(delay)), None, false) => Ok(Timing::After(delay)),
+            (None, Some(time), false) => Ok(Timing::At(parse_time(time).map_err(ApiError::invalid)?.into())),
+            (None, None, true) => Ok(Timing::Transaction { first_check: None, checker: None }),
+            _ => Err(ApiError::invalid("give only one of delay, at and transaction")),
+        }
+    }
+
+    fn properties(&self) -> Result<BTreeMap<String, String>, ApiError> {
+        let parse = |text: &String| {
+            parse_property(text)
+                .map_err(|problem| ApiError::invalid(format!("property {}: {problem}", quoted(text))))
+        };
+        self.property.iter().map(parse).collect()
+    }
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -86,16 +129,6 @@ struct ImportResult {
     sent: usize,
     /// How many lines were skipped because they were blank.
     empty: usize,
-}
-
-/// Reads a parameter that is on when it is given alone, as in `?lines`.
-fn parse_switch(name: &str, value: Option<&str>) -> Result<Option<bool>, ApiError> {
-    match value {
-        None => Ok(None),
-        Some("" | "true" | "1") => Ok(Some(true)),
-        Some("false" | "0") => Ok(Some(false)),
-        Some(_) => Err(ApiError::invalid(format!("{name} is true or false"))),
-    }
 }
 
 fn has_content_type(headers: &HeaderMap, prefix: &[u8]) -> bool {
@@ -156,9 +189,10 @@ fn split_into_lines(body: &[u8], longest: usize) -> Result<Vec<Line>, ApiError> 
 async fn send(
     caller: Caller,
     Path(topic): Path<String>,
-    Query(options): Query<SendOptions>,
+    Query(parameters): Query<Vec<(String, String)>>,
     request: Request,
 ) -> Result<Json<SendResult>, ApiError> {
+    let options = SendOptions::parse(parameters)?;
     let is_ndjson = has_content_type(request.headers(), b"application/x-ndjson");
     // A caller who may not send is told that, and not what is wrong with the body.
     let body = read_body(request).await;
@@ -166,18 +200,21 @@ async fn send(
     let body = body?;
 
     let id = crate::unguessable().to_uppercase();
-    let mut outgoing = Outgoing::new(Message {
+    let timing = options.timing()?;
+    let message = Message {
         id: id.clone(),
         body: body.clone(),
+        properties: options.properties()?,
         tag: options.tag,
-        keys: Vec::from_iter(options.key),
+        keys: options.key,
         message_group: options.message_group,
         ..Message::default()
-    });
-    if let Some(TextDuration(delay)) = options.delay {
-        outgoing.timing = Timing::After(delay);
-    }
+    };
+    let outgoing = Outgoing { message, timing, sequence: None };
     if parse_switch("lines", options.lines.as_deref())?.unwrap_or(is_ndjson) {
+        if matches!(timing, Timing::Transaction { .. }) {
+            return Err(ApiError::invalid("lines cannot be in a transaction"));
+        }
         let result = send_lines(&producer, outgoing, &body).await?;
         return Ok(Json(SendResult::Lines(result)));
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use reentry_engine::{DEAD_LETTER_PREFIX, Handle, Leader, RETRY_PREFIX, Role, parent_of_lite_topic};
+use reentry_engine::{
+    DEAD_LETTER_PREFIX, Handle, Leader, RETRY_PREFIX, Role, namespace_of_reasons, parent_of_lite_topic,
+};
 
 use crate::settings::User;
 
@@ -60,6 +62,10 @@ fn covers(patterns: &[String], name: &str) -> bool {
 impl User {
     pub(super) fn meets(&self, engine: &Leader, need: Need) -> bool {
         match need {
+            // Each reason is checked against the group that it names.
+            Need::Publish(name) if namespace_of_reasons(name).is_some() => {
+                !self.groups.is_empty() || !self.admin.is_empty()
+            }
             // A classic consumer sends to its group's own topics when a message fails.
             Need::Publish(name) => {
                 covers(&self.publish, name)

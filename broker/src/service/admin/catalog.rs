@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use reentry_engine::amqp::full_name;
 use reentry_engine::{
-    FilterSource, GroupChange, Leader, MessageType, Mode, Names, Result, Role, SCHEDULE_TOPIC, Time,
+    BreakerReport, BreakerState, FilterSource, GroupChange, Leader, LimitSetter, MessageType, Mode, Names,
+    Result, Role, SCHEDULE_TOPIC, Time,
 };
 use reentry_proto::v1::{self, TopicKind, TopicType, micros};
 
@@ -44,7 +45,26 @@ fn describe_topic(engine: &Leader, reader: &Principal, name: &str) -> Result<v1:
         bytes: report.bytes,
         max_age: micros(report.max_age),
         max_bytes: report.max_bytes,
+        withheld: report.withheld,
     })
+}
+
+fn describe_breaker(BreakerReport { state, opened_at, reason }: BreakerReport) -> v1::Breaker {
+    let state = match state {
+        BreakerState::Closed => v1::breaker::State::Closed,
+        BreakerState::Open => v1::breaker::State::Open,
+        BreakerState::Recovering => v1::breaker::State::Recovering,
+    };
+    v1::Breaker {
+        state: state.into(),
+        opened_at: opened_at.map(|time| time.0),
+        reason: (!reason.is_empty()).then_some(reason),
+    }
+}
+
+/// How many dead letters are left of the group `name`, if that has been deleted.
+pub(super) fn letters_of_deleted(engine: &Leader, name: &str) -> Option<u64> {
+    (!engine.has_group(name)).then(|| engine.count_dead_letters(name))
 }
 
 /// Describes a group, without the topics and exchanges that `reader` may not see.
@@ -54,7 +74,21 @@ pub(super) fn describe_group(
     name: &str,
     now: Time,
 ) -> Result<v1::Group> {
+    if let Some(dead_letters @ 1..) = letters_of_deleted(engine, name) {
+        return Ok(v1::Group { name: name.into(), deleted: true, dead_letters, ..v1::Group::default() });
+    }
     let mut report = engine.group_report(name, now)?;
+    if let Some(breaker) = &mut report.breaker
+        && !reader.allows(engine, Need::FailuresOf(name))
+    {
+        breaker.reason.clear();
+    }
+    let (limit, setter) = report.limit;
+    let limit_set_by = match setter {
+        LimitSetter::Group => v1::LimitSetter::Group,
+        LimitSetter::Consumer => v1::LimitSetter::Consumer,
+        LimitSetter::Queue => v1::LimitSetter::Queue,
+    };
     let may_see = |name: &str| reader.allows(engine, Need::Use(name));
     report.subscriptions.retain(|subscription| may_see(&subscription.topic));
     if let Some(queue) = &mut report.queue {
@@ -100,6 +134,11 @@ pub(super) fn describe_group(
         paused: report.rules.paused,
         absent: report.is_absent,
         amqp,
+        rate: report.rules.rate,
+        breaker: report.breaker.map(describe_breaker),
+        deleted: false,
+        effective_max_reconsume_times: limit,
+        limit_set_by: limit_set_by.into(),
     })
 }
 
@@ -143,14 +182,15 @@ impl Caller {
     }
 
     pub fn groups(&self, request: v1::ListGroupsRequest) -> Listing<v1::Group> {
-        let groups = self.list(Names::Groups, &request.after, move |Look { engine, reader, now }, name| {
-            if !has_text(name, &request.search) {
-                return Ok(None);
-            }
-            let is_queue = engine.view_group(name, now)?.is_queue();
-            let is_of_kind = request.amqp.is_none_or(|wants_queues| wants_queues == is_queue);
-            is_of_kind.then(|| describe_group(engine, reader, name, now)).transpose()
-        });
+        let groups =
+            self.list(Names::GroupsAndDeleted, &request.after, move |Look { engine, reader, now }, name| {
+                if !has_text(name, &request.search) || letters_of_deleted(engine, name) == Some(0) {
+                    return Ok(None);
+                }
+                let is_queue = engine.has_group(name) && engine.view_group(name, now)?.is_queue();
+                let is_of_kind = request.amqp.is_none_or(|wants_queues| wants_queues == is_queue);
+                is_of_kind.then(|| describe_group(engine, reader, name, now)).transpose()
+            });
         limited(groups, request.limit)
     }
 
@@ -168,6 +208,8 @@ impl Caller {
             fifo,
             paused,
             amqp_retry,
+            breaker,
+            rate,
         } = request;
         let backoff = backoff.map(|backoff| backoff.delays.into_iter().map(Duration::from_micros).collect());
         let change = GroupChange {
@@ -177,6 +219,8 @@ impl Caller {
             fifo,
             paused,
             amqp_retry,
+            breaker,
+            rate,
             ..GroupChange::default()
         };
         let name = &name;

@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reentry_engine::{GroupView, Names, Result, Role, SubscriptionView, TopicCounts, unless_fatal};
 use reentry_proto::v1;
 
+use super::catalog::letters_of_deleted;
 use super::listing::{Listing, Look};
 use crate::service::access::Need;
 use crate::service::caller::Caller;
@@ -24,6 +25,8 @@ const BEHIND_AFTER: Duration = Duration::from_mins(5);
 pub(crate) enum Figure {
     Topic(fn(TopicCounts) -> f64),
     Group(fn(GroupView) -> Result<f64>),
+    /// Those of deleted groups count too.
+    DeadLetters,
     Subscription(fn(SubscriptionView) -> Result<f64>),
 }
 
@@ -52,9 +55,12 @@ pub(crate) struct GroupSummary {
 
 /// Gives a group's counts, and whether it needs attention.
 fn assess(Look { engine, reader, now }: Look, name: &str) -> Result<(Totals, bool)> {
+    if let Some(dead_letters) = letters_of_deleted(engine, name) {
+        return Ok((Totals { dead_letters, ..Totals::default() }, dead_letters > 0));
+    }
     let group = engine.view_group(name, now)?;
     let mut totals = Totals { groups: 1, dead_letters: group.dead_letters(), ..Totals::default() };
-    let mut is_troubled = group.is_paused() || group.is_absent()?;
+    let mut is_troubled = group.is_paused() || group.is_tripped() || group.is_absent()?;
     for subscription in group.subscriptions().filter(|it| reader.allows(engine, Need::Use(it.topic()))) {
         let lag = subscription.lag()?;
         totals.lag += lag;
@@ -81,6 +87,11 @@ impl Caller {
                 let value = value(look.engine.view_group(name, look.now)?)?;
                 Ok([Sample { group: Some(name.clone()), topic: None, value }])
             }),
+            Figure::DeadLetters => self.list_all(Names::GroupsAndDeleted, |look, name| {
+                let value = look.engine.count_dead_letters(name) as f64;
+                let is_listed = letters_of_deleted(look.engine, name) != Some(0);
+                Ok(is_listed.then(|| Sample { group: Some(name.clone()), topic: None, value }))
+            }),
             Figure::Subscription(value) => self.samples_of_subscriptions(value),
         }
     }
@@ -106,7 +117,8 @@ impl Caller {
     }
 
     pub async fn group_summary(&self) -> Result<GroupSummary> {
-        let mut groups = self.list(Names::Groups, "", |look, name| Ok([(name.clone(), assess(look, name)?)]));
+        let mut groups =
+            self.list(Names::GroupsAndDeleted, "", |look, name| Ok([(name.clone(), assess(look, name)?)]));
         let mut totals = Totals::default();
         let mut worst = Vec::new();
         while let Some((name, (group, needs_attention))) = groups.try_next().await? {

@@ -50,7 +50,8 @@ impl Caller {
         self.list_in_shares(Arc::<str>::from(after), move |look, after| {
             let mut items = Vec::new();
             let next = look.engine.visit_names(names, &after, |name| {
-                let need = if names == Names::Groups { Need::Group(name) } else { Need::Use(name) };
+                let is_group = matches!(names, Names::Groups | Names::GroupsAndDeleted);
+                let need = if is_group { Need::Group(name) } else { Need::Use(name) };
                 if look.reader.allows(look.engine, need) {
                     items.extend(describe(look, name)?);
                 }

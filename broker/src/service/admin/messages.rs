@@ -22,7 +22,7 @@ pub(crate) fn start(start: Option<v1::Start>) -> Start {
     }
 }
 
-fn trace(Trace { group, steps, standing, entry }: Trace) -> v1::Trace {
+fn trace(Trace { group, steps, standing, entry, is_held_by_breaker }: Trace) -> v1::Trace {
     let steps = steps.into_iter().map(|(Time(time), happening)| match happening {
         Happening::Failed(attempt, due) => {
             let kind = if due.is_some() { step::Kind::Failed } else { step::Kind::Died }.into();
@@ -33,12 +33,13 @@ fn trace(Trace { group, steps, standing, entry }: Trace) -> v1::Trace {
                 reason: attempt.reason,
                 due: due.map(|due| due.0),
                 action: 0,
+                forgiven: attempt.is_forgiven,
             }
         }
         Happening::Worked(action) => v1::Step {
             time,
             kind: step::Kind::Job.into(),
-            action: super::failed::wire_action(action),
+            action: super::jobs::wire_action(action),
             ..Default::default()
         },
         Happening::Acked => v1::Step { time, kind: step::Kind::Acked.into(), ..Default::default() },
@@ -49,13 +50,22 @@ fn trace(Trace { group, steps, standing, entry }: Trace) -> v1::Trace {
         Standing::Waiting(due) => (trace::State::Waiting, None, Some(due.0)),
         Standing::Dead => (trace::State::Dead, None, None),
         Standing::Purged => (trace::State::Purged, None, None),
+        Standing::Moved => (trace::State::Moved, None, None),
         Standing::Unwanted => (trace::State::FilteredOut, None, None),
         Standing::Skipped => (trace::State::Skipped, None, None),
         Standing::Cancelled => (trace::State::Cancelled, None, None),
         Standing::Done => (trace::State::Consumed, None, None),
     };
     let entry = entry.map(|name| name.to_string()).unwrap_or_default();
-    v1::Trace { group: group.to_string(), steps: steps.collect(), state: state.into(), consumer, due, entry }
+    v1::Trace {
+        group: group.to_string(),
+        steps: steps.collect(),
+        state: state.into(),
+        consumer,
+        due,
+        entry,
+        held_by_breaker: is_held_by_breaker,
+    }
 }
 
 /// The message at a physical offset, if `reader` may read it.

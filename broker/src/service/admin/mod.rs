@@ -4,9 +4,10 @@
 mod broker;
 mod catalog;
 mod connections;
-mod failed;
 mod figures;
+mod jobs;
 mod listing;
+mod lists;
 mod messages;
 mod producers;
 mod queues;
@@ -19,4 +20,4 @@ pub(crate) use figures::{Figure, GroupSummary, Sample};
 pub(crate) use listing::Listing;
 pub(crate) use messages::start;
 pub(crate) use reset::Reset;
-pub(crate) use stored::stored;
+pub(crate) use stored::{delivery, stored};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use reentry_engine::amqp::{Answer, Field, Intake, Properties, Publication, Routed};
 use reentry_engine::work::Quota;
-use reentry_engine::{Error, Handle, Leader, Refusal, Result, Time};
+use reentry_engine::{Error, Handle, Leader, Refusal, Result, Time, unless_fatal};
 
 use super::caller::AmqpCaller;
 use crate::service::clients::replies::{REPLY_QUEUE, ReplyAddress, is_reply};
@@ -137,6 +137,33 @@ impl Batch<'_> {
             }
             (None, Routed::Nowhere(publication)) => Published::Unroutable(publication),
             _ => Published::Taken,
+        })
+    }
+
+    /// Takes a message to the queue of reasons. It is about the delivery with this `handle`, which is on
+    /// the caller's own connection, or else about the message that its headers name.
+    pub fn give_reason(&mut self, publication: &Publication, handle: Option<Handle>) -> Result<Published> {
+        let Self { caller, engine, now, .. } = self;
+        let reason = String::from_utf8_lossy(publication.body());
+        let attempts = match (handle, publication.header("TAGS"), publication.header("KEYS")) {
+            _ if reason.is_empty() => return Ok(Published::Refused("a reason is empty")),
+            (Some(handle), ..) => engine.attempt_of(handle, *now),
+            (None, Some(queue), Some(id)) => {
+                caller.require_reading(engine, &queue)?;
+                engine.attempts_at(&caller.host.full_name(&queue), &id)
+            }
+            _ => {
+                return Ok(Published::Refused(
+                    "a reason needs the header x-delivery-tag of an unacked delivery on its channel, or TAGS and KEYS",
+                ));
+            }
+        };
+        Ok(match unless_fatal(attempts.and_then(|attempts| engine.give_reason(attempts, &reason, *now)))? {
+            Ok(()) => Published::Taken,
+            Err(full) if full.refusal() == Some(Refusal::DiskFull) => {
+                Published::Refused("the disk has no room for a reason")
+            }
+            Err(_) => Published::Refused("a reason names no message that its queue holds or has failed"),
         })
     }
 

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use reentry_engine::{
-    Budget, Candidates, Filter, Interest, Leader, Pulled, Result, Role, SubscriptionId, Time, TopicId,
-    unless_fatal,
+    Budget, Candidates, Filter, Leader, Pulled, Result, Role, SubscriptionId, Time, TopicId, unless_fatal,
 };
 use tokio::time::{Instant, sleep};
 
@@ -134,9 +133,7 @@ impl ClassicCaller {
             if status != PullStatus::NothingNew {
                 return Ok(Polled::Ready((status, pulled)));
             }
-            let mut interests = interests_of_pull(target.topic, pull.reading.queue);
-            interests.extend(target.subscription.map(Interest::Subscription));
-            Ok(Polled::Wait(interests))
+            Ok(Polled::Wait(interests_of_pull(target.topic, pull.reading.queue, target.subscription)))
         });
         let (status, pulled) = match ready.await? {
             Some(found) => found,
@@ -147,11 +144,13 @@ impl ClassicCaller {
             return Ok(PullResult { status, messages: Vec::new(), next, first, end });
         }
 
-        let Pulled { messages, next, first, end } = pulled.open();
-        let status = if messages.is_empty() { PullStatus::PassedOver } else { PullStatus::Found };
-        let messages = node.run(|engine, _| {
-            engine.note_read(messages.len());
-            Ok(messages.into_iter().map(|found| Located::new(engine, found)).collect())
+        let pulled = pulled.open();
+        let Pulled { next, first, end, .. } = pulled;
+        let status = if pulled.messages.is_empty() { PullStatus::PassedOver } else { PullStatus::Found };
+        let messages = node.run(|engine, now| {
+            engine.note_read(pulled.messages.len());
+            engine.note_pulled(&pulled, now);
+            Ok(pulled.messages.into_iter().map(|found| Located::new(engine, found)).collect())
         })?;
         Ok(PullResult { status, messages, next, first, end })
     }
@@ -173,15 +172,18 @@ impl ClassicCaller {
             pull.budget
         };
         let from = u64::try_from(*offset).unwrap_or(0);
-        let pulled = engine.pull(topic, subscription, reading.queue, from, &filter.of_this_pull(), budget)?;
+        let mut pulled =
+            engine.pull(topic, subscription, reading.queue, from, &filter.of_this_pull(), budget)?;
         let reset = subscription.and_then(|subscription| {
             self.clients().take_reset(&reading.group, (subscription, reading.queue))
         });
         // What retention has taken is not missed, so a pull from before it just goes on from there.
         let is_outside = *offset < 0 || from > pulled.end;
         if let Some(next) = reset.or(is_outside.then_some(from.min(pulled.end))) {
-            return Ok((PullStatus::OffsetMoved, Pulled { next, ..pulled }));
+            pulled.next = next;
+            return Ok((PullStatus::OffsetMoved, pulled));
         }
+        engine.charge_pull(&pulled, now);
         let status = match pulled.messages.is_empty() {
             false => PullStatus::Found,
             true if pulled.next == from => PullStatus::NothingNew,

@@ -1,13 +1,14 @@
 //! Classic sends, and the replies of request-reply.
 
 use reentry_engine::limits::{LIGHT_QUEUES, check_body};
-use reentry_engine::{Message, Outgoing, RETRY_PREFIX, Refusal, Result, Timing};
+use reentry_engine::{Message, Outgoing, RETRY_PREFIX, Refusal, Result, Timing, namespace_of_reasons};
 
 use super::caller::ClassicCaller;
 use super::send_back::RetryClaim;
 use super::stored::{Sent, Stored, store};
 use super::topics::REPLY_TOPIC;
 use crate::service::access::{Need, Principal};
+use crate::service::reasons::Explanation;
 use crate::service::send::{Producer, is_in_transaction};
 
 /// What a send says beside its messages.
@@ -62,6 +63,11 @@ impl ClassicCaller {
             };
         }
         let principal = &self.caller.principal;
+        if let Some(namespace) = namespace_of_reasons(producer.topic) {
+            let explanation = Explanation::of_batch(namespace, batch)?;
+            self.caller.node().run(|engine, now| explanation.give(engine, principal, now))?;
+            return Ok(Sent::AsFailure { physical_offset: 0, offset: 0 });
+        }
         self.caller.node().run(|engine, now| {
             let with_reserved = batch.iter().filter(|outgoing| !outgoing.message.reserved.is_empty());
             for light_queue in with_reserved.flat_map(|outgoing| outgoing.message.light_queues()) {

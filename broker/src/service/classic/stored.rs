@@ -18,7 +18,7 @@ pub(crate) struct Stored {
 
 pub(crate) enum Sent {
     Stored(Stored),
-    /// It was taken as the report of a failure of this message, and nothing new is stored.
+    /// It was taken as the report of a failure, and nothing new is stored. For a reason, the offsets are zero.
     AsFailure {
         physical_offset: u64,
         offset: u64,

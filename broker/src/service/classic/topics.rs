@@ -1,7 +1,9 @@
 //! Topics as classic clients see them, which includes those that would be made on first use.
 
 use reentry_engine::limits::is_light_queue;
-use reentry_engine::{Config, Leader, MessageType, Refusal, Result, Role, Start, Time, TopicId};
+use reentry_engine::{
+    Config, Leader, MessageType, Refusal, Result, Role, Start, Time, TopicId, namespace_of_reasons,
+};
 
 use super::caller::ClassicCaller;
 use crate::BROKER_NAME;
@@ -43,6 +45,7 @@ pub(in crate::service) fn shape(engine: &Leader, name: &str) -> Result<Shape> {
         _ if name == TEMPLATE_TOPIC && config.auto_create_topics => {
             Ok(Shape { permission: Permission::Template, ..first_shape(config, name) })
         }
+        _ if namespace_of_reasons(name).is_some() => Ok(Shape { queues: 1, ..first_shape(config, name) }),
         Err(error) if error.refusal() != Some(Refusal::TopicNotFound) => Err(error),
         _ if always_has_route(name) => Ok(first_shape(config, name)),
         Err(error) if engine.was_deleted(name) => Err(error),

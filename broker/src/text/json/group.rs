@@ -6,8 +6,8 @@ use reentry_proto::v1;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::names::GroupMode;
-use crate::text::units::TextDuration;
+use super::names::{BreakerState, GroupMode, LimitSetter};
+use crate::text::units::{TextDuration, TextTime};
 
 /// A consumer group as it stands, with the settings that are in force.
 #[derive(Serialize, ToSchema)]
@@ -18,6 +18,17 @@ pub struct Group {
     /// How long retries 1, 2 and so on wait. The last delay repeats.
     pub backoff: Vec<TextDuration>,
     pub max_reconsume_times: u32,
+    /// The limit that really applies. A classic consumer's own wins over the group's.
+    pub effective_max_reconsume_times: u32,
+    pub limit_set_by: LimitSetter,
+    /// The most deliveries a second. Null means no limit.
+    #[schema(required)]
+    pub rate: Option<u32>,
+    /// Null unless the group has the outage breaker.
+    #[schema(required)]
+    pub breaker: Option<Breaker>,
+    /// It has been deleted, and only its dead letters are left.
+    pub deleted: bool,
     /// Up to this percentage of its delay is added to each retry, at random.
     pub jitter: u32,
     pub fifo: bool,
@@ -59,6 +70,19 @@ pub struct Progress {
     pub abandoned: bool,
 }
 
+/// A group's outage breaker. Unless it is closed, no failure counts.
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Breaker {
+    pub state: BreakerState,
+    /// Null while it is closed.
+    #[schema(required)]
+    pub opened_at: Option<TextTime>,
+    /// Unless it is closed: the reason of the last failure, if that is known.
+    #[schema(required)]
+    pub reason: Option<String>,
+}
+
 /// A live consumer.
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -92,6 +116,11 @@ pub struct Binding {
 impl From<v1::Group> for Group {
     fn from(group: v1::Group) -> Self {
         Self {
+            limit_set_by: group.limit_set_by().into(),
+            effective_max_reconsume_times: group.effective_max_reconsume_times,
+            rate: (group.rate > 0).then_some(group.rate),
+            breaker: group.breaker.map(Breaker::from),
+            deleted: group.deleted,
             name: group.name,
             mode: if group.offset_mode { GroupMode::Offset } else { GroupMode::Lease },
             backoff: group.backoff.into_iter().map(TextDuration::from_micros).collect(),
@@ -123,6 +152,16 @@ impl From<v1::Progress> for Progress {
             abandoned: progress.abandoned,
             filter_conflict: progress.filters.len() > 1,
             filters: progress.filters.into_iter().map(|filter| filter.expression).collect(),
+        }
+    }
+}
+
+impl From<v1::Breaker> for Breaker {
+    fn from(breaker: v1::Breaker) -> Self {
+        Self {
+            state: breaker.state().into(),
+            opened_at: breaker.opened_at.map(TextTime::from_micros),
+            reason: breaker.reason,
         }
     }
 }

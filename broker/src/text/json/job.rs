@@ -7,13 +7,25 @@ use utoipa::ToSchema;
 use super::names::{JobAction, JobState};
 use crate::text::units::TextTime;
 
-/// Work on a group's dead letters or retries, as it stands.
+/// Work on a list of messages, as it stands.
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
     pub id: u32,
-    pub group: String,
+    /// Null for a job on timers or transactions, which has a `topic`.
+    #[schema(required)]
+    pub group: Option<String>,
+    #[schema(required)]
+    pub topic: Option<String>,
     pub action: JobAction,
+    /// Where a redrive takes the messages, unless they return to their group.
+    #[schema(required)]
+    pub to_topic: Option<String>,
+    /// Which messages it acts on, in words. It is empty if that is all.
+    pub filter: String,
+    /// Who began it. Null on a broker without users.
+    #[schema(required)]
+    pub user: Option<String>,
     pub state: JobState,
     /// The most messages a second. Null means no limit.
     #[schema(required)]
@@ -39,13 +51,21 @@ pub struct Reason {
     pub count: u64,
 }
 
+fn unless_empty(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}
+
 impl From<v1::Job> for Job {
     fn from(job: v1::Job) -> Self {
         Self {
             id: job.id,
             action: job.action().into(),
             state: JobState::from(&job),
-            group: job.group,
+            group: unless_empty(job.group),
+            topic: unless_empty(job.topic),
+            to_topic: unless_empty(job.to_topic),
+            filter: job.filter,
+            user: unless_empty(job.user),
             rate: (job.rate > 0).then_some(job.rate),
             total: job.total,
             seen: job.seen,

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use reentry_client::Delivery;
+use reentry_engine::carried_reason;
 use reentry_proto::v1;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::names::Withheld;
 use super::trace::Trace;
 use crate::text::units::TextTime;
 
@@ -54,7 +56,19 @@ pub struct Message<'a> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     classic_properties: &'a BTreeMap<String, String>,
 
-    /// Its name in a list of dead letters or retries. Unlike the id, it never means another message.
+    /// Why it has failed, if it says so itself, as in Spring AMQP's header `x-exception-message`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    reason: Option<String>,
+    /// What settles it, if it was received over HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    handle: Option<&'a str>,
+    /// Present while consumers cannot have it. In a transaction, `due` is its next check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    withheld: Option<Withheld>,
+    /// Its name in a list. Unlike the id, it never means another message.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     entry: Option<&'a str>,
@@ -89,6 +103,8 @@ struct Attempt<'a> {
     time: TextTime,
     consumer: &'a str,
     reason: &'a str,
+    /// False if the outage breaker has kept it from counting.
+    counted: bool,
 }
 
 /// A message that was found by id or key, in a form from which a [`Message`] can borrow.
@@ -148,6 +164,11 @@ impl<'a> From<&'a Delivery> for Message<'a> {
             amqp_routing_key: &extras.amqp_routing_key,
             flag: extras.flag,
             classic_properties: &extras.classic_properties,
+            reason: carried_reason(&message.properties, message.amqp_properties.as_ref()),
+            handle: None,
+            withheld: origin
+                .filter(|origin| origin.group.is_none())
+                .map(|origin| if origin.in_transaction { Withheld::Transaction } else { Withheld::Timer }),
             entry: message.entry.as_deref(),
             origin_topic: origin.map(|origin| origin.topic.as_str()),
             group: origin.map(|origin| origin.group.as_deref()),
@@ -155,6 +176,12 @@ impl<'a> From<&'a Delivery> for Message<'a> {
             attempts: origin.map(|origin| origin.attempts.iter().map(Attempt::from).collect()),
             groups: None,
         }
+    }
+}
+
+impl<'a> Message<'a> {
+    pub fn with_handle(self, handle: &'a str) -> Self {
+        Self { handle: Some(handle), ..self }
     }
 }
 
@@ -167,7 +194,12 @@ impl<'a> From<&'a Life> for Message<'a> {
 
 impl<'a> From<&'a reentry_client::Attempt> for Attempt<'a> {
     fn from(attempt: &'a reentry_client::Attempt) -> Self {
-        Self { time: TextTime(attempt.time), consumer: &attempt.consumer, reason: &attempt.reason }
+        Self {
+            time: TextTime(attempt.time),
+            consumer: &attempt.consumer,
+            reason: &attempt.reason,
+            counted: !attempt.forgiven,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ mod trace;
 pub use group::{Group, Progress};
 pub use job::{Job, Reason};
 pub use message::{Life, Message, as_last_delivered};
-pub use names::{Event, JobAction, JobState, TopicType, TraceState};
+pub use names::{BreakerState, Event, JobAction, JobState, LimitSetter, TopicType, TraceState};
 pub use node::{ClusterNode, NodeCheck};
 pub use producer::RememberedProducer;
 pub use receipt::Receipt;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use reentry_proto::v1::{self, step, trace};
+use reentry_proto::v1::{self, breaker, step, trace};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -26,6 +26,32 @@ pub enum GroupMode {
     Offset,
 }
 
+/// Where an outage breaker stands. While it is open there are only probes, and then deliveries speed up.
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    Closed,
+    Open,
+    Recovering,
+}
+
+/// Whose limit of reconsumes applies: the group's, a classic consumer's own, or an AMQP queue's.
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitSetter {
+    Group,
+    Consumer,
+    Queue,
+}
+
+/// Why consumers cannot have a message yet.
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Withheld {
+    Timer,
+    Transaction,
+}
+
 /// What a job does to each message that it selects.
 #[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +60,9 @@ pub enum JobAction {
     Purge,
     RetryNow,
     CancelRetry,
+    CancelTimer,
+    Commit,
+    Rollback,
     /// An action of a newer broker. The attribute keeps it out of the OpenAPI document.
     #[serde(skip_deserializing)]
     Unspecified,
@@ -61,6 +90,7 @@ pub enum TraceState {
     Consumed,
     Skipped,
     Cancelled,
+    Moved,
 }
 
 /// What happened to a message at one step of its life.
@@ -70,6 +100,7 @@ pub enum Event {
     Failed,
     Died,
     Redriven,
+    Moved,
     Hurried,
     Cancelled,
     Acked,
@@ -84,7 +115,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(TopicType, GroupMode, JobAction, JobState, TraceState, Event);
+display_as_serialized!(TopicType, BreakerState, GroupMode, JobAction, JobState, TraceState, Event);
 
 impl From<v1::TopicType> for TopicType {
     fn from(topic_type: v1::TopicType) -> Self {
@@ -112,10 +143,33 @@ impl From<TopicType> for v1::TopicType {
     }
 }
 
+impl From<breaker::State> for BreakerState {
+    fn from(state: breaker::State) -> Self {
+        match state {
+            breaker::State::Closed => Self::Closed,
+            breaker::State::Open => Self::Open,
+            breaker::State::Recovering => Self::Recovering,
+        }
+    }
+}
+
+impl From<v1::LimitSetter> for LimitSetter {
+    fn from(setter: v1::LimitSetter) -> Self {
+        match setter {
+            v1::LimitSetter::Group => Self::Group,
+            v1::LimitSetter::Consumer => Self::Consumer,
+            v1::LimitSetter::Queue => Self::Queue,
+        }
+    }
+}
+
 impl From<v1::Action> for JobAction {
     fn from(action: v1::Action) -> Self {
         match action {
-            v1::Action::Redrive => Self::Redrive,
+            v1::Action::Redrive | v1::Action::Move => Self::Redrive,
+            v1::Action::CancelTimer => Self::CancelTimer,
+            v1::Action::Commit => Self::Commit,
+            v1::Action::Rollback => Self::Rollback,
             v1::Action::Purge => Self::Purge,
             v1::Action::RetryNow => Self::RetryNow,
             v1::Action::CancelRetry => Self::CancelRetry,
@@ -148,6 +202,7 @@ impl From<trace::State> for TraceState {
             trace::State::Consumed => Self::Consumed,
             trace::State::Skipped => Self::Skipped,
             trace::State::Cancelled => Self::Cancelled,
+            trace::State::Moved => Self::Moved,
         }
     }
 }
@@ -159,6 +214,7 @@ impl From<&v1::Step> for Event {
             (step::Kind::Died, _) => Self::Died,
             (step::Kind::Acked, _) => Self::Acked,
             (step::Kind::Job, v1::Action::Redrive) => Self::Redriven,
+            (step::Kind::Job, v1::Action::Move) => Self::Moved,
             (step::Kind::Job, v1::Action::RetryNow) => Self::Hurried,
             (step::Kind::Job, _) => Self::Cancelled,
         }

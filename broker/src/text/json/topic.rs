@@ -22,6 +22,8 @@ pub struct Topic {
     /// The oldest messages are dropped beyond this size, even unread. Null means no limit.
     #[schema(required)]
     pub max_bytes: Option<u64>,
+    /// Timed messages and open transactions that are bound for it.
+    pub withheld: u64,
     pub queues: Vec<Queue>,
     /// The groups that read it.
     pub groups: Vec<String>,
@@ -56,6 +58,7 @@ impl From<v1::Topic> for Topic {
             r#type: topic.topic_type().into(),
             messages: topic.queues.iter().map(|queue| queue.messages).sum(),
             bytes: topic.bytes,
+            withheld: topic.withheld,
             max_age: (topic.max_age > 0).then(|| TextDuration::from_micros(topic.max_age)),
             max_bytes: (topic.max_bytes > 0).then_some(topic.max_bytes),
             queues: queues.collect(),

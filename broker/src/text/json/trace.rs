@@ -22,11 +22,13 @@ pub struct Trace<'a> {
     /// Its name among the group's dead letters or waiting retries, if it is in one of those lists.
     #[schema(required)]
     entry: Option<&'a str>,
+    /// Whether it is still to be delivered, and the group's breaker is not closed.
+    held_by_breaker: bool,
     /// Oldest first. A message that is acked on its first delivery has none.
     steps: Vec<Step<'a>>,
 }
 
-/// Something that happened to a message. Only `failed` and `died` have `consumer`, `reason` and `due`.
+/// Something that happened to a message. Only `failed` and `died` have more than the first two fields.
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Step<'a> {
@@ -38,6 +40,10 @@ struct Step<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     reason: Option<&'a str>,
+    /// False if the outage breaker has kept the failure from counting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    counted: Option<bool>,
     // `None` leaves the field out, and `Some(None)` writes null.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<TextTime>)]
@@ -52,6 +58,7 @@ impl<'a> From<&'a v1::Trace> for Trace<'a> {
             consumer: trace.consumer.as_deref(),
             due: trace.due.map(TextTime::from_micros),
             entry: (!trace.entry.is_empty()).then_some(&trace.entry),
+            held_by_breaker: trace.held_by_breaker,
             steps: trace.steps.iter().map(Step::from).collect(),
         }
     }
@@ -67,9 +74,10 @@ impl<'a> From<&'a v1::Step> for Step<'a> {
                 event,
                 consumer: Some(&step.consumer),
                 reason: Some(&step.reason),
+                counted: Some(!step.forgiven),
                 due: Some(step.due.map(TextTime::from_micros)),
             },
-            _ => Self { time, event, consumer: None, reason: None, due: None },
+            _ => Self { time, event, consumer: None, reason: None, counted: None, due: None },
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::leader::ops::failures::{Failure, Retry, THE_BROKER};
 use crate::leader::whole::Leader;
+use crate::model::limits::label;
 use crate::model::record::{DeathReason, Failed};
-use crate::model::{Handle, Item, Result, Time};
+use crate::model::{Handle, Item, Result, SubscriptionId, Time};
 
 /// How often a quorum queue takes a message back, unless it was declared with a limit.
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
@@ -48,6 +49,7 @@ impl Leader {
         let items =
             Vec::from_iter(handles.into_iter().filter_map(|handle| self.state.leased_item(handle, now)));
         if answer == Answer::Ack {
+            self.credit_acks(&items, now);
             return self.record_acks(items, now);
         }
         let mut to_release = Vec::new();
@@ -88,14 +90,24 @@ impl Leader {
             Answer::Reject { requeue: false } => Retry::DeadLetter,
             _ => Retry::Backoff,
         };
-        let mut failure = Failure::new(answer.reason(), retry);
-        // An operator's limit for the group comes before the queue's own.
-        if self.state.group_of(item.subscription).settings.max_reconsume_times.is_none() {
-            let limit = self.rules_of(item.subscription).delivery_limit;
-            failure.limit = limit.map(|limit| u32::try_from(limit).unwrap_or(u32::MAX));
-        }
+        let reason = self.reason_carried_by(item)?.unwrap_or_else(|| answer.reason().into());
+        let failure =
+            Failure { limit: self.limit_of_queue(item.subscription), ..Failure::new(reason, retry) };
         self.fail_leased(item, &failure, false, now)?;
         Ok(())
+    }
+
+    /// The limit that a queue was declared with, if that applies. An operator's limit comes before it.
+    pub(in crate::leader) fn limit_of_queue(&self, id: SubscriptionId) -> Option<u32> {
+        let limit = self.state.amqp_queue(id)?.rules().delivery_limit?;
+        let applies =
+            self.state.backs_off(id) && self.state.group_of(id).settings.max_reconsume_times.is_none();
+        applies.then(|| u32::try_from(limit).unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn reason_carried_by(&self, item: Item) -> Result<Option<String>> {
+        let reason = self.state.reason_carried_at(self.state.address_of(item))?;
+        Ok(reason.map(|reason| label(&reason).into()))
     }
 
     /// A quorum queue counts each return of a message, and dead-letters it at the delivery limit.
@@ -109,7 +121,7 @@ impl Leader {
             item: item.into(),
             failures: failures.saturating_add(1),
             consumer,
-            reason: answer.reason().into(),
+            reason: self.reason_carried_by(item)?.unwrap_or_else(|| answer.reason().into()),
             due: Some(self.state.due_at_once(item, now)?.0),
             ..Failed::default()
         };

@@ -51,11 +51,13 @@ impl Leader {
             self.wakeups.arm(Alarm::AmqpQueue(id), self.state.wall_time(next_step));
         }
         let (failures, consumer) = self.failures_and_consumer(item)?;
+        // What is wrong with a dead-letter exchange matters more than why the message has failed.
+        let carried = if has_exchange { None } else { self.reason_carried_by(item)? };
         let failed = Failed {
             item: item.into(),
             failures: failures.saturating_add(self.state.lease(item).is_some().into()),
             consumer,
-            reason: format!("{}, and {problem}", reason.name()),
+            reason: carried.unwrap_or_else(|| format!("{}, and {problem}", reason.name())),
             shown_at: self.address_for_dead_letter(item, now)?.map(Into::into),
             is_transient: !is_offered_again,
             forward_as: is_offered_again.then_some(reason.into()),

@@ -94,7 +94,11 @@ impl Leader {
     }
 
     /// The same, for the queue as it is.
-    pub(super) fn refusal_by(&mut self, id: SubscriptionId, load: Load) -> Result<Option<Overflow>> {
+    pub(in crate::leader) fn refusal_by(
+        &mut self,
+        id: SubscriptionId,
+        load: Load,
+    ) -> Result<Option<Overflow>> {
         let Some(queue) = self.state.amqp_queue(id) else { return Ok(None) };
         let overflow = queue.rules().overflow();
         let refuses = overflow != Overflow::DropHead && self.is_too_long(id, load)?;

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::valves::Blame;
 use crate::leader::room::Tier;
 use crate::leader::whole::Leader;
 use crate::model::limits::label;
@@ -114,15 +115,26 @@ impl Leader {
             self.require_room(Tier::Last, None, 0)?;
         }
         let failures = earlier_failures.saturating_add(1).max(failure.failures.unwrap_or(0));
+        let mut delay = self.retry_delay(item.subscription, failures, failure)?;
+        let is_forgiven = match self.blame_unless_verdict(item, earlier_failures, failure, now)? {
+            Blame::Message => false,
+            Blame::Doubtful => delay.is_none(),
+            Blame::Outage => true,
+        };
+        if is_forgiven {
+            delay =
+                delay.or_else(|| Some(self.backoff(item.subscription, earlier_failures.saturating_add(1))));
+        }
         let mut failed = Failed {
             item: item.into(),
-            failures,
+            failures: if is_forgiven { earlier_failures } else { failures },
             consumer,
             reason: label(&failure.reason).into(),
             vanished,
+            is_forgiven,
             ..Failed::default()
         };
-        let fate = match self.retry_delay(item.subscription, failures, failure)? {
+        let fate = match delay {
             Some(delay) => {
                 let due = now + delay + self.jitter(item.subscription, delay, failure.retry);
                 failed.due = Some(due.0);
@@ -157,12 +169,29 @@ impl Leader {
                 Some(delay)
             }
             Retry::Level(level) => Some(self.config.level(level)),
-            Retry::Backoff => {
-                // The group's own list or else the delay levels, whose last entry repeats.
-                let backoff = self.group_rules(group).backoff;
-                Some(backoff[(failures as usize).min(backoff.len()) - 1])
-            }
+            Retry::Backoff => Some(self.backoff(id, failures)),
         })
+    }
+
+    /// From the group's own list or else the delay levels, whose last entry repeats.
+    fn backoff(&self, id: SubscriptionId, failures: u32) -> Duration {
+        let backoff = self.group_rules(&self.state.group_of(id).name).backoff;
+        backoff[(failures as usize).min(backoff.len()) - 1]
+    }
+
+    /// To ask for a dead letter is a verdict on the message, unless the consumer has merely used up the
+    /// retries in its own process.
+    fn blame_unless_verdict(
+        &mut self,
+        item: Item,
+        earlier_failures: u32,
+        failure: &Failure,
+        now: Time,
+    ) -> Result<Blame> {
+        if failure.retry == Retry::DeadLetter && failure.failures.is_none() {
+            return Ok(Blame::Message);
+        }
+        self.blame(item, earlier_failures, now)
     }
 
     /// What is added to a delay at random, so that retries do not all come at once. A delay that the
@@ -210,9 +239,14 @@ impl Leader {
         Ok(due)
     }
 
-    /// Logs a failure. On a full disk this shortens its reason.
+    /// Logs a failure, with the reason that its consumer has given beforehand if it has. On a full disk
+    /// this shortens the reason.
     pub(in crate::leader) fn record_failure(&mut self, mut failed: Failed, now: Time) -> Result<()> {
         let item = Item::from(failed.item);
+        if let Some(given) = self.given_reasons.take(item) {
+            failed.reason = given;
+        }
+        self.show_reason_at_breaker(item.subscription, &failed.reason);
         if failed.reason.len() > REASON_ON_FULL_DISK && self.is_full_for(item.subscription) {
             failed.reason.truncate(failed.reason.floor_char_boundary(REASON_ON_FULL_DISK));
         }

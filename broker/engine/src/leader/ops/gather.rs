@@ -45,6 +45,8 @@ pub(super) struct Request {
     pub budget: Budget,
     pub quota: Quota,
     pub in_order: bool,
+    /// A message that has not failed yet is the better probe of whether an outage is over.
+    pub prefers_unread: bool,
     pub fifo_rows: usize,
     /// How many messages the disk has room to keep as pending, beside those that are delivered.
     pub spare_rows: usize,
@@ -140,6 +142,27 @@ impl<'a> Gatherer<'a> {
     }
 
     pub fn gather(mut self) -> Result<Batch> {
+        if self.request.prefers_unread {
+            self.gather_unread()?;
+            if self.batch.by_queue.is_empty() {
+                self.gather_pending()?;
+            } else {
+                // If the cursor has only passed messages, the next call turns to those that are pending.
+                self.batch.is_out_of_work |= self.batch.deliveries.is_empty();
+            }
+        } else {
+            self.gather_pending()?;
+            self.gather_unread()?;
+        }
+        for ((queue, _), growth) in std::mem::take(&mut self.tail_growth) {
+            self.record_for(queue).tails.push(growth);
+        }
+        self.batch.is_blocked = self.batch.met_suspect || self.left_for_others >= MAX_LEFT_FOR_OTHERS;
+        self.batch.is_out_of_work |= self.is_out_of_work();
+        Ok(self.batch)
+    }
+
+    fn gather_pending(&mut self) -> Result<()> {
         if self.subscription.pending.all > 0 {
             self.gather_due()?;
         }
@@ -148,13 +171,7 @@ impl<'a> Gatherer<'a> {
             && batch.unwanted.is_empty()
             && batch.to_park.is_empty()
             && batch.undeliverable.is_empty());
-        self.gather_unread()?;
-        for ((queue, _), growth) in std::mem::take(&mut self.tail_growth) {
-            self.record_for(queue).tails.push(growth);
-        }
-        self.batch.is_blocked = self.batch.met_suspect || self.left_for_others >= MAX_LEFT_FOR_OTHERS;
-        self.batch.is_out_of_work |= self.is_out_of_work();
-        Ok(self.batch)
+        Ok(())
     }
 
     fn gather_due(&mut self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::leader::whole::Leader;
 use crate::model::limits::{MAX_DELAY_LEVELS, check_group_name};
 use crate::model::record::{Event, GroupSet};
-use crate::model::{GroupId, Result, Time, micros, require};
+use crate::model::{GroupId, Mode, Result, Time, micros, require};
 use crate::state::Group;
 
 /// Settings to give a group. What is `None` stays as it is.
@@ -23,10 +23,15 @@ pub struct GroupChange {
     pub lite: Option<bool>,
     /// Whether classic clients that leave it to the broker are told to pop, not to pull.
     pub pop: Option<bool>,
-    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff or limit is.
+    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff, a
+    /// limit or the breaker is.
     pub amqp_retry: Option<bool>,
     /// Whether its consumers get nothing for now.
     pub paused: Option<bool>,
+    /// Whether it has the outage breaker.
+    pub breaker: Option<bool>,
+    /// The most deliveries a second. Zero is no limit.
+    pub rate: Option<u32>,
 }
 
 /// The rules in force for a group: its own settings, or else the broker's.
@@ -46,6 +51,19 @@ pub struct GroupRules {
     pub pop: bool,
     /// Whether its consumers get nothing for now.
     pub paused: bool,
+    /// The most deliveries a second. Zero is no limit.
+    pub rate: u32,
+}
+
+/// Whose limit of reconsumes applies to a group's messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LimitSetter {
+    /// The group's, or else the broker's.
+    Group,
+    /// That of the classic consumer which has failed a message last.
+    Consumer,
+    /// The delivery limit that the AMQP queue was declared with.
+    Queue,
 }
 
 impl Leader {
@@ -78,6 +96,15 @@ impl Leader {
         set.pop = change.pop.unwrap_or(set.pop);
         set.amqp_retry = change.amqp_retry.or(set.amqp_retry);
         set.paused = change.paused.unwrap_or(set.paused);
+        set.rate = change.rate.unwrap_or(set.rate);
+        set.breaker = change.breaker.unwrap_or(set.breaker);
+        set.breaker_opened_at = set.breaker_opened_at.filter(|_| set.breaker);
+        set.breaker_is_recovering &= set.breaker;
+        require!(
+            !set.breaker || set.amqp_retry != Some(false),
+            IllegalSetting,
+            "the breaker works only in an AMQP queue whose nacks back off; turn amqp-retry on, or the breaker off"
+        );
         require!(
             set.jitter_percent <= 100,
             IllegalSetting,
@@ -105,6 +132,23 @@ impl Leader {
             lite: settings.lite,
             pop: settings.pop,
             paused: settings.paused,
+            rate: settings.rate,
+        }
+    }
+
+    /// How often a message of the group really comes back, and whose limit that is.
+    pub(super) fn limit_in_force(&self, group: &Group) -> (u32, LimitSetter) {
+        if group.mode == Mode::Offset
+            && let Some(&limit) = self.limits_of_consumers.get(&group.id)
+        {
+            return (limit, LimitSetter::Consumer);
+        }
+        match group.amqp_queue.and_then(|id| self.limit_of_queue(id)) {
+            Some(limit) => (limit, LimitSetter::Queue),
+            None => (
+                group.settings.max_reconsume_times.unwrap_or(self.config.max_reconsume_times),
+                LimitSetter::Group,
+            ),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Jobs: redriving or purging dead letters, and hurrying or cancelling retries.
+//! Jobs, which act on the selected entries of a list.
 //!
 //! The effect of a step and the job's progress are one record, so a crash neither repeats nor skips
 //! a message.
@@ -8,93 +8,52 @@ use std::time::Duration;
 use prost::Message as _;
 use reentry_store::work::Quota;
 
+use super::job_step::Step;
 use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
-use crate::model::record::{self, Event, Offsets, Worked};
+use crate::model::limits::label;
+use crate::model::record::{self, Event};
 use crate::model::{
-    Action, Failing, Job, JobId, JobProgress, ListPosition, Result, Role, Selection, Time, require,
-    unless_full,
+    Action, Job, JobId, JobProgress, MessageList, NewJob, Result, Role, Selection, Time, require, unless_full,
 };
-use crate::state::{Entry, State};
 
 const MOST_RUNNING: usize = 100;
 const MAX_SELECTION_BYTES: usize = 1 << 20;
 /// Each checkpoint holds the selections of all running jobs.
 const MOST_IN_ALL_SELECTIONS: usize = 8 * MAX_SELECTION_BYTES;
-/// A job with a rate takes up to this many steps in a second.
-const STEPS_A_SECOND: u32 = 50;
-const PAUSE_ON_FULL_DISK: Duration = Duration::from_millis(200);
+const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(200);
 /// How soon a job looks again whether the rework of its group has ended.
 const WAIT_FOR_REWORK: Duration = Duration::from_millis(20);
 
-/// The next step of a job.
-struct Step {
-    /// The entries that it acts on.
-    targets: Vec<ListPosition>,
-    progress: JobProgress,
-    is_last: bool,
-}
-
-impl Step {
-    fn plan(state: &State, job: &Job, most_rows: u32, quota: Quota) -> Result<Self> {
-        let most = if job.rate == 0 { most_rows } else { most_rows.min(job.rate.div_ceil(STEPS_A_SECOND)) };
-        let mut step = Self { targets: Vec::new(), progress: job.progress, is_last: false };
-        while step.targets.len() < most as usize && (step.progress == job.progress || !quota.is_spent()) {
-            let Some(entry) = next_entry(state, job, step.progress.next)? else {
-                step.is_last = true;
-                break;
-            };
-            step.progress.next = entry.next_position();
-            step.progress.seen += u64::from(entry.is_listed());
-            if !state.selects(&job.selection, entry)? || !state.came_before(entry, job.end)? {
-                continue;
-            }
-            let has_a_way_back =
-                entry.failure.is_some_and(|(item, _)| !state.subscription(item.subscription).is_deleted);
-            if job.action == Action::Redrive && !has_a_way_back {
-                step.progress.left += 1;
-            } else {
-                step.progress.done += 1;
-                step.targets.push(entry.position);
-            }
-        }
-        Ok(step)
-    }
-}
-
-/// Dead letters are in the order of their deaths, so a job can stop at the end that it began with.
-fn next_entry(state: &State, job: &Job, from: ListPosition) -> Result<Option<Entry>> {
-    let list = job.action.list();
-    let is_before_end = |entry: &Entry| entry.address.topic == job.end.topic && entry.address < job.end;
-    Ok(state
-        .entry_from(&job.group, list, from)?
-        .filter(|entry| list == Failing::Waiting || is_before_end(entry)))
-}
-
 impl Leader {
-    /// Begins a job on what has failed until now, at `rate` messages a second unless that is zero.
-    pub fn start_job(
-        &mut self,
-        group: &str,
-        action: Action,
-        selection: Selection,
-        rate: u32,
-        now: Time,
-    ) -> Result<Job> {
-        self.state.require_list(group, action.list())?;
+    /// Begins a job on what the list of a group or a topic has now.
+    pub fn start_job(&mut self, owner: &str, new: NewJob, now: Time) -> Result<Job> {
+        let NewJob { action, selection, rate, to_topic, user, description } = new;
+        self.state.require_list(owner, action.list(), &selection)?;
+        if action == Action::Move {
+            require!(
+                Role::of(&to_topic) == Role::Plain,
+                IllegalTopic,
+                "only the broker writes to {to_topic}"
+            );
+            self.state.find_topic(&to_topic)?;
+        }
         let running = self.state.running_jobs().count();
         require!(running < MOST_RUNNING, TooMany, "{MOST_RUNNING} jobs are running, which is the limit");
         let job = Job {
             id: JobId(self.state.next_id()),
-            group: group.into(),
+            owner: owner.into(),
+            to_topic,
+            user,
+            description: label(&description).into(),
             action,
             selection,
             rate,
             began_at: now.0,
             ended_at: None,
             cancelled: false,
-            total: self.length_of_list(group, action.list()),
-            end: self.state.end_of_list(group, action.list()),
+            total: self.length_of_list(owner, action.list()),
+            end: self.state.end_of_list(owner, action.list()),
             progress: JobProgress::default(),
         };
         let logged = record::Job::from(job.clone());
@@ -112,11 +71,15 @@ impl Leader {
         Ok(job)
     }
 
-    fn length_of_list(&self, group: &str, list: Failing) -> u64 {
+    /// A topic counts its timers and transactions together, so their number may be too high.
+    fn length_of_list(&self, owner: &str, list: MessageList) -> u64 {
         match list {
-            Failing::Dead => self.state.dead_letters_of(group).map_or(0, |topic| topic.messages()),
-            Failing::Waiting => {
-                let subscriptions = self.state.subscriptions_of_group(group);
+            MessageList::Timers | MessageList::Transactions => {
+                self.state.catalog().topic_id(owner).map_or(0, |id| self.state.topic(id).withheld)
+            }
+            MessageList::Dead => self.state.count_dead_letters(owner),
+            MessageList::Waiting => {
+                let subscriptions = self.state.subscriptions_of_group(owner);
                 let reported = subscriptions.filter(|it| self.state.topic(it.topic).role != Role::Retries);
                 reported.map(|subscription| self.state.count_retrying(subscription.id)).sum()
             }
@@ -133,8 +96,11 @@ impl Leader {
 
     fn end_job(&mut self, id: JobId, cancelled: bool, now: Time) -> Result<()> {
         self.job_steps_due.remove(&id);
-        let ended =
+        let mut ended =
             Job { ended_at: Some(now.0), cancelled, selection: Selection::default(), ..self.state.job(id)? };
+        if ended.action.list().is_of_topic() && !cancelled {
+            ended.total = ended.progress.seen;
+        }
         self.record(now, Event::Job(ended.into()))
     }
 
@@ -148,25 +114,24 @@ impl Leader {
             return Ok(());
         }
         let id = job.id;
-        if self.state.is_reworking_group(&job.group) {
+        if !job.action.list().is_of_topic() && self.state.is_reworking_group(&job.owner) {
             self.job_steps_due.insert(id, now + WAIT_FOR_REWORK);
             return Ok(());
         }
         let step = Step::plan(&self.state, job, self.config.rows_per_record(), quota)?;
-        let pause = Duration::from_secs(step.targets.len() as u64).checked_div(job.rate).unwrap_or_default();
+        let pause = Duration::from_secs(step.count() as u64).checked_div(job.rate).unwrap_or_default();
         self.job_steps_due.insert(id, now + pause);
-        let worked = Worked {
-            job: id.0,
-            action: record::Action::from(job.action).into(),
-            targets: Offsets::of_keys(step.targets),
-            progress: step.progress.into(),
+        let (worked, is_last) = (step.record(job), step.is_last);
+        let is_taken = match step.arrival {
+            Some((queue, load)) => self.refusal_by(queue, load)?.is_none(),
+            None => true,
         };
-        if unless_full(self.record(now, Event::Worked(worked)))?.is_none() {
+        if !is_taken || unless_full(self.record(now, Event::Worked(worked)))?.is_none() {
             // The other jobs go on, and may free the room that this one waits for.
-            self.job_steps_due.insert(id, now + PAUSE_ON_FULL_DISK);
+            self.job_steps_due.insert(id, now + PAUSE_WITHOUT_ROOM);
             return Ok(());
         }
-        if step.is_last {
+        if is_last {
             self.end_job(id, false, now)?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use reentry_store::work;
 
 use crate::leader::whole::Leader;
-use crate::model::{Result, Role};
+use crate::model::{Result, Role, names};
 
 /// The work that a caller is taken to do with each name, beside what it asks of the engine.
 const WORK_FOR_A_NAME: usize = 8;
@@ -20,6 +20,20 @@ pub enum Names {
     HiddenTopics,
     /// All groups, AMQP queues among them.
     Groups,
+    /// Those, and the deleted groups that have left a topic of dead letters.
+    GroupsAndDeleted,
+}
+
+/// Merges two sorted lists. What is in both comes once.
+fn union<T: Ord>(one: impl Iterator<Item = T>, other: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    let (mut one, mut other) = (one.peekable(), other.peekable());
+    iter::from_fn(move || {
+        let Some(next) = one.next_if(|next| other.peek().is_none_or(|rival| next <= rival)) else {
+            return other.next();
+        };
+        other.next_if_eq(&next);
+        Some(next)
+    })
 }
 
 impl Leader {
@@ -52,6 +66,11 @@ impl Leader {
         match list {
             Names::Topics => Box::new(catalog.topic_names_from(first).map(|(name, _)| name.clone())),
             Names::Groups => Box::new(catalog.group_names_from(first).map(|(name, _)| name.clone())),
+            Names::GroupsAndDeleted => {
+                let topics = catalog.topic_names_from(&names::dead_letter_topic(first));
+                let owners = topics.map_while(|(name, _)| name.strip_prefix(names::DEAD_LETTER_PREFIX));
+                Box::new(union(self.names_from(Names::Groups, first), owners.map(Arc::from)))
+            }
             Names::HiddenTopics => {
                 let next = |after: &str| self.state.hidden_topics(after, 1).pop().map(|topic| topic.name);
                 Box::new(iter::successors(next(first), move |name| next(name)))

@@ -30,7 +30,7 @@ impl Leader {
             return budget;
         }
         let must_wait = self.state.group_of(id).settings.paused || self.waits_for_rework(id);
-        let most = if must_wait { 0 } else { self.allowed_by_throttle(id, now) };
+        let most = if must_wait { 0 } else { self.allowed_now(id, now) };
         Budget { messages: budget.messages.min(most), ..budget }
     }
 
@@ -49,6 +49,7 @@ impl Leader {
         if position.offset != self.state.position(id, queue)? {
             self.record(now, Event::Committed(position.into()))?;
         }
+        self.credit_commit(position, now);
         Ok(())
     }
 
@@ -63,6 +64,9 @@ impl Leader {
         let mut items = Vec::new();
         for &(queue, offset) in offsets {
             items.push(self.check_position(id, queue, offset)?.into());
+        }
+        if let Some(valve) = self.valve_of(id) {
+            valve.forget_pulled();
         }
         self.record(now, Event::Resets(Positions { items }))
     }
@@ -99,6 +103,7 @@ impl Leader {
         let pulled_by = self.use_subscription(group.id, address.topic, &Filter::all(), Start::Stock, now)?;
         let (item, earlier_failures) = self.identify_delivery(address.owed_to(pulled_by), failure)?;
 
+        self.note_sent_back(address.owed_to(pulled_by), item, failure)?;
         let is_counted =
             self.state.tables().pending(item)?.is_some_and(|pending| pending.failures > earlier_failures);
         let is_since_rewind =
@@ -110,6 +115,23 @@ impl Leader {
         let delivery =
             FailedDelivery { item, earlier_failures, consumer: shown_name(consumer).into(), vanished: false };
         self.fail_item(delivery, failure, now).map(Some)
+    }
+
+    /// `pulled` is what the consumer has named, and `item` is the message that this stands for.
+    fn note_sent_back(&mut self, pulled: Item, item: Item, failure: &Failure) -> Result<()> {
+        let group = self.state.group_of(pulled.subscription);
+        match failure.limit {
+            Some(limit) => self.limits_of_consumers.insert(group.id, limit),
+            None => self.limits_of_consumers.remove(&group.id),
+        };
+        let Some(valve) = self.valves.get_mut(&group.id) else { return Ok(()) };
+        valve.note_sent_back(pulled);
+        if let Some(copy) = self.state.tables().pending(item)?.and_then(|pending| pending.requeued_at())
+            && let Some(&retries) = group.subscriptions.get(&copy.topic)
+        {
+            valve.note_sent_back(copy.owed_to(retries));
+        }
+        Ok(())
     }
 
     /// The message that a pulled item stands for, and how often it had failed before that delivery.

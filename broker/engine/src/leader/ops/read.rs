@@ -7,7 +7,9 @@ use reentry_store::work::Quota;
 
 use crate::leader::parts::arrivals::Arrivals;
 use crate::leader::whole::Leader;
-use crate::model::{Address, Budget, Filter, Found, Result, SubscriptionId, TopicId, require, unless_fatal};
+use crate::model::{
+    Address, Budget, Filter, Found, Result, SubscriptionId, Time, TopicId, require, unless_fatal,
+};
 use crate::state::{ATTEMPTS_SHOWN, Unopened};
 
 /// Few messages may pass an SQL filter, so a reader with one gets more than it wants to look at. If all pass,
@@ -47,6 +49,8 @@ pub struct Pulled<M = Vec<Found>> {
     pub first: u64,
     /// The offset that the queue's next message will have.
     pub end: u64,
+    /// The subscription that pulls, and for how many messages its valve has been charged.
+    charge: Option<(SubscriptionId, usize)>,
 }
 
 impl Candidates {
@@ -96,11 +100,12 @@ impl Reading<Candidates> {
 }
 
 impl Pulled<Candidates> {
-    /// Reads the messages, which needs no engine. [`Leader::note_read`] is to learn how many there were.
+    /// Reads the messages, which needs no engine. [`Leader::note_pulled`] and [`Leader::note_read`] are to
+    /// learn of them.
     pub fn open(self) -> Pulled {
-        let Self { messages, next, first, end } = self;
+        let Self { messages, next, first, end, charge } = self;
         let (messages, left) = messages.open();
-        Pulled { messages, next: left.first().map_or(next, |address| address.offset), first, end }
+        Pulled { messages, next: left.first().map_or(next, |address| address.offset), first, end, charge }
     }
 }
 
@@ -153,17 +158,37 @@ impl Leader {
         });
         let mut arrivals = Arrivals::new(&self.state, &self.commits, topic, [(queue, offset)])?;
         let mut next = offset;
-        let reader = Reader { filter, budget, most_attempts: 0, finished_by };
-        let messages = self.find_candidates(reader, &mut arrivals, |passed| next = passed.offset + 1)?;
+        let wanted = Reader { filter, budget, most_attempts: 0, finished_by };
+        let messages = self.find_candidates(wanted, &mut arrivals, |passed| next = passed.offset + 1)?;
 
         let end = self.commits.visible_end(self.state.topic(topic), queue);
         let oldest = self.state.slot_from(Address::start_of(topic, queue))?;
         Ok(Pulled {
+            charge: reader.map(|id| (id, messages.unopened.len().min(budget.messages))),
             messages,
             next: if arrivals.peek().is_some() { next } else { end },
             first: oldest.map_or(end, |slot| slot.offset.min(end)),
             end,
         })
+    }
+
+    /// Charges a group's valve with what its member is about to get. It must follow the [`Leader::pull`]
+    /// in the same hold of the lock, or other pulls would take the same [`Leader::allowance`].
+    pub fn charge_pull(&mut self, pulled: &Pulled<Candidates>, now: Time) {
+        if let Some((id, count)) = pulled.charge {
+            self.pass_valve(id, count, now);
+        }
+    }
+
+    /// Learns what such a pull has given in the end.
+    pub fn note_pulled(&mut self, pulled: &Pulled, now: Time) {
+        let run_time = self.state.run_time(now);
+        if let Some((id, charged)) = pulled.charge
+            && let Some(valve) = self.valve_of(id)
+        {
+            let delivered = Vec::from_iter(pulled.messages.iter().map(|found| found.address.owed_to(id)));
+            valve.note_pulled(charged, &delivered, run_time);
+        }
     }
 
     /// Counts the messages that a reader has got.

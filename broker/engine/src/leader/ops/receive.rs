@@ -86,7 +86,7 @@ impl Leader {
         if self.bring_filters_up_to_date(id, now)? {
             return Ok(Received::TRY_AGAIN);
         }
-        let allowed = self.allowed_by_throttle(id, now);
+        let allowed = self.allowed_now(id, now);
         if allowed == 0 {
             return Ok(Received::default());
         }
@@ -110,6 +110,7 @@ impl Leader {
             budget: self.state.affordable(Budget { messages: most, ..want.budget }),
             quota: self.quota(),
             in_order: want.in_order,
+            prefers_unread: self.is_tripped(id),
             // A tail takes no space, so on a full disk one begins at the first chance.
             fifo_rows: if spare_rows < 2 * fifo_rows * fifo_rows { 1 } else { fifo_rows },
             spare_rows,
@@ -123,6 +124,7 @@ impl Leader {
         }
         batch.is_out_of_work |= has_unread_tails;
         self.note_batch(member, id, &batch);
+        self.pass_valve(id, batch.deliveries.len(), now);
         if let Some(attempt) = attempt
             && !batch.deliveries.is_empty()
             && let Some(found) = self.members.get_mut(member)

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use reentry_store::work;
 
-use super::groups::GroupRules;
+use super::groups::{GroupRules, LimitSetter};
+use super::valves::BreakerReport;
 use super::views::SubscriptionView;
 use crate::leader::amqp::QueueReport;
 use crate::leader::whole::Leader;
@@ -23,6 +24,10 @@ pub struct GroupReport {
     pub mode: Mode,
     /// The rules in force.
     pub rules: GroupRules,
+    /// The limit of reconsumes that really applies, and whose it is.
+    pub limit: (u32, LimitSetter),
+    /// Its outage breaker, if it has one.
+    pub breaker: Option<BreakerReport>,
     /// The topics that it reads.
     pub subscriptions: Vec<SubscriptionReport>,
     /// Its live consumers.
@@ -78,6 +83,8 @@ impl Leader {
             name: group.name.clone(),
             mode: group.mode,
             rules: self.group_rules(name),
+            limit: self.limit_in_force(group),
+            breaker: self.breaker_report(group.id),
             is_absent: view.is_absent()?,
             subscriptions: view.subscriptions().map(subscription_report).collect::<Result<_>>()?,
             members,

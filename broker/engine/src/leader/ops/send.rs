@@ -6,11 +6,10 @@ use std::time::Duration;
 use crate::leader::amqp::Load;
 use crate::leader::room::{Footprint, Tier};
 use crate::leader::whole::Leader;
-use crate::model::limits::is_light_queue;
+use crate::model::limits::{check_not_for_reasons, is_light_queue};
 use crate::model::record::{self, Event, Stored};
 use crate::model::{
     Address, Message, MessageType, Result, Role, Sequence, Ticket, Time, TopicId, quoted, require,
-    stable_hash,
 };
 use crate::state::WaitsFor;
 
@@ -98,6 +97,7 @@ impl Leader {
             "only the broker writes to the topic {}",
             quoted(name)
         );
+        check_not_for_reasons(name)?;
         let topic = self.use_topic(name, now)?;
         if let Some(queue) = queue {
             self.state.check_queue(topic, queue)?;
@@ -274,7 +274,7 @@ impl Leader {
         if route.chosen || order_key.is_empty() {
             return route.queue;
         }
-        (stable_hash(order_key.as_bytes()) % u64::from(self.state.topic(route.topic).first_queues)) as u32
+        self.state.topic(route.topic).queue_for_order(order_key)
     }
 
     /// Where the message shows besides its topic: in its light queues and in its lite topic.

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use reentry_store::work;
 
+use super::subscribe::Start;
 use crate::leader::whole::Leader;
-use crate::model::{FilterSource, Result, Role, Time, TopicId};
+use crate::model::{Address, FilterSource, Result, Role, Time, TopicId};
 use crate::state::{Group, Subscription};
 
 /// How long a live group may leave a topic alone before that is flagged, unless retention is shorter.
@@ -26,6 +27,15 @@ pub struct SubscriptionView<'a> {
     engine: &'a Leader,
     subscription: &'a Subscription,
     now: Time,
+}
+
+/// What a reset would do. It counts the messages that a filter would pass over too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ResetEffect {
+    /// Messages that the group has yet to consume, and would then never get.
+    pub skipped: u64,
+    /// Messages that it is past, and would get again.
+    pub repeated: u64,
 }
 
 impl Leader {
@@ -83,7 +93,7 @@ impl<'a> GroupView<'a> {
 
     /// How many dead letters it has.
     pub fn dead_letters(self) -> u64 {
-        self.engine.state.dead_letters_of(&self.group.name).map_or(0, |topic| topic.messages())
+        self.engine.state.count_dead_letters(&self.group.name)
     }
 
     /// How many dead letters it has made in this term.
@@ -94,6 +104,11 @@ impl<'a> GroupView<'a> {
     /// Whether its consumers get nothing for now.
     pub fn is_paused(self) -> bool {
         self.group.settings.paused
+    }
+
+    /// Whether its outage breaker is open, or has yet to recover.
+    pub fn is_tripped(self) -> bool {
+        self.group.settings.breaker_opened_at.is_some()
     }
 
     /// Whether it is an AMQP queue.
@@ -176,6 +191,35 @@ impl<'a> SubscriptionView<'a> {
             && !engine.dispatches[subscription.id].filters.has_members()
             && engine.state.amqp_queue(subscription.id).is_none();
         Ok(is_left_alone && self.has_waiting_messages()?)
+    }
+
+    /// What a reset to `start` would do.
+    pub fn effect_of_reset(self, start: Start) -> Result<ResetEffect> {
+        let Self { engine, subscription, now } = self;
+        let topic = engine.state.topic(subscription.topic);
+        let count_from = |queue: u32, offset: u64| -> Result<u64> {
+            let first = engine.state.slot_from(Address { topic: topic.id, queue, offset })?;
+            let queue = &topic.queues[queue as usize];
+            Ok(first.map_or(0, |first| (queue.end - first.offset).min(queue.count)))
+        };
+        let mut effect = ResetEffect::default();
+        let mut ahead = 0;
+        for (queue, position) in (0..).zip(engine.positions(topic.id, start, now)?) {
+            let (before, after) =
+                (count_from(queue, subscription.cursor(queue))?, count_from(queue, position)?);
+            effect.skipped += before.saturating_sub(after);
+            effect.repeated += after.saturating_sub(before);
+            ahead += before;
+        }
+        // What is owed behind the cursors is the last that they passed, so a reset goes back to that first.
+        let first_deliveries =
+            subscription.leases.iter().filter(|(_, lease)| !lease.acked && !lease.has_failed());
+        let behind = (self.lag()? + first_deliveries.count() as u64).saturating_sub(ahead);
+        let owed_anyway = behind.min(effect.repeated);
+        Ok(ResetEffect {
+            skipped: effect.skipped + behind - owed_anyway,
+            repeated: effect.repeated - owed_anyway,
+        })
     }
 
     fn has_waiting_messages(self) -> Result<bool> {

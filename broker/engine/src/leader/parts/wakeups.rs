@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use crate::model::{MemberId, Result, SubscriptionId, Time, TopicId, stable_hash};
+use crate::model::{GroupId, MemberId, Result, SubscriptionId, Time, TopicId, stable_hash};
 use crate::state::{Due, ScheduleOwner, State, WaitsFor};
 
 /// What a long poll waits for.
@@ -61,6 +61,10 @@ pub(crate) enum Alarm {
     Checks(TopicId),
     /// The subscription may have something to deliver.
     Deliveries(SubscriptionId),
+    /// The valve of its group may let the subscription have more messages.
+    Valve(SubscriptionId),
+    /// The group's outage breaker may trip or close.
+    Breaker(GroupId),
     /// A lease of the subscription runs out.
     Leases(SubscriptionId),
     /// The member has been silent for too long.
@@ -116,6 +120,10 @@ impl Wakeups {
             }
             self.alarms_by_time.insert((time, alarm));
         }
+    }
+
+    pub fn is_armed(&self, alarm: Alarm) -> bool {
+        self.alarm_times.contains_key(&alarm)
     }
 
     pub fn arm_at_once(&mut self, alarm: Alarm) {

@@ -6,7 +6,7 @@ use reentry_store::work;
 use super::footprint::Footprint;
 use super::tiers::{LEAST_WINDOW, Tier};
 use crate::leader::whole::Leader;
-use crate::model::record::{self, Event, Forwarded, TopicSet};
+use crate::model::record::{self, Action, Event, Forwarded, TopicSet};
 use crate::model::{Item, Result, Role, SubscriptionId, Time, TopicId};
 use crate::state::State;
 
@@ -64,8 +64,10 @@ impl Need {
             Event::Job(job) => Self::of_job(job, state),
             Event::Requeued(_) => Self::Room(Tier::Returns, None),
             Event::Worked(worked) => match worked.action() {
-                record::Action::Redrive | record::Action::RetryNow => Self::Room(Tier::Returns, None),
-                record::Action::Purge | record::Action::CancelRetry => Self::Nothing,
+                Action::Redrive | Action::Move | Action::RetryNow | Action::Commit => {
+                    Self::Room(Tier::Returns, None)
+                }
+                Action::Purge | Action::CancelRetry | Action::CancelTimer | Action::Rollback => Self::Nothing,
             },
             // A new group may be what drains a topic.
             Event::GroupSet(set) if state.catalog().entity(set.id).is_some() => Self::Nothing,

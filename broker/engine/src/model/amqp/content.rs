@@ -226,6 +226,12 @@ impl Publication {
         self.envelope().routing_keys(&self.headers)
     }
 
+    /// One of its headers, if that is a text or a whole number.
+    pub fn header(&self, name: &str) -> Option<String> {
+        let value = self.headers.get(name)?;
+        as_text(value).map(String::from).or_else(|| as_integer(value).map(|number| number.to_string()))
+    }
+
     /// Its body.
     pub fn body(&self) -> &Bytes {
         &self.message.body

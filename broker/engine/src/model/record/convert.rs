@@ -2,11 +2,13 @@
 
 use crate::model::address::{Address, Item};
 use crate::model::consuming::{Hold, Mode};
-use crate::model::filter::FilterSource;
+use crate::model::filter::{Filter, FilterSource};
 use crate::model::ids::{JobId, SubscriptionId, TopicId};
-use crate::model::job::{Action, EntryName, EntryNames, Job, JobProgress, Selection};
-use crate::model::message::{Codec, Envelope, Message, MessageType, Sequence};
+use crate::model::job::{Action, Job, JobProgress};
+use crate::model::message::{Attempt, Codec, Envelope, Message, MessageType, Sequence};
 use crate::model::schema::record;
+use crate::model::selection::{EntryName, EntryNames, ListEnd, Selection};
+use crate::model::time::Time;
 
 /// Converts both ways between two enums that have the same variants.
 macro_rules! same_variants {
@@ -43,7 +45,7 @@ macro_rules! same_fields {
     };
 }
 
-same_variants!(Action { Redrive, Purge, RetryNow, CancelRetry });
+same_variants!(Action { Redrive, Purge, RetryNow, CancelRetry, Move, CancelTimer, Commit, Rollback });
 same_variants!(Codec { Identity, Gzip, Zlib, Lz4, Zstd });
 same_variants!(Hold { Timed, Connection, Renewed });
 same_variants!(MessageType { Any, Normal, Fifo, Delay, Transaction, Lite });
@@ -140,6 +142,18 @@ impl From<record::EntryNames> for EntryNames {
     }
 }
 
+impl From<ListEnd> for Vec<record::Address> {
+    fn from(end: ListEnd) -> Self {
+        end.0.into_iter().map(Into::into).collect()
+    }
+}
+
+impl From<Vec<record::Address>> for ListEnd {
+    fn from(ends: Vec<record::Address>) -> Self {
+        Self(ends.into_iter().map(Into::into).collect())
+    }
+}
+
 impl From<Selection> for record::Selection {
     fn from(selection: Selection) -> Self {
         Self {
@@ -154,7 +168,8 @@ impl From<Selection> for record::Selection {
             exact_reason: selection.exact_reason,
             entries: selection.entries.map(Into::into),
             except: selection.except.map(Into::into),
-            as_of: selection.as_of.map(Into::into),
+            as_of: selection.as_of.map(Into::into).unwrap_or_default(),
+            sql: selection.sql.map(|filter| filter.source().expression.clone()),
         }
     }
 }
@@ -173,7 +188,11 @@ impl From<record::Selection> for Selection {
             exact_reason: selection.exact_reason,
             entries: selection.entries.map(Into::into),
             except: selection.except.map(Into::into),
-            as_of: selection.as_of.map(Into::into),
+            as_of: (!selection.as_of.is_empty()).then(|| selection.as_of.into()),
+            sql: selection.sql.map(|expression| {
+                Filter::parse(FilterSource { sql: true, expression })
+                    .expect("it was parsed when its job began")
+            }),
         }
     }
 }
@@ -194,7 +213,10 @@ impl From<Job> for record::Job {
     fn from(job: Job) -> Self {
         Self {
             id: job.id.0,
-            group: job.group,
+            owner: job.owner,
+            to_topic: job.to_topic,
+            user: job.user,
+            description: job.description,
             action: record::Action::from(job.action).into(),
             selection: job.selection.into(),
             rate: job.rate,
@@ -213,7 +235,10 @@ impl From<record::Job> for Job {
         Self {
             id: JobId(job.id),
             action: job.action().into(),
-            group: job.group,
+            owner: job.owner,
+            to_topic: job.to_topic,
+            user: job.user,
+            description: job.description,
             selection: job.selection.into(),
             rate: job.rate,
             began_at: job.began_at,
@@ -223,5 +248,11 @@ impl From<record::Job> for Job {
             end: job.end.into(),
             progress: job.progress.into(),
         }
+    }
+}
+
+impl record::Failed {
+    pub(crate) fn into_attempt(self, time: Time) -> Attempt {
+        Attempt { time, consumer: self.consumer, reason: self.reason, is_forgiven: self.is_forgiven }
     }
 }

@@ -22,6 +22,7 @@ impl Change<'_> {
         let id = GroupId(set.id);
         let was_paused = self.state.catalog.group(id).map(|group| group.settings.paused);
         self.state.catalog.set_group(set);
+        self.emit(Effect::GroupSet(id));
         match was_paused {
             None => self.note_new_id(set.id),
             Some(true) if !set.paused => {

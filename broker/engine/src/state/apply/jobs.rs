@@ -1,4 +1,4 @@
-//! Applies the steps of jobs, which work through a group's dead letters or waiting retries.
+//! Applies the steps of jobs, which work through lists of messages.
 
 use reentry_store::Result;
 
@@ -6,7 +6,7 @@ use super::change::Change;
 use crate::model::record::{self, Worked};
 use crate::model::{Action, Address, Item, JobId, Mode};
 use crate::state::effect::Effect;
-use crate::state::parts::rows::Pending;
+use crate::state::parts::rows::{Cause, Pending};
 
 impl Change<'_> {
     pub(super) fn apply_job(&mut self, job: &record::Job) {
@@ -22,18 +22,36 @@ impl Change<'_> {
 
     pub(super) fn apply_worked(&mut self, worked: &Worked) -> Result<()> {
         self.state.jobs.set_progress(JobId(worked.job), worked.progress.into());
-        let letters = worked.targets.iter().flat_map(|targets| targets.addresses());
+        let addresses = worked.targets.iter().flat_map(|targets| targets.addresses());
         let retries = worked.targets.iter().flat_map(|targets| targets.items());
         let mut changed = Vec::new();
         match Action::from(worked.action()) {
             Action::Purge => {
-                for letter in letters {
+                for letter in addresses {
                     self.remove_message(letter)?;
                 }
             }
             Action::Redrive => {
-                for letter in letters {
+                for letter in addresses {
                     changed.extend(self.redrive(letter)?);
+                }
+            }
+            Action::Move => {
+                for moved in &worked.moves {
+                    let letter = Address::from(moved.from);
+                    self.add_address(letter, moved.to.into())?;
+                    changed.extend(self.tables().cause(letter)?.map(Cause::item));
+                    self.remove_message(letter)?;
+                }
+            }
+            Action::Commit => {
+                for moved in &worked.moves {
+                    self.stop_withholding(moved.from.into(), Some(moved.to.into()))?;
+                }
+            }
+            Action::CancelTimer | Action::Rollback => {
+                for address in addresses {
+                    self.stop_withholding(address, None)?;
                 }
             }
             action @ (Action::RetryNow | Action::CancelRetry) => {

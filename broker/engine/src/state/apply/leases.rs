@@ -79,7 +79,11 @@ impl Change<'_> {
                 self.write_pending(item, Some(before), Some(after))?;
             }
             let failures = pending.map(|pending| pending.failures);
-            self.start_lease(item, Lease { terms: terms.clone(), failures, acked: false, excused: false });
+            let was_forgiven = pending.is_some_and(|pending| pending.was_forgiven);
+            self.start_lease(
+                item,
+                Lease { terms: terms.clone(), failures, was_forgiven, acked: false, excused: false },
+            );
         }
         Ok(())
     }
@@ -170,9 +174,10 @@ impl Change<'_> {
             self.tables_mut().set_cause(address, Some(cause))?;
         }
         match failed.due.map(Time) {
-            Some(due) => {
-                self.put_back(item, failed.vanished, |pending| Pending { failures, due, shown_at, ..pending })
-            }
+            Some(due) => self.put_back(item, failed.vanished, |pending| {
+                let was_forgiven = pending.was_forgiven || failed.is_forgiven;
+                Pending { failures, was_forgiven, due, shown_at, ..pending }
+            }),
             None => self.finish(item),
         }
     }

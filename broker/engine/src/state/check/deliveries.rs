@@ -138,7 +138,8 @@ impl Checker<'_> {
                 let may_be_leased = self.can_owe(item)? || self.state.is_being_cleared(subscription.id);
                 invariant!(self, may_be_leased, "{item:?} is leased, but its message has gone");
                 let pending = self.state.tables().pending(item)?;
-                let agrees = lease.failures == pending.map(|pending| pending.failures);
+                let agrees = lease.failures == pending.map(|pending| pending.failures)
+                    && lease.was_forgiven == pending.is_some_and(|pending| pending.was_forgiven);
                 invariant!(self, agrees, "the lease of {item:?} disagrees with its pending row");
                 if lease.acked {
                     let keeps_order = pending.is_some_and(|pending| pending.fifo_key != 0);

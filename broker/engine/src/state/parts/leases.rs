@@ -54,6 +54,8 @@ pub(crate) struct Lease {
     /// The failures in its pending row, if it has one. A first delivery that keeps no order has
     /// none, and touches no table.
     pub failures: Option<u32>,
+    /// This is from its pending row too.
+    pub was_forgiven: bool,
     /// It is acked, but an earlier message of its message group is not. So it may yet be repeated.
     pub acked: bool,
     /// A restart or a lost connection may be why it is never settled. So running out counts no failure.
@@ -63,6 +65,10 @@ pub(crate) struct Lease {
 impl Lease {
     pub fn is_of_pending(&self) -> bool {
         self.failures.is_some()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.was_forgiven || self.failures.is_some_and(|failures| failures > 0)
     }
 
     /// When it runs out. One that is acked does not.

@@ -141,6 +141,8 @@ pub(crate) struct Pending {
     /// Whether a consumer has had it.
     pub was_delivered: bool,
     pub is_redriven: bool,
+    /// Whether it has had a failure that did not count.
+    pub was_forgiven: bool,
     /// Whether it waits for a member that has left or, in offset mode, for a pull from its queue.
     pub is_parked: bool,
     pub due: Time,
@@ -153,11 +155,16 @@ pub(crate) struct Pending {
 const WAS_DELIVERED: u64 = 1 << 48;
 const IS_REDRIVEN: u64 = 1 << 49;
 const IS_PARKED: u64 = 1 << 50;
+const WAS_FORGIVEN: u64 = 1 << 51;
 
 impl Pending {
     /// Whether it is owed apart from the cursor, which may then move without ending it.
     pub fn is_retry(&self) -> bool {
-        self.failures > 0 || self.is_redriven
+        self.has_failed() || self.is_redriven
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0 || self.was_forgiven
     }
 
     /// Its address in the schedule topic, where it shows while it waits for its retry.
@@ -176,6 +183,7 @@ impl Pending {
             vanishes: (counts >> 32) as u16,
             was_delivered: counts & WAS_DELIVERED != 0,
             is_redriven: counts & IS_REDRIVEN != 0,
+            was_forgiven: counts & WAS_FORGIVEN != 0,
             is_parked: counts & IS_PARKED != 0,
             due: skew.wall(due),
             fifo_key,
@@ -188,6 +196,7 @@ impl Pending {
         let counts = pack(self.vanishes.into(), self.failures)
             | flag(self.was_delivered, WAS_DELIVERED)
             | flag(self.is_redriven, IS_REDRIVEN)
+            | flag(self.was_forgiven, WAS_FORGIVEN)
             | flag(self.is_parked, IS_PARKED);
         let [queue, offset] = key_or_zeros(self.shown_at);
         [counts, skew.steady(self.due), self.fifo_key, queue, offset]

@@ -63,13 +63,13 @@ pub(crate) struct PendingCounts {
 impl PendingCounts {
     pub(in crate::state) fn add(&mut self, pending: &Pending) {
         self.all += 1;
-        self.failed += u64::from(pending.failures > 0);
+        self.failed += u64::from(pending.has_failed());
         self.parked += u64::from(pending.is_parked);
     }
 
     pub(in crate::state) fn remove(&mut self, pending: &Pending) {
         self.all -= 1;
-        self.failed -= u64::from(pending.failures > 0);
+        self.failed -= u64::from(pending.has_failed());
         self.parked -= u64::from(pending.is_parked);
     }
 }

@@ -86,6 +86,11 @@ impl Topic {
         stable_hash(message.message_group.as_bytes()) | 1
     }
 
+    /// The queue for all messages of one message group or lite topic.
+    pub fn queue_for_order(&self, key: &str) -> u32 {
+        (stable_hash(key.as_bytes()) % u64::from(self.first_queues)) as u32
+    }
+
     pub fn queue_count(&self) -> u32 {
         self.queues.len() as u32
     }

@@ -133,10 +133,11 @@ impl State {
     }
 
     /// Whether a nack in this queue backs off by the group's delays. It does if an operator has said
-    /// so, has given the group delays or a limit, or if the queue was declared so.
+    /// so, has given the group delays, a limit or the breaker, or if the queue was declared so.
     pub(crate) fn backs_off(&self, id: SubscriptionId) -> bool {
         let settings = &self.group_of(id).settings;
-        let has_own_rules = !settings.backoff.is_empty() || settings.max_reconsume_times.is_some();
+        let has_own_rules =
+            !settings.backoff.is_empty() || settings.max_reconsume_times.is_some() || settings.breaker;
         let is_declared = self.amqp_queue(id).is_some_and(|queue| queue.rules().retry);
         settings.amqp_retry.unwrap_or(has_own_rules || is_declared)
     }

@@ -15,6 +15,11 @@ impl State {
         self.catalog.group_names().map(|(name, _)| name.clone()).collect()
     }
 
+    /// Whether there is a group of this name.
+    pub fn has_group(&self, name: &str) -> bool {
+        self.catalog.group_named(name).is_some()
+    }
+
     pub(crate) fn find_group(&self, name: &str) -> Result<&Group> {
         if let Some(group) = self.catalog.group_named(name) {
             return Ok(group);

@@ -161,8 +161,8 @@ impl State {
     ) -> impl Iterator<Item = Result<(u64, Attempt)>> {
         let read_failure = |number| -> Result<Option<(u64, Attempt)>> {
             Ok(match unless_fatal(self.read_history(number))? {
-                Ok(Original { time, event: Event::Failed(Failed { consumer, reason, .. }), .. }) => {
-                    Some((number, Attempt { time, consumer, reason }))
+                Ok(Original { time, event: Event::Failed(failed), .. }) => {
+                    Some((number, failed.into_attempt(time)))
                 }
                 _ => None,
             })
@@ -174,6 +174,16 @@ impl State {
     /// The number of the latest history entry of `item`.
     pub(crate) fn last_history_of(&self, item: Item) -> reentry_store::Result<Option<u64>> {
         self.tables().last_history(self.address_of(item), Some(item.subscription))
+    }
+
+    /// The number of the history entry of the latest failure of `item`.
+    pub(crate) fn last_failure_of(&self, item: Item) -> Result<Option<u64>> {
+        Ok(self.failures_of(item, u64::MAX).next().transpose()?.map(|(number, _)| number))
+    }
+
+    /// Whether `address` is where a retry shows in a retry topic. It fails at its first address.
+    pub(crate) fn is_requeued_copy(&self, address: Address) -> Result<bool> {
+        Ok(self.topic(address.topic).role == Role::Retries && self.tables().cause(address)?.is_some())
     }
 
     /// The record of the death of `item`, if that is the last that is known of it.
@@ -190,7 +200,7 @@ impl State {
         })
     }
 
-    pub(super) fn read_history(&self, number: u64) -> Result<Original> {
+    pub(crate) fn read_history(&self, number: u64) -> Result<Original> {
         let slot = self.slot_at(Address::in_history(number))?.expect("an entry of the history has a slot");
         self.read_original(slot.record).map_err(as_refusal)
     }

@@ -2,15 +2,16 @@
 
 mod amqp;
 pub(super) mod bare;
-pub(super) mod failed;
 mod groups;
 mod handles;
 pub(super) mod hidden;
+pub(super) mod lists;
 pub(super) mod load;
 mod messages;
 mod progress;
 mod reworks;
 pub(super) mod search;
+mod selecting;
 mod slots;
 mod tails;
 pub(super) mod topics;

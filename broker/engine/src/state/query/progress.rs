@@ -78,10 +78,7 @@ impl State {
     /// How many pending messages of a subscription wait for a retry, and are with no consumer.
     pub(crate) fn count_retrying(&self, id: SubscriptionId) -> u64 {
         let subscription = self.subscription(id);
-        let leased = subscription
-            .leases
-            .iter()
-            .filter(|(_, lease)| lease.failures.is_some_and(|failures| failures > 0));
+        let leased = subscription.leases.iter().filter(|(_, lease)| lease.has_failed());
         subscription.pending.failed - leased.count() as u64
     }
 

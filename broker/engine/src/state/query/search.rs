@@ -65,7 +65,8 @@ impl State {
         if topic == SCHEDULE_TOPIC {
             search.addresses.extend(self.waiting_retries_of(found.address)?);
         }
-        Ok((*found.topic == *topic).then_some(found))
+        let is_in_topic = *found.topic == *topic && !self.topic(found.address.topic).is_deleted;
+        Ok(is_in_topic.then_some(found))
     }
 
     /// Their addresses in the schedule topic.
@@ -79,7 +80,7 @@ impl State {
         Ok(addresses)
     }
 
-    fn search_everywhere(&self, search: &mut Search) -> Result<Option<Found>> {
+    pub(crate) fn search_everywhere(&self, search: &mut Search) -> Result<Option<Found>> {
         if search.addresses.is_empty()
             && let Some(record) = self.next_candidate(search)?
         {
@@ -88,7 +89,20 @@ impl State {
         let Some(address) = search.addresses.pop() else { return Ok(None) };
         let Ok(found) = unless_fatal(self.load_at(address))? else { return Ok(None) };
         let has_key = found.message.id == search.key || found.message.keys.contains(&search.key);
-        Ok((has_key && !self.topic(address.topic).is_deleted).then_some(found))
+        // A dead letter outlasts its topic, and so must the way to its history.
+        let is_there = !self.topic(address.topic).is_deleted || self.has_dead_letter(address)?;
+        Ok((has_key && is_there).then_some(found))
+    }
+
+    fn has_dead_letter(&self, address: Address) -> Result<bool> {
+        let mut next = self.tables().first_history_of_groups(address)?;
+        while let Some(id) = next.and_then(|row| row.subscription) {
+            if self.entry_name_of(address.owed_to(id))?.is_some() {
+                return Ok(true);
+            }
+            next = self.tables().history_from(address, Some(SubscriptionId(id.0 + 1)))?;
+        }
+        Ok(false)
     }
 
     fn next_candidate(&self, search: &mut Search) -> Result<Option<Location>> {

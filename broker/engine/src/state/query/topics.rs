@@ -27,6 +27,8 @@ pub struct TopicReport {
     pub max_age: Duration,
     /// The same for its size.
     pub max_bytes: u64,
+    /// How many timed messages and open transactions are bound for it.
+    pub withheld: u64,
 }
 
 /// The figures of a topic that take no look at the index.
@@ -112,6 +114,7 @@ impl State {
             bytes: topic.bytes(),
             max_age: Duration::from_micros(topic.max_age),
             max_bytes: topic.max_bytes,
+            withheld: topic.withheld,
         })
     }
 

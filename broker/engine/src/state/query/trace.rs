@@ -24,6 +24,8 @@ pub struct Trace {
     pub standing: Standing,
     /// Its name among the group's dead letters or waiting retries, if it is in one of those lists.
     pub entry: Option<EntryName>,
+    /// Whether it is still to be delivered, and the group's breaker is tripped.
+    pub is_held_by_breaker: bool,
 }
 
 /// Something that happened to a message.
@@ -50,6 +52,8 @@ pub enum Standing {
     Dead,
     /// It was dead, and has been purged.
     Purged,
+    /// It was dead, and has been redriven to another topic.
+    Moved,
     /// The group's filter does not want it.
     Unwanted,
     /// The group passed it without consuming it: it began later or was reset, or an AMQP queue
@@ -62,10 +66,10 @@ pub enum Standing {
 }
 
 impl State {
-    /// The life of a message that a search has found, in each group that has to do with it.
+    /// The life of a message that a search has just found, in each group that has to do with it.
     pub fn trace(&self, found: &Found) -> Result<Vec<Trace>> {
         let address = found.address;
-        let mut ids = BTreeSet::from_iter(self.require_topic(address.topic)?.subscriptions.iter().copied());
+        let mut ids = BTreeSet::from_iter(self.topic(address.topic).subscriptions.iter().copied());
         // A subscription that is deleted by now still shows in the history.
         let mut from = SubscriptionId(1);
         while let Some(id) = self.tables().history_from(address, Some(from))?.and_then(|row| row.subscription)
@@ -78,8 +82,11 @@ impl State {
             let item = address.owed_to(id);
             let steps = self.steps(item)?;
             let standing = self.standing(item, found, steps.last().map(|(_, happening)| happening))?;
-            let group = self.group_of(id).name.clone();
-            traces.push(Trace { group, standing, steps, entry: self.entry_name_of(item)? });
+            let group = self.group_of(id);
+            let is_held_by_breaker = group.settings.breaker_opened_at.is_some()
+                && matches!(standing, Standing::Unread | Standing::Waiting(_));
+            let entry = self.entry_name_of(item)?;
+            traces.push(Trace { group: group.name.clone(), standing, steps, entry, is_held_by_breaker });
         }
         Ok(traces)
     }
@@ -92,8 +99,8 @@ impl State {
             };
             let happening = match event {
                 Event::Failed(failed) => {
-                    let attempt = Attempt { time, consumer: failed.consumer, reason: failed.reason };
-                    Happening::Failed(attempt, failed.due.map(Time))
+                    let due = failed.due.map(Time);
+                    Happening::Failed(failed.into_attempt(time), due)
                 }
                 Event::Worked(worked) => Happening::Worked(worked.action().into()),
                 _ => Happening::Acked,
@@ -152,6 +159,7 @@ impl State {
         let last_step = if is_owed_anew { None } else { last_step };
         Ok(match last_step {
             Some(Happening::Worked(Action::CancelRetry)) => Standing::Cancelled,
+            Some(Happening::Worked(Action::Move)) => Standing::Moved,
             _ if !is_wanted && (last_step.is_none() || is_passed_over) => Standing::Unwanted,
             Some(Happening::Worked(Action::Redrive)) if !is_wanted => Standing::Unwanted,
             _ if is_passed_over => Standing::Skipped,

@@ -185,14 +185,16 @@ impl State {
         let mut effects = Vec::new();
         let mut change = Change::new(self, LoggedAt::nowhere(), &mut effects);
         let mut terms = None;
-        for snapshot::Lease { queue, offset, terms: new_terms, failures, acked, excused } in leases {
+        for lease in leases {
+            let snapshot::Lease { queue, offset, terms: new_terms, failures, was_forgiven, acked, excused } =
+                lease;
             if let Some(new_terms) = &new_terms {
                 terms = Some(Arc::new(LeaseTerms::from_record(new_terms, LostTime::default())));
             }
             let terms = terms.clone().expect("the first lease has terms");
             change.start_lease(
                 Item { subscription: id, queue, offset },
-                Lease { terms, failures, acked, excused },
+                Lease { terms, failures, was_forgiven, acked, excused },
             );
         }
     }

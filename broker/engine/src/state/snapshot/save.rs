@@ -49,6 +49,7 @@ fn save_leases(subscription: &Subscription, first: Item) -> Vec<snapshot::Lease>
             offset: item.offset,
             terms: has_new_terms.then(|| lease.terms.to_record(LostTime::default())),
             failures: lease.failures,
+            was_forgiven: lease.was_forgiven,
             acked: lease.acked,
             excused: lease.excused,
         });

@@ -97,7 +97,10 @@ fn a_message_that_expires_and_is_redriven_before_its_commit_waits_for_that() {
     broker.engine.publish(&host, publication, broker.now).unwrap();
     broker.now = broker.now + SECOND;
     broker.engine.tick(broker.now).unwrap();
-    let job = broker.engine.start_job("q", Action::Redrive, Selection::default(), 0, broker.now).unwrap();
+    let job = broker
+        .engine
+        .start_job("q", NewJob::new(Action::Redrive, Selection::default(), 0), broker.now)
+        .unwrap();
     broker.engine.tick(broker.now).unwrap();
     assert_eq!(broker.engine.job(job.id).unwrap().progress.done, 1);
 

@@ -148,7 +148,7 @@ impl Part {
     }
 
     fn assert_job_is_unfinished(&self, broker: &Broker) {
-        let job = broker.engine.jobs().into_iter().find(|job| job.group == self.name("redriven")).unwrap();
+        let job = broker.engine.jobs().into_iter().find(|job| job.owner == self.name("redriven")).unwrap();
         assert_eq!((job.action(), job.progress.done, job.ended_at), (Action::Redrive, 1, None));
         assert_eq!(bodies_of(&broker.dead_letters(self.name("redriven"))), ["spared", "second", "third"]);
     }

@@ -28,10 +28,11 @@ pub const USER: User = User {
     ],
 };
 
-fn is_listed(claim: &Claim, list: Failing) -> bool {
+fn is_listed(claim: &Claim, list: MessageList) -> bool {
     match list {
-        Failing::Dead => claim.stage == Stage::Dead,
-        Failing::Waiting => claim.is_ready() && claim.failures > 0,
+        MessageList::Dead => claim.stage == Stage::Dead,
+        MessageList::Waiting => claim.is_ready() && claim.failures > 0,
+        MessageList::Timers | MessageList::Transactions => false,
     }
 }
 
@@ -46,14 +47,14 @@ fn start(run: &mut Run, action: Action) -> Result<()> {
     let running = running_jobs(run);
     // The model could not tell which of two jobs took a letter, or whether the broker forwarded it first.
     let is_free = |group: &Group| {
-        running.iter().all(|job| job.group != group.name)
+        running.iter().all(|job| job.owner != group.name)
             && group.queue_rules().is_none_or(|rules| !rules.is_at_least_once)
     };
     let Some((group, _)) = run.choose_claim(is_free, |claim| is_listed(claim, list)) else { return Ok(()) };
     let (selection, chosen) = select(run, group, list)?;
     let rate = run.random.u32(..3);
     let name = &run.model.groups[group].name;
-    let job = run.machine.engine.start_job(name, action, selection, rate, run.machine.now)?.id;
+    let job = run.machine.engine.start_job(name, NewJob::new(action, selection, rate), run.machine.now)?.id;
     for key in chosen {
         run.change(key, |claim| {
             claim.appointment = Some(Appointment { job, action, may_be_missed: claim.lease.is_some() });
@@ -63,11 +64,12 @@ fn start(run: &mut Run, action: Action) -> Result<()> {
 }
 
 /// Chooses in one of the ways that an operator has. Also gives the messages that this must select.
-fn select(run: &mut Run, group: usize, list: Failing) -> Result<(Selection, Vec<Key>)> {
+fn select(run: &mut Run, group: usize, list: MessageList) -> Result<(Selection, Vec<Key>)> {
     // A retry that a consumer holds is in the list again if the consumer releases it.
     let may_be_listed = |claim: &Claim| match list {
-        Failing::Dead => claim.stage == Stage::Dead,
-        Failing::Waiting => claim.stage == Stage::Pending && claim.failures > 0,
+        MessageList::Dead => claim.stage == Stage::Dead,
+        MessageList::Waiting => claim.stage == Stage::Pending && claim.failures > 0,
+        MessageList::Timers | MessageList::Transactions => false,
     };
     let mut chosen = run.model.claims_where(group, may_be_listed);
     let name = &run.model.groups[group].name;
@@ -85,7 +87,7 @@ fn select(run: &mut Run, group: usize, list: Failing) -> Result<(Selection, Vec<
             chosen.retain(|key| run.model.places[&key.1].message == message);
         }
         _ => {
-            let page = run.machine.engine.list_failed(name, list, &selection, [0; 2], EVERYTHING)?;
+            let page = run.machine.engine.list_messages(name, list, &selection, [0; 2], EVERYTHING)?;
             let mut entries = Vec::new();
             chosen.clear();
             for (found, entry) in page.messages.iter().zip(page.entries) {
@@ -173,6 +175,7 @@ fn note_step(run: &mut Run, key: Key, action: Action) {
             leases::finish_acked_followers(run, key.0);
             run.machine.count("retry cancelled");
         }
+        other => unreachable!("no claim has an appointment for {other:?}"),
     }
 }
 
@@ -207,11 +210,42 @@ pub fn clear_letters_of_deleted(run: &mut Run, group: usize) -> Result<()> {
 /// Starts to purge all dead letters of a group whose claims no longer matter.
 pub fn purge_without_the_model(run: &mut Run, group: &str) -> Result<()> {
     let now = run.machine.now;
-    for job in running_jobs(run).iter().filter(|job| job.group == group) {
+    for job in running_jobs(run).iter().filter(|job| job.owner == group) {
         run.machine.engine.cancel_job(job.id, now)?;
     }
     if run.machine.engine.find_topic(&format!("{DEAD_LETTER_PREFIX}{group}")).is_ok() {
-        run.machine.engine.start_job(group, Action::Purge, Selection::default(), 0, now)?;
+        run.machine.engine.start_job(group, NewJob::new(Action::Purge, Selection::default(), 0), now)?;
     }
     Ok(())
+}
+
+/// Checks that a topic's list has just the `expected` messages, and has a job act on some of them. The job
+/// has ended when this returns, which gives the messages that were chosen.
+pub fn run_on_withheld(
+    run: &mut Run,
+    topic: usize,
+    action: Action,
+    mut expected: Vec<usize>,
+) -> Result<Vec<usize>> {
+    let name = &run.model.topics[topic].name;
+    let mut listed = Vec::new();
+    let mut next = Some([0; 2]);
+    while let Some(from) = next {
+        let page =
+            run.machine.engine.list_messages(name, action.list(), &Selection::default(), from, EVERYTHING)?;
+        listed.extend(page.messages.iter().map(|found| run.model.identify(found)).zip(page.entries));
+        next = page.next;
+    }
+    listed.sort();
+    expected.sort();
+    assert_eq!(Vec::from_iter(listed.iter().map(|&(message, _)| message)), expected, "{action:?} in {name}");
+
+    listed.retain(|_| run.random.bool());
+    let entries = Some(listed.iter().map(|(_, entry)| entry.unwrap()).collect());
+    let new = NewJob::new(action, Selection { entries, ..Selection::default() }, 0);
+    let id = run.machine.engine.start_job(name, new, run.machine.now)?.id;
+    run.machine.finish_due_work()?;
+    let job = run.machine.engine.job(id)?;
+    assert_eq!((job.ended_at.is_some(), job.progress.done), (true, listed.len() as u64), "{job:?}");
+    Ok(listed.into_iter().map(|(message, _)| message).collect())
 }

@@ -154,7 +154,11 @@ fn take_letters_that_are_unread_again(run: &mut Run, group: usize, letters: &[Ke
     let action = if redrives { Action::Redrive } else { Action::Purge };
     let ids = letters.iter().map(|key| run.model.places[&key.1].message.to_string()).collect();
     let selection = Selection { ids, ..Selection::default() };
-    run.machine.engine.start_job(&run.model.groups[group].name, action, selection, 0, run.machine.now)?;
+    run.machine.engine.start_job(
+        &run.model.groups[group].name,
+        NewJob::new(action, selection, 0),
+        run.machine.now,
+    )?;
     for &key in letters {
         run.change(key, |claim| claim.traced_jobs += usize::from(redrives));
     }

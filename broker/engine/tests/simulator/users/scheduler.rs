@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use reentry_engine::*;
 
-use super::{Operation, User, Workload, producer};
+use super::{Operation, User, Workload, jobs, producer};
 use crate::run::{Run, expect_refusal};
 use crate::versions::Versions;
 
 pub const USER: User = User {
     workload: Some(Workload::Topics),
-    operations: &[Operation::new(25, send_timed), Operation::new(8, recall)],
-    effects: &["delay ended", "date reached", "recalled", "recall came too late"],
+    operations: &[
+        Operation::new(25, send_timed),
+        Operation::new(8, recall),
+        Operation::synced(5, cancel_by_job),
+    ],
+    effects: &["delay ended", "date reached", "recalled", "recall came too late", "timer cancelled by a job"],
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,6 +78,22 @@ fn recall(run: &mut Run) -> Result<()> {
     timer.progress.push(engine.last_entry(), Progress::Recalled);
     assert_eq!(engine.recall(topic, ticket, run.machine.now)?, None);
     run.machine.count("recalled");
+    Ok(())
+}
+
+fn cancel_by_job(run: &mut Run) -> Result<()> {
+    let mut waiting = waiting_timers(run);
+    let Some(&index) = run.random.choice(&waiting) else { return Ok(()) };
+    let topic = run.model.timers[index].topic;
+    waiting.retain(|&index| run.model.timers[index].topic == topic);
+    let messages = waiting.iter().map(|&index| run.model.timers[index].message).collect();
+    let chosen = jobs::run_on_withheld(run, topic, Action::CancelTimer, messages)?;
+    for index in waiting {
+        if chosen.contains(&run.model.timers[index].message) {
+            run.model.timers[index].progress.push(run.machine.engine.last_entry(), Progress::Recalled);
+            run.machine.count("timer cancelled by a job");
+        }
+    }
     Ok(())
 }
 

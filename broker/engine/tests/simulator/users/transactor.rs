@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reentry_engine::*;
 
-use super::{Operation, User, Workload, producer};
+use super::{Operation, User, Workload, jobs, producer};
 use crate::model::{EVERYTHING, TopicKind};
 use crate::rules;
 use crate::run::{Run, expect_refusal};
@@ -16,12 +16,14 @@ pub const USER: User = User {
     operations: &[
         Operation::new(18, begin),
         Operation::new(12, end_one),
+        Operation::synced(5, end_by_job),
         Operation::new(10, answer_checks),
         Operation::new(3, ignore_checks),
     ],
     effects: &[
         "transaction committed",
         "transaction rolled back",
+        "transaction ended by a job",
         "transaction checked",
         "transaction undecided",
     ],
@@ -89,6 +91,28 @@ fn end_one(run: &mut Run) -> Result<()> {
     let Some(index) = run.random.choice(open_transactions(run)) else { return Ok(()) };
     let commits = !run.one_in(4);
     end(run, index, commits)
+}
+
+/// The producer then says the same with its ticket, which must be harmless.
+fn end_by_job(run: &mut Run) -> Result<()> {
+    let mut open = open_transactions(run);
+    let Some(&index) = run.random.choice(&open) else { return Ok(()) };
+    let topic = run.model.transactions[index].topic;
+    open.retain(|&index| run.model.transactions[index].topic == topic);
+    let messages = open.iter().map(|&index| run.model.transactions[index].message).collect();
+    let commits = run.random.bool();
+    let chosen =
+        jobs::run_on_withheld(run, topic, if commits { Action::Commit } else { Action::Rollback }, messages)?;
+    for index in open {
+        let Transaction { message, receipt, .. } = run.model.transactions[index];
+        let is_open = run.machine.engine.transaction_at(receipt.address)?.is_some();
+        assert_eq!(is_open, !chosen.contains(&message), "message {message}");
+        if !is_open {
+            end(run, index, commits)?;
+            run.machine.count("transaction ended by a job");
+        }
+    }
+    Ok(())
 }
 
 pub fn commit_all(run: &mut Run) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The operator's calls over gRPC.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reentry_engine::{Failing, Result};
+use reentry_engine::{MessageList, Result};
 use reentry_proto::v1::admin_server::Admin;
 use reentry_proto::v1::{self, Empty};
 use tonic::Request;
@@ -60,6 +60,10 @@ impl Admin for Listener {
         respond(self.caller(&request)?.reset_group(request.into_inner()).await)
     }
 
+    async fn preview_reset(&self, request: Request<v1::ResetGroupRequest>) -> CallResult<v1::ResetPreview> {
+        respond(self.caller(&request)?.preview_reset(request.into_inner()).await)
+    }
+
     async fn delete_group(&self, request: Request<v1::Name>) -> CallResult<Empty> {
         respond(self.caller(&request)?.delete_group(&request.get_ref().name).await.map(|()| Empty {}))
     }
@@ -74,19 +78,35 @@ impl Admin for Listener {
     }
 
     async fn list_retries(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_failed(Failing::Waiting, request.into_inner()).await)
+        respond(self.caller(&request)?.list_messages(MessageList::Waiting, request.into_inner()).await)
     }
 
     async fn list_dead_letters(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_failed(Failing::Dead, request.into_inner()).await)
+        respond(self.caller(&request)?.list_messages(MessageList::Dead, request.into_inner()).await)
     }
 
     async fn count_retries(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
-        respond(self.caller(&request)?.count_failed(Failing::Waiting, request.into_inner()).await)
+        respond(self.caller(&request)?.count_messages(MessageList::Waiting, request.into_inner()).await)
     }
 
     async fn count_dead_letters(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
-        respond(self.caller(&request)?.count_failed(Failing::Dead, request.into_inner()).await)
+        respond(self.caller(&request)?.count_messages(MessageList::Dead, request.into_inner()).await)
+    }
+
+    async fn list_timers(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
+        respond(self.caller(&request)?.list_messages(MessageList::Timers, request.into_inner()).await)
+    }
+
+    async fn list_transactions(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
+        respond(self.caller(&request)?.list_messages(MessageList::Transactions, request.into_inner()).await)
+    }
+
+    async fn count_timers(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
+        respond(self.caller(&request)?.count_messages(MessageList::Timers, request.into_inner()).await)
+    }
+
+    async fn count_transactions(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
+        respond(self.caller(&request)?.count_messages(MessageList::Transactions, request.into_inner()).await)
     }
 
     async fn start_job(&self, request: Request<v1::StartJobRequest>) -> CallResult<v1::Job> {

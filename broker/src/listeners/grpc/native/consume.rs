@@ -14,10 +14,10 @@ use super::convert::{self, status, until};
 use crate::listeners::grpc::calls::{Responses, unavailable};
 use crate::listeners::grpc::refusals::Reporter;
 use crate::listeners::grpc::streams::Requests;
-use crate::listeners::portions::{cut, plain_size};
+use crate::listeners::portions::{cut, plain_size, release_what_does_not_fit};
 use crate::listeners::turn::Turn;
 use crate::net::memory::{Claim, Outflow};
-use crate::service::{Caller, Commit, LeaseOutOfRange, LeaseTime, StreamConsumer, StreamEnd, Subscriptions};
+use crate::service::{Caller, Commit, LeaseTime, StreamConsumer, StreamEnd, Subscriptions};
 
 const MAX_WAITING_ANSWERS: usize = 1024;
 
@@ -37,19 +37,10 @@ fn subscriptions(membership: Option<v1::Membership>) -> Result<Subscriptions> {
 pub(super) async fn receive(caller: &Caller, request: v1::ReceiveRequest) -> Result<(Vec<Delivery>, usize)> {
     let wanted = subscriptions(request.membership)?;
     let group = wanted.group.clone();
-    let lease = LeaseTime::new(Duration::from_micros(request.lease)).map_err(
-        |LeaseOutOfRange { asked, .. }| {
-            Refusal::IllegalSetting
-                .because(format!("a lease is over zero and 12 hours at most, not {asked:?}"))
-        },
-    )?;
+    let lease = LeaseTime::new(Duration::from_micros(request.lease))?;
     let mut deliveries =
         caller.receive(wanted, lease, request.max_messages as usize, until(request.wait)).await?;
-    let (size, rest) = cut(&mut deliveries, |delivery| plain_size(&delivery.found));
-    if !rest.is_empty() {
-        let releases = rest.iter().map(|delivery| delivery.handle.to_bytes().to_vec().into()).collect();
-        drop(caller.settle(&group, v1::Settlement { releases, ..Default::default() })?);
-    }
+    let size = release_what_does_not_fit(caller, &group, &mut deliveries)?;
     Ok((deliveries, size))
 }
 
@@ -60,7 +51,7 @@ pub(super) fn settle(
     settlement: v1::Settlement,
 ) -> Streamed<(v1::Settled, Commit)> {
     let (refused, commit) = caller.settle(group, settlement).map_err(status)?;
-    let refusals = Vec::from_iter(refused.iter().map(convert::refusal));
+    let refusals = Vec::from_iter(refused.iter().map(|part| convert::refusal(&part.refusal)));
     convert::report(reporter, &refusals);
     Ok((v1::Settled { refusals }, commit))
 }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use prost::Message as _;
-use reentry_engine::{Delivery, Error, Filter, FilterSource, Refusal, Result};
+use reentry_engine::{Error, Filter, FilterSource, Refusal, Result};
 use reentry_proto::v1::{self, Code};
 use tokio::time::Instant;
 use tonic::{Response, Status};
 
 use crate::listeners::grpc::calls::{CallResult, unavailable};
 use crate::listeners::grpc::refusals::Reporter;
-pub(super) use crate::service::admin::{start, stored};
+pub(super) use crate::service::admin::{delivery, start, stored};
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
@@ -60,10 +59,6 @@ pub(crate) fn status(error: Error) -> Status {
 
 pub(crate) fn respond<T>(result: Result<T>) -> CallResult<T> {
     result.map(Response::new).map_err(status)
-}
-
-pub(super) fn delivery(Delivery { found, handle, reconsume_times, .. }: Delivery) -> v1::Stored {
-    v1::Stored { handle: Bytes::copy_from_slice(&handle.to_bytes()), reconsume_times, ..stored(found) }
 }
 
 pub(super) fn subscription(subscription: v1::Subscription) -> Result<(String, Filter)> {

@@ -216,6 +216,13 @@ impl<'a> Tables<'a> {
         Ok(self.index.get(WITHHELD, address.key())?.map(|row| Withheld::from_row(row, self.skew)))
     }
 
+    /// The first withheld message that is at `from` or later, in any queue of that topic.
+    pub fn withheld_from(self, from: Address) -> Result<Option<(Address, Withheld)>> {
+        let row = self.index.first_from(WITHHELD, from.key())?;
+        let found = row.map(|(key, value)| (Address::from_key(key), Withheld::from_row(value, self.skew)));
+        Ok(found.filter(|(address, _)| address.topic == from.topic))
+    }
+
     /// What became of the message that was withheld at `address`, if that is still known.
     pub fn outcome(self, address: Address) -> Result<Option<Outcome>> {
         Ok(self.index.get(OUTCOMES, address.key())?.map(Outcome::from_row))

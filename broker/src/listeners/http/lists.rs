@@ -1,4 +1,4 @@
-//! Listing, counting and exporting a group's dead letters or its waiting retries.
+//! Listing, counting and exporting dead letters, waiting retries, timers or open transactions.
 
 use axum::Json;
 use axum::body::Body;
@@ -7,9 +7,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use reentry_client::Delivery;
-use reentry_engine::Failing;
+use reentry_engine::MessageList;
 use reentry_proto::v1;
 use serde::Serialize;
+use utoipa::openapi::RefOr;
+use utoipa::openapi::path::Parameter;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -21,23 +23,32 @@ use super::filters::{Filters, format_cursor};
 use crate::service::Caller;
 use crate::text::json::{Message, Reason, as_last_delivered};
 
-const DEFAULT_PAGE_SIZE: u32 = 100;
+pub(super) const DEFAULT_PAGE_SIZE: u32 = 100;
 const NO_LIMIT: u32 = 0;
 
-/// The routes of one of the two lists, relative to that list's path.
-pub(super) fn routes(list: Failing) -> OpenApiRouter {
-    let mut router = OpenApiRouter::default()
+/// The routes of one of the lists, relative to that list's path.
+pub(super) fn routes(list: MessageList) -> OpenApiRouter {
+    let mut routes = OpenApiRouter::default()
         .routes(routes!(list_page))
-        .routes(routes!(count_reasons))
         .routes(routes!(count_for_job))
-        .routes(routes!(export))
-        .with_state(list);
-    // Both lists have the same handlers, so the document must be told which list these serve.
+        .routes(routes!(export));
+    if !list.is_of_topic() {
+        routes = routes.routes(routes!(count_reasons));
+    }
+    let mut router = routes.with_state(list);
+    // All lists have the same handlers, so the document must be told which list these serve.
     let (name, id_prefix) = match list {
-        Failing::Dead => ("dead letters", "dead_letters_"),
-        Failing::Waiting => ("waiting retries", "retries_"),
+        MessageList::Dead => ("dead letters", "dead_letters_"),
+        MessageList::Waiting => ("waiting retries", "retries_"),
+        MessageList::Timers => ("timed messages", "timers_"),
+        MessageList::Transactions => ("open transactions", "transactions_"),
     };
     for operation in operations(&mut router.get_openapi_mut().paths) {
+        if list.is_of_topic()
+            && let Some(parameters) = &mut operation.parameters
+        {
+            parameters.retain_mut(fit_to_topic);
+        }
         if let Some(summary) = &mut operation.summary {
             *summary = summary.replace("{list}", name);
         }
@@ -46,6 +57,16 @@ pub(super) fn routes(list: Failing) -> OpenApiRouter {
         }
     }
     router
+}
+
+/// Makes a parameter of a group's list into one of a topic's. Gives whether that has it at all.
+fn fit_to_topic(parameter: &mut RefOr<Parameter>) -> bool {
+    let RefOr::T(Parameter { name, .. }) = parameter else { return true };
+    if name == "group" {
+        *name = "topic".into();
+        return true;
+    }
+    !matches!(name.as_str(), "topic" | "reason" | "exact_reason")
 }
 
 #[derive(IntoParams)]
@@ -72,11 +93,11 @@ struct ExportParameters {
 /// A part of a list.
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Page<'a> {
-    messages: Vec<Message<'a>>,
+pub(super) struct Page<'a> {
+    pub messages: Vec<Message<'a>>,
     /// Give this as `from` to get the next page. It is null on the last page.
     #[schema(required)]
-    next: Option<String>,
+    pub next: Option<String>,
 }
 
 /// How many messages are selected.
@@ -84,6 +105,7 @@ struct Page<'a> {
 #[serde(deny_unknown_fields)]
 struct Count {
     total: u64,
+    /// It is empty for timers and transactions.
     reasons: Vec<Reason>,
     /// A job with these filters acts on what was counted, and on nothing that has failed since.
     filters: Filters,
@@ -102,11 +124,11 @@ fn as_listed(messages: Vec<v1::Stored>) -> impl Iterator<Item = Delivery> {
 )]
 async fn list_page(
     caller: Caller,
-    State(list): State<Failing>,
-    Path(group): Path<String>,
+    State(list): State<MessageList>,
+    Path(owner): Path<String>,
     Query(filters): Query<Filters>,
 ) -> Result<Response, ApiError> {
-    let page = caller.list_failed(list, filters.list_request(group, DEFAULT_PAGE_SIZE)?).await?;
+    let page = caller.list_messages(list, filters.list_request(owner, DEFAULT_PAGE_SIZE)?).await?;
     let listed: Vec<_> = as_listed(page.messages).collect();
     let messages = listed.iter().map(Message::from).collect();
     Ok(Json(Page { messages, next: page.next.map(format_cursor) }).into_response())
@@ -121,15 +143,15 @@ async fn list_page(
 )]
 async fn count_reasons(
     caller: Caller,
-    State(list): State<Failing>,
-    Path(group): Path<String>,
+    State(list): State<MessageList>,
+    Path(owner): Path<String>,
     Query(filters): Query<Filters>,
 ) -> Result<Json<Vec<Reason>>, ApiError> {
-    let counts = caller.count_failed(list, filters.list_request(group, NO_LIMIT)?).await?;
+    let counts = caller.count_messages(list, filters.list_request(owner, NO_LIMIT)?).await?;
     Ok(Json(counts.reasons.into_iter().map(Reason::from).collect()))
 }
 
-/// Count {list} by their last reason, and give the filters for a job on just those
+/// Count {list}, and give the filters for a job on just those
 #[utoipa::path(
     get,
     path = "/count",
@@ -138,14 +160,14 @@ async fn count_reasons(
 )]
 async fn count_for_job(
     caller: Caller,
-    State(list): State<Failing>,
-    Path(group): Path<String>,
+    State(list): State<MessageList>,
+    Path(owner): Path<String>,
     Query(filters): Query<Filters>,
 ) -> Result<Json<Count>, ApiError> {
-    let counts = caller.count_failed(list, filters.list_request(group, NO_LIMIT)?).await?;
+    let counts = caller.count_messages(list, filters.list_request(owner, NO_LIMIT)?).await?;
     Ok(Json(Count {
         total: counts.reasons.iter().map(|reason| reason.count).sum(),
-        reasons: counts.reasons.into_iter().map(Reason::from).collect(),
+        reasons: counts.reasons.into_iter().filter(|_| !list.is_of_topic()).map(Reason::from).collect(),
         filters: filters.narrowed_to(counts.counted.unwrap_or_default()),
     }))
 }
@@ -159,13 +181,13 @@ async fn count_for_job(
 )]
 async fn export(
     caller: Caller,
-    State(list): State<Failing>,
-    Path(group): Path<String>,
+    State(list): State<MessageList>,
+    Path(owner): Path<String>,
     Query(filters): Query<Filters>,
 ) -> Result<Response, ApiError> {
     // The first page is fetched before the response begins, so that a refusal still gets its status.
     let (first_page, next_request) =
-        export_page(&caller, list, filters.list_request(group, NO_LIMIT)?).await?;
+        export_page(&caller, list, filters.list_request(owner, NO_LIMIT)?).await?;
     let later_pages = stream::try_unfold(next_request, move |request| {
         let caller = caller.clone();
         async move {
@@ -182,10 +204,10 @@ async fn export(
 /// Gives a page of an export as lines, and the request for the next page if there is one.
 async fn export_page(
     caller: &Caller,
-    list: Failing,
+    list: MessageList,
     request: v1::ListRequest,
 ) -> reentry_engine::Result<(Vec<u8>, Option<v1::ListRequest>)> {
-    let page = caller.list_failed(list, request.clone()).await?;
+    let page = caller.list_messages(list, request.clone()).await?;
     let remaining = request.limit.saturating_sub(page.messages.len() as u32);
     let mut lines = Vec::new();
     for message in as_listed(page.messages) {

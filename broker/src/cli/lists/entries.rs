@@ -1,4 +1,4 @@
-//! Reads which dead letters or retries a file names, for `--entries`.
+//! Reads which entries of a list a file names, for `--entries`.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -1,19 +1,23 @@
 //! The operator's calls, and what they give.
 
+mod lists;
+
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, TryStreamExt, stream};
 use reentry_proto::v1::{self, micros};
 pub use reentry_proto::v1::{
-    Action, AmqpQueue, Binding, ClusterCheck, ClusterNode, Entries, Group, Job, Life, ListGroupsRequest,
-    ListTopicsRequest, Lives, MAX_ENTRIES, Member, NodeCheck, NodeRole, Progress, Queue, Reason,
-    RememberedProducer, Selection, Step, Topic, TopicKind, TopicType, Trace, step, trace,
+    Action, AmqpQueue, Binding, Breaker, ClusterCheck, ClusterNode, Entries, Group, Job, Life, LimitSetter,
+    ListGroupsRequest, ListTopicsRequest, Lives, MAX_ENTRIES, Member, NodeCheck, NodeRole, Progress, Queue,
+    Reason, RememberedProducer, ResetPreview, Selection, Step, Topic, TopicKind, TopicType, Trace, breaker,
+    step, trace,
 };
 use tonic::Streaming;
 
-use crate::error::{Error, Result};
-use crate::message::Delivery;
+pub use lists::{Count, Failed, List, Withheld};
+
+use crate::error::Result;
 use crate::subscription::Start;
 use crate::transport::{CALL_TIMEOUT, Transport};
 
@@ -24,27 +28,6 @@ const TIME_TO_CHECK: Duration = Duration::from_hours(24);
 
 /// A list of any length, which the broker makes as it is read.
 pub type Listing<T> = BoxStream<'static, Result<T>>;
-
-/// The two lists of a group's failed messages.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failed {
-    /// Those that wait for a retry.
-    Retries,
-    /// Its dead letters, oldest first.
-    DeadLetters,
-}
-
-/// What [`Admin::count`] found.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Count {
-    /// How many messages there are.
-    pub total: u64,
-    /// How many there are for each reason. [`Selection::exact_reason`] selects those of one.
-    pub reasons: Vec<Reason>,
-    /// Selects what was counted, and nothing that has failed since. Give it to [`Admin::start_job`].
-    pub selection: Selection,
-}
 
 /// Manages topics and groups, and what has failed.
 #[derive(Clone, Debug)]
@@ -78,8 +61,13 @@ pub struct GroupSettings {
     pub fifo: Option<bool>,
     /// Whether its consumers get nothing for now.
     pub paused: Option<bool>,
-    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff or limit is.
+    /// For an AMQP queue: whether a nack backs off. Unless this is set, it does once a backoff, a
+    /// limit or the breaker is.
     pub amqp_retry: Option<bool>,
+    /// Whether it has the outage breaker.
+    pub breaker: Option<bool>,
+    /// The most deliveries a second; zero for no limit.
+    pub rate: Option<u32>,
 }
 
 /// Makes one call of the admin service, and repeats it while the broker cannot be reached.
@@ -94,6 +82,15 @@ macro_rules! call {
             .call_that_takes($wait, async || $admin.transport.admin().$method(request.clone()).await)
             .await
     }};
+}
+use call;
+
+fn reset_request(name: &str, topic: Option<&str>, start: Start) -> v1::ResetGroupRequest {
+    v1::ResetGroupRequest {
+        name: name.into(),
+        topic: topic.unwrap_or_default().into(),
+        start: Some(start.into()),
+    }
 }
 
 impl Admin {
@@ -151,6 +148,8 @@ impl Admin {
             fifo: settings.fifo,
             paused: settings.paused,
             amqp_retry: settings.amqp_retry,
+            breaker: settings.breaker,
+            rate: settings.rate,
         };
         call!(self, set_group, request)
     }
@@ -172,12 +171,12 @@ impl Admin {
 
     /// Moves a group to `start` in `topic`, or in all topics that it reads. Retries of earlier messages stay.
     pub async fn reset_group(&self, name: &str, topic: Option<&str>, start: Start) -> Result<Group> {
-        let request = v1::ResetGroupRequest {
-            name: name.into(),
-            topic: topic.unwrap_or_default().into(),
-            start: Some(start.into()),
-        };
-        call!(self, reset_group, request, LONG_CALL_TIME)
+        call!(self, reset_group, reset_request(name, topic, start), LONG_CALL_TIME)
+    }
+
+    /// How many messages [`Admin::reset_group`] would skip and repeat. It changes nothing.
+    pub async fn preview_reset(&self, name: &str, topic: Option<&str>, start: Start) -> Result<ResetPreview> {
+        call!(self, preview_reset, reset_request(name, topic, start), LONG_CALL_TIME)
     }
 
     /// Deletes a group, with its positions and waiting retries. Its dead letters stay.
@@ -199,112 +198,6 @@ impl Admin {
     /// The producers that the broker remembers, so as to store their resends once.
     pub async fn list_producers(&self) -> Result<Listing<RememberedProducer>> {
         Ok(self.items(call!(self, list_producers, v1::Empty {})?))
-    }
-
-    /// The messages that wait for a retry by `group`, each with its [`Origin`](crate::Origin).
-    pub fn retries(&self, group: &str) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
-        self.failed(group, Failed::Retries, Selection::default())
-    }
-
-    /// The dead letters of `group`, oldest first, each with its [`Origin`](crate::Origin).
-    pub fn dead_letters(&self, group: &str) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
-        self.failed(group, Failed::DeadLetters, Selection::default())
-    }
-
-    /// The selected messages of one of the two lists, each with its [`Origin`](crate::Origin).
-    pub fn failed(
-        &self,
-        group: &str,
-        list: Failed,
-        selection: Selection,
-    ) -> impl Stream<Item = Result<Delivery>> + Send + Unpin + use<> {
-        // The first page is short, so that it comes quickly.
-        let first =
-            v1::ListRequest { group: group.into(), from: None, selection: Some(selection), limit: 100 };
-        let pages = stream::try_unfold((self.clone(), Some(first)), move |(admin, request)| async move {
-            let Some(request) = request else { return Ok(None) };
-            let v1::Page { messages, next } = admin.page(list, request.clone()).await?;
-            let next = next.map(|next| v1::ListRequest { from: Some(next), limit: 0, ..request });
-            let deliveries = messages.into_iter().map(|stored| Ok(Delivery::from(stored)));
-            Ok(Some((stream::iter(deliveries), (admin, next))))
-        });
-        Box::pin(pages.try_flatten())
-    }
-
-    async fn page(&self, list: Failed, request: v1::ListRequest) -> Result<v1::Page> {
-        match list {
-            Failed::Retries => call!(self, list_retries, request),
-            Failed::DeadLetters => call!(self, list_dead_letters, request),
-        }
-    }
-
-    /// Counts the selected messages by the last line of the reason for their last failure. The commonest
-    /// reason comes first.
-    pub async fn reasons(&self, group: &str, list: Failed, selection: Selection) -> Result<Vec<Reason>> {
-        Ok(self.count_reasons(group, list, selection).await?.reasons)
-    }
-
-    /// Counts the selected messages, so that a job can then act on just those.
-    pub async fn count(&self, group: &str, list: Failed, selection: Selection) -> Result<Count> {
-        let v1::Reasons { reasons, counted } = self.count_reasons(group, list, selection).await?;
-        let Some(selection) = counted else {
-            return Err(Error::invalid(
-                "this broker is too old to select messages exactly; upgrade it".into(),
-            ));
-        };
-        Ok(Count { total: reasons.iter().map(|reason| reason.count).sum(), reasons, selection })
-    }
-
-    async fn count_reasons(&self, group: &str, list: Failed, selection: Selection) -> Result<v1::Reasons> {
-        let request =
-            v1::ListRequest { group: group.into(), selection: Some(selection), ..Default::default() };
-        match list {
-            Failed::Retries => call!(self, count_retries, request, LONG_CALL_TIME),
-            Failed::DeadLetters => call!(self, count_dead_letters, request, LONG_CALL_TIME),
-        }
-    }
-
-    /// Has the broker work through what has failed until now, at most `rate` a second. The call is
-    /// not repeated if the connection breaks, as that could start a second job.
-    pub async fn start_job(
-        &self,
-        group: &str,
-        action: Action,
-        selection: Selection,
-        rate: Option<u32>,
-    ) -> Result<Job> {
-        if selection.entries.is_some() || selection.exact_reason.is_some() {
-            // An older broker would ignore these fields, and act on all messages. A count fails on such a broker.
-            let is_dead = matches!(action, Action::Redrive | Action::Purge);
-            let list = if is_dead { Failed::DeadLetters } else { Failed::Retries };
-            let nothing = Selection { entries: Some(Entries::default()), ..Selection::default() };
-            self.count(group, list, nothing).await?;
-        }
-        let request = v1::StartJobRequest {
-            group: group.into(),
-            action: action.into(),
-            selection: Some(selection),
-            rate: rate.unwrap_or(0),
-        };
-        match self.transport.admin().start_job(request).await {
-            Ok(response) => Ok(response.into_inner()),
-            Err(status) => Err(self.transport.error(&status)),
-        }
-    }
-
-    /// A job as it stands.
-    pub async fn job(&self, id: u32) -> Result<Job> {
-        call!(self, get_job, v1::JobId { id })
-    }
-
-    /// The running jobs, and the last hundred that have ended.
-    pub async fn jobs(&self) -> Result<Vec<Job>> {
-        self.items(call!(self, list_jobs, v1::Empty {})?).try_collect().await
-    }
-
-    /// Stops a job where it is.
-    pub async fn cancel_job(&self, id: u32) -> Result<Job> {
-        call!(self, cancel_job, v1::JobId { id })
     }
 
     /// The newest messages that have an id or key, each with its life in every group.
