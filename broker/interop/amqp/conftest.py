@@ -10,6 +10,7 @@ import pytest
 from brokers import Reentry, eventually
 from harness import WAIT, Case
 
+ONLY_REENTRY = {"test_beyond_rabbitmq.py", "test_reasons.py"}
 USERS = """
 [users.guest]
 secret = "guest"
@@ -42,7 +43,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("reference"):
-        items[:] = [item for item in items if item.path.name != "test_beyond_rabbitmq.py"]
+        items[:] = [item for item in items if item.path.name not in ONLY_REENTRY]
         for item in items:
             for mark in item.iter_markers("differs"):
                 item.add_marker(pytest.mark.xfail(reason=mark.args[0], strict=True))

@@ -1,6 +1,7 @@
 """Drives rocketmq-python-client for the scenarios."""
 
 import json
+import logging
 import os
 import sys
 import threading
@@ -46,6 +47,37 @@ class Listener(mq.MessageListener):
         return mq.ConsumeResult.FAILURE if fails else mq.ConsumeResult.SUCCESS
 
 
+plain_listener = Listener()
+
+
+def process(message):
+    if plain_listener.consume(message) == mq.ConsumeResult.FAILURE:
+        raise RuntimeError(message.properties.get("error"))
+
+
+# docs/reasons.md: begin
+class Billing(mq.MessageListener):
+    def __init__(self, producer):
+        self.producer = producer
+
+    def consume(self, message):
+        try:
+            process(message)
+            return mq.ConsumeResult.SUCCESS
+        except Exception as error:
+            try:
+                reason = mq.Message()
+                reason.topic, reason.tag = "REENTRY_REASONS", "billing"
+                reason.keys, reason.body = message.message_id, repr(error).encode()
+                self.producer.send(reason)
+            except Exception as unsent:
+                logging.warning("could not report %r: %r", error, unsent)
+            raise
+
+
+# docs/reasons.md: end
+
+
 class Checker(mq.TransactionChecker):
     def check(self, message):
         commits = message.body.startswith(b"commit")
@@ -61,6 +93,9 @@ class Driver:
     def producer(self, request):
         self.sender = mq.Producer(self.config, request["topics"], Checker())
         self.sender.startup()
+
+    def stop_producer(self, _request):
+        self.sender.shutdown()
 
     def send(self, request):
         message = mq.Message()
@@ -106,7 +141,8 @@ class Driver:
         self.consumer.change_invisible_duration(self.received[request["id"]], request["lease"])
 
     def push(self, request):
-        self.pusher = mq.PushConsumer(self.config, request["group"], Listener(), subscription(request))
+        listener = Billing(self.sender) if request.get("reasons") else Listener()
+        self.pusher = mq.PushConsumer(self.config, request["group"], listener, subscription(request))
         self.pusher.startup()
 
     def lite(self, request):

@@ -114,10 +114,14 @@ class Reentry(Broker):
         self.stop()
         self.start()
 
-    def cli(self, *arguments):
+    def cli(self, *arguments, input=None):
         command = [self.serve[0], *map(str, arguments), "--server", self.grpc, "--json"]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        output = subprocess.run(command, check=True, input=input, stdout=subprocess.PIPE, text=True).stdout
         return [json.loads(line) for line in output.splitlines()]
+
+    def send_all(self, topic, messages):
+        """Sends them at one go, which a driver cannot. Each is a line as `dlq export` writes it."""
+        self.cli("send", topic, "--json-lines", "-", input="".join(f"{json.dumps(it)}\n" for it in messages))
 
     def topic(self, kind="normal", queues=8):
         return self.cli("topic", "create", unique(kind), "--type", kind, "--queues", queues)[0]["name"]

@@ -10,7 +10,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    for item in items if config.getoption("reference") else []:
+    if not config.getoption("reference"):
+        return
+    items[:] = [item for item in items if not item.get_closest_marker("only_reentry")]
+    for item in items:
         client = getattr(item, "callspec", None) and item.callspec.params.get("client")
         for mark in item.iter_markers("differs"):
             if client in mark.kwargs.get("clients", [client]):
@@ -25,7 +28,11 @@ def broker(request, tmp_path):
         yield Reference(tmp_path)
         return
     strict = ["--auto-create-topics", "false", "--max-delay", "24h"]
-    started = Reentry(tmp_path, strict if request.node.get_closest_marker("strict") else [])
+    flags = strict if request.node.get_closest_marker("strict") else []
+    if config := request.node.get_closest_marker("config"):
+        (path := tmp_path / "reentry.toml").write_text(config.args[0])
+        flags += ["--config", path]
+    started = Reentry(tmp_path, flags)
     yield started
     started.stop()
     shutil.rmtree(started.data)

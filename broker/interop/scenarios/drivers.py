@@ -35,6 +35,7 @@ CLASSIC_CLIENTS = {
     "go2": lambda home: [BUILT / "go/classic"],
     "cpp": lambda home: ["env", f"PYTHONPATH={BUILT / 'cpp'}", sys.executable, INTEROP / "cpp/driver.py"],
 }
+AMQP_CLIENTS = {"pika": lambda home: [sys.executable, INTEROP / "python/pika_driver.py"]}
 
 
 class Refused(Exception):
@@ -44,8 +45,11 @@ class Refused(Exception):
 class Driver:
     def __init__(self, client, broker, home: Path):
         self.client = client
-        command, address = GRPC_CLIENTS.get(client), broker.grpc
-        if not command:
+        if client in GRPC_CLIENTS:
+            command, address = GRPC_CLIENTS[client], broker.grpc
+        elif client in AMQP_CLIENTS:
+            command, address = AMQP_CLIENTS[client], broker.amqp
+        else:
             command, address = CLASSIC_CLIENTS[client], broker.namesrv
         # Clients keep their logs, and broadcast consumers their offsets, under the home directory.
         self.command, self.environment = [*command(home), address], {**os.environ, "HOME": str(home)}
@@ -118,6 +122,15 @@ class Driver:
     def pushed(self, count, within=90):
         """Waits for the next `count` deliveries to the push listener."""
         return [self.deliveries.get(timeout=within) for _ in range(count)]
+
+    def pushed_until(self, condition, within=120):
+        """Gathers the next deliveries, until `condition` holds for the list of them."""
+        messages, deadline = [], time.monotonic() + within
+        while not condition(messages):
+            assert time.monotonic() < deadline, f"only {bodies(messages)} came"
+            with suppress(queue.Empty):
+                messages.append(self.deliveries.get(timeout=1))
+        return messages
 
     def stays_quiet(self, seconds):
         try:

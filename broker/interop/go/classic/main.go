@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"log"
 	"os"
 	"strconv"
 	"strings"
@@ -55,7 +57,7 @@ func startProducers(request driver.Request) (err error) {
 	options := func(group string) []producer.Option {
 		return []producer.Option{
 			producer.WithNsResolver(resolver()), producer.WithGroupName(group), producer.WithInstanceName(group),
-			producer.WithCredentials(user),
+			producer.WithCredentials(user), producer.WithNamespace(request.Namespace),
 			producer.WithTls(request.TLS), producer.WithQueueSelector(chooser{producer.NewRoundRobinQueueSelector()}),
 		}
 	}
@@ -141,10 +143,35 @@ func fails(message *primitive.MessageExt) bool {
 	})
 }
 
+func process(message *primitive.MessageExt) error {
+	if fails(message) {
+		return errors.New(message.GetProperty("error"))
+	}
+	return nil
+}
+
+// docs/reasons.md: begin
+
+func consume(ctx context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	for _, message := range messages {
+		if err := process(message); err != nil {
+			reason := primitive.NewMessage("REENTRY_REASONS", []byte(err.Error()))
+			reason.WithTag("billing").WithKeys([]string{message.MsgId})
+			if _, unsent := sender.SendSync(ctx, reason); unsent != nil {
+				log.Printf("could not report %q: %v", err, unsent)
+			}
+			return consumer.ConsumeRetryLater, nil
+		}
+	}
+	return consumer.ConsumeSuccess, nil
+}
+
+// docs/reasons.md: end
+
 func push(request driver.Request) (err error) {
 	options := []consumer.Option{
 		consumer.WithNsResolver(resolver()), consumer.WithGroupName(request.Group), consumer.WithCredentials(user),
-		consumer.WithConsumerOrder(request.Orderly), consumer.WithTls(request.TLS),
+		consumer.WithConsumerOrder(request.Orderly), consumer.WithTls(request.TLS), consumer.WithNamespace(request.Namespace),
 	}
 	if request.Broadcast {
 		options = append(options, consumer.WithConsumerModel(consumer.BroadCasting))
@@ -159,13 +186,17 @@ func push(request driver.Request) (err error) {
 	if request.Orderly {
 		failure = consumer.SuspendCurrentQueueAMoment
 	}
+	listener := func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		if fails(messages[0]) {
+			return failure, nil
+		}
+		return consumer.ConsumeSuccess, nil
+	}
+	if request.Reasons {
+		listener = consume
+	}
 	if pusher, err = mq.NewPushConsumer(options...); err == nil {
-		err = pusher.Subscribe(request.Topic, selector, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-			if fails(messages[0]) {
-				return failure, nil
-			}
-			return consumer.ConsumeSuccess, nil
-		})
+		err = pusher.Subscribe(request.Topic, selector, listener)
 	}
 	_, err = driver.Start(pusher, err)
 	return err
@@ -177,6 +208,8 @@ func main() {
 		switch request.Op {
 		case "producer":
 			return nil, startProducers(request)
+		case "stop_producer":
+			return nil, sender.Shutdown()
 		case "send":
 			return send(request)
 		case "push":

@@ -7,24 +7,26 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // Request has the fields of every operation.
 type Request struct {
-	Op, ID, Topic, Body, Tag, Group, Lite, Transaction, Handle, Filter string
-	Ticket                                                             string
-	Topics, Keys, Batch                                                []string
-	Properties                                                         map[string]string
-	DeliverAt                                                          int64 `json:"deliver_at"`
-	Async, Oneway, Ask, SQL, Orderly, Broadcast, TLS, VIP              bool
-	Queue, Limit                                                       *int
-	Max, Lease, Wait, Level                                            int
+	Op, ID, Topic, Body, Tag, Group, Lite, Transaction, Handle, Filter      string
+	Ticket, Namespace                                                       string
+	Topics, Keys, Batch                                                     []string
+	Properties                                                              map[string]string
+	DeliverAt                                                               int64 `json:"deliver_at"`
+	Async, Oneway, Ask, SQL, Orderly, Broadcast, TLS, VIP, Reasons, Failing bool
+	Queue, Limit                                                            *int
+	Max, Lease, Wait, Level                                                 int
 }
 
 var (
 	lock       sync.Mutex
 	deliveries = map[string]int{}
+	inOutage   atomic.Bool
 )
 
 // Address is the broker's.
@@ -52,7 +54,7 @@ func Deliver(id string, properties map[string]string, described map[string]any) 
 	work, _ := strconv.Atoi(properties["work"])
 	lock.Lock()
 	deliveries[id]++
-	fails := deliveries[id] <= failures
+	fails := deliveries[id] <= failures || inOutage.Load()
 	described["fails"], described["micros"] = fails, time.Now().UnixMicro()
 	emit("delivery", described)
 	lock.Unlock()
@@ -77,7 +79,10 @@ func Serve(handle func(Request) (any, error)) {
 		if input.Decode(&request) != nil {
 			return
 		}
-		if request.Ticket != "" {
+		if request.Op == "outage" {
+			inOutage.Store(request.Failing)
+			emit("ok", nil)
+		} else if request.Ticket != "" {
 			go answerLater(request, handle)
 		} else if result, err := handle(request); err != nil {
 			emit("error", err.Error())

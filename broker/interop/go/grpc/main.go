@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"log"
 	"os"
 	"strings"
 	"time"
@@ -49,6 +51,30 @@ var listener = mq.WithPushMessageListener(&mq.FuncMessageListener{Consume: func(
 	}
 	return mq.SUCCESS
 }})
+
+func process(message *mq.MessageView) error {
+	if driver.Deliver(message.GetMessageId(), message.GetProperties(), describe(message)) {
+		return errors.New(message.GetProperties()["error"])
+	}
+	return nil
+}
+
+// docs/reasons.md: begin
+
+func consume(message *mq.MessageView) mq.ConsumerResult {
+	if err := process(message); err != nil {
+		reason := &mq.Message{Topic: "REENTRY_REASONS", Body: []byte(err.Error())}
+		reason.SetTag("billing")
+		reason.SetKeys(message.GetMessageId())
+		if _, unsent := producer.Send(context.Background(), reason); unsent != nil {
+			log.Printf("could not report %q: %v", err, unsent)
+		}
+		return mq.FAILURE
+	}
+	return mq.SUCCESS
+}
+
+// docs/reasons.md: end
 
 var checker = mq.WithTransactionChecker(&mq.TransactionChecker{Check: func(message *mq.MessageView) mq.TransactionResolution {
 	if strings.HasPrefix(string(message.GetBody()), "commit") {
@@ -118,6 +144,8 @@ func handle(request driver.Request) (result any, err error) {
 	switch request.Op {
 	case "producer":
 		producer, err = driver.Start(mq.NewProducer(config(""), mq.WithTopics(request.Topics...), checker))
+	case "stop_producer":
+		err = producer.GracefulStop()
 	case "send":
 		var receipts []*mq.SendReceipt
 		if receipts, err = send(request); err == nil {
@@ -135,7 +163,11 @@ func handle(request driver.Request) (result any, err error) {
 	case "extend":
 		err = consumer.ChangeInvisibleDuration(received[request.ID], driver.Seconds(request.Lease))
 	case "push":
-		_, err = driver.Start(mq.NewPushConsumer(config(request.Group), mq.WithPushSubscriptionExpressions(subscription(request)), listener))
+		chosen := listener
+		if request.Reasons {
+			chosen = mq.WithPushMessageListener(&mq.FuncMessageListener{Consume: consume})
+		}
+		_, err = driver.Start(mq.NewPushConsumer(config(request.Group), mq.WithPushSubscriptionExpressions(subscription(request)), chosen))
 	case "lite":
 		var pusher mq.LitePushConsumer
 		bound := mq.NewLitePushConsumerConfig(request.Topic, 30*time.Second)

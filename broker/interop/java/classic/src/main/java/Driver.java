@@ -85,7 +85,37 @@ public final class Driver implements TransactionListener {
         return Lines.deliver(message.getMsgId(), message.getProperties(), describe(message));
     }
 
+    private void process(MessageExt message) {
+        if (fails(message)) {
+            throw Lines.errorFor(message.getProperties());
+        }
+    }
+
+    private void listenAndGiveReasons(DefaultMQPushConsumer consumer) {
+        // docs/reasons.md: begin
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            for (MessageExt message : messages) {
+                try {
+                    process(message);
+                } catch (Exception error) {
+                    try {
+                        producer.send(new Message("REENTRY_REASONS", consumer.getConsumerGroup(),
+                            message.getMsgId(), error.toString().getBytes(UTF_8)));
+                    } catch (Exception unsent) {
+                        error.addSuppressed(unsent);
+                    }
+                    throw error;
+                }
+            }
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        // docs/reasons.md: end
+    }
+
+    /** Version 5 deprecates the namespace that is a prefix, which is the only kind that 4.9 has. */
+    @SuppressWarnings("deprecation")
     private <C extends ClientConfig> C configured(C client, Request request) {
+        Optional.ofNullable(request.namespace).ifPresent(client::setNamespace);
         client.setNamesrvAddr(nameServer);
         client.setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
         client.setUseTLS(request.tls);
@@ -171,7 +201,9 @@ public final class Driver implements TransactionListener {
         if (request.pop) {
             DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(pusher, false);
         }
-        if (request.orderly) {
+        if (request.reasons) {
+            listenAndGiveReasons(pusher);
+        } else if (request.orderly) {
             pusher.registerMessageListener((MessageListenerOrderly) (messages, context) ->
                 fails(messages.get(0)) ? ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT : ConsumeOrderlyStatus.SUCCESS);
         } else {
@@ -191,6 +223,7 @@ public final class Driver implements TransactionListener {
                 producer.setSendMsgTimeout(Objects.requireNonNullElse(request.timeout, Lines.PATIENCE_MILLIS));
                 producer.start();
             }
+            case "stop_producer" -> producer.shutdown();
             case "send" -> {
                 return send(request);
             }

@@ -13,6 +13,7 @@ import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
+import org.apache.rocketmq.client.apis.consumer.MessageListener;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
@@ -62,6 +63,33 @@ public final class Driver {
         return fails ? ConsumeResult.FAILURE : ConsumeResult.SUCCESS;
     }
 
+    private static void process(MessageView message) {
+        if (listen(message) == ConsumeResult.FAILURE) {
+            throw Lines.errorFor(message.getProperties());
+        }
+    }
+
+    private MessageListener listenerWithReasons() {
+        // docs/reasons.md: begin
+        MessageListener listener = message -> {
+            try {
+                process(message);
+                return ConsumeResult.SUCCESS;
+            } catch (Exception error) {
+                try {
+                    producer.send(provider.newMessageBuilder().setTopic("REENTRY_REASONS")
+                        .setTag("billing").setKeys(message.getMessageId().toString())
+                        .setBody(error.toString().getBytes(UTF_8)).build());
+                } catch (Exception unsent) {
+                    error.addSuppressed(unsent);
+                }
+                throw error;
+            }
+        };
+        // docs/reasons.md: end
+        return listener;
+    }
+
     private static TransactionResolution check(MessageView message) {
         return body(message).startsWith("commit") ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK;
     }
@@ -96,6 +124,7 @@ public final class Driver {
         switch (request.op) {
             case "producer" -> producer = provider.newProducerBuilder().setClientConfiguration(config)
                 .setTopics(request.topics).setTransactionChecker(Driver::check).build();
+            case "stop_producer" -> producer.close();
             case "send" -> {
                 var receipt = send(request);
                 return Map.of(
@@ -118,7 +147,8 @@ public final class Driver {
             case "ack" -> consumer.ack(received.get(request.id));
             case "extend" -> consumer.changeInvisibleDuration(received.get(request.id), Duration.ofSeconds(request.lease));
             case "push" -> provider.newPushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(request.group)
-                .setSubscriptionExpressions(subscription(request)).setMessageListener(Driver::listen).build();
+                .setSubscriptionExpressions(subscription(request))
+                .setMessageListener(request.reasons ? listenerWithReasons() : Driver::listen).build();
             case "lite" -> provider.newLitePushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(request.group)
                 .bindTopic(request.topic).setMessageListener(Driver::listen).build().subscribeLite(request.lite);
             default -> throw new IllegalArgumentException(request.op);

@@ -28,6 +28,7 @@ public final class Lines {
     private static final Gson JSON = new GsonBuilder().serializeNulls().create();
     private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
     private static final Map<String, Integer> DELIVERIES = new ConcurrentHashMap<>();
+    private static volatile boolean isInOutage;
 
     private Lines() {}
 
@@ -37,7 +38,8 @@ public final class Lines {
 
     /** Reports a delivery, and says whether the listener is to fail it. */
     public static boolean deliver(String id, Map<String, String> properties, Map<String, ?> described) {
-        boolean fails = DELIVERIES.merge(id, 1, Integer::sum) <= Integer.parseInt(properties.getOrDefault("failures", "0"));
+        int failures = Integer.parseInt(properties.getOrDefault("failures", "0"));
+        boolean fails = DELIVERIES.merge(id, 1, Integer::sum) <= failures || isInOutage;
         var delivery = new HashMap<String, Object>(described);
         delivery.put("fails", fails);
         delivery.put("micros", ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()));
@@ -46,12 +48,26 @@ public final class Lines {
         return fails;
     }
 
+    /** What an application throws for a message that it fails. The property `error` has the text. */
+    public static RuntimeException errorFor(Map<String, String> properties) {
+        var text = properties.getOrDefault("error", "failing, as the message asks");
+        return properties.containsKey("invalid") ? new IllegalArgumentException(text) : new IllegalStateException(text);
+    }
+
+    private static Object answer(Request request, Handler handler) throws Exception {
+        if (request.op.equals("outage")) {
+            isInOutage = request.failing;
+            return null;
+        }
+        return handler.handle(request);
+    }
+
     /** Answers requests until standard input ends. */
     public static void serve(Handler handler) throws IOException {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = input.readLine()) != null; ) {
             try {
-                emit("ok", handler.handle(JSON.fromJson(line, Request.class)));
+                emit("ok", answer(JSON.fromJson(line, Request.class), handler));
             } catch (Exception error) {
                 var causes = new StringBuilder();
                 for (Throwable cause = error; cause != null; cause = cause.getCause()) {

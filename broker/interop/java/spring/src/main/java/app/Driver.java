@@ -16,6 +16,7 @@ import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
+import org.apache.rocketmq.spring.support.DefaultRocketMQListenerContainer;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -56,6 +57,8 @@ public final class Driver {
         public Object postProcessAfterInitialization(Object bean, String name) {
             if (bean instanceof ClientConfig client) {
                 client.setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
+            } else if (bean instanceof DefaultRocketMQListenerContainer container) {
+                container.getConsumer().setMqClientApiTimeout(Lines.PATIENCE_MILLIS);
             }
             return bean;
         }
@@ -70,8 +73,29 @@ public final class Driver {
 
     private static ConfigurableApplicationContext start(String... properties) {
         var arguments = new ArrayList<>(List.of("--rocketmq.name-server=" + nameServer, "--logging.level.root=off"));
+        var user = System.getenv("DRIVER_USER");
+        if (user != null) {
+            for (var side : List.of("producer", "consumer")) {
+                arguments.add("--rocketmq." + side + ".access-key=" + user);
+                arguments.add("--rocketmq." + side + ".secret-key=" + System.getenv("DRIVER_SECRET"));
+            }
+        }
         List.of(properties).forEach(property -> arguments.add("--" + property));
         return SpringApplication.run(Driver.class, arguments.toArray(String[]::new));
+    }
+
+    private static void startListener(Request request) {
+        Listeners.limit = Objects.requireNonNullElse(request.limit, -1);
+        var kind = request.ask ? "replying" : request.orderly ? "orderly" : request.broadcast ? "broadcast" : request.sql ? "sql" : "plain";
+        consumer = start("kind=" + kind, "group=" + request.group, "topic=" + request.topic, "filter=" + request.filter, "tls=" + request.tls);
+    }
+
+    /** This listener needs a template, so its application is the producer too. */
+    private static void startListenerWithReasons(Request request) {
+        var namespace = Objects.toString(request.namespace, "");
+        consumer = start("kind=reasons", "rocketmq.producer.group=billing-reasons", "rocketmq.producer.send-message-timeout=20000",
+            "rocketmq.producer.namespace=" + namespace, "rocketmq.consumer.namespace=" + namespace);
+        template = consumer.getBean(RocketMQTemplate.class);
     }
 
     private static Message<String> build(Request request, String body) {
@@ -125,13 +149,16 @@ public final class Driver {
         switch (request.op) {
             case "producer" -> template = start("rocketmq.producer.group=" + request.group,
                 "rocketmq.producer.send-message-timeout=20000", "rocketmq.producer.tls-enable=" + request.tls).getBean(RocketMQTemplate.class);
+            case "stop_producer" -> template.getProducer().shutdown();
             case "send" -> {
                 return send(request);
             }
             case "push" -> {
-                Listeners.limit = Objects.requireNonNullElse(request.limit, -1);
-                var kind = request.ask ? "replying" : request.orderly ? "orderly" : request.broadcast ? "broadcast" : request.sql ? "sql" : "plain";
-                consumer = start("kind=" + kind, "group=" + request.group, "topic=" + request.topic, "filter=" + request.filter, "tls=" + request.tls);
+                if (request.reasons) {
+                    startListenerWithReasons(request);
+                } else {
+                    startListener(request);
+                }
             }
             case "close" -> consumer.close();
             default -> throw new IllegalArgumentException(request.op);

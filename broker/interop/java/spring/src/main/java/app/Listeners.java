@@ -24,6 +24,18 @@ final class Listeners {
 
     private Listeners() {}
 
+    /** Reports a delivery, and throws if the message asks for that. */
+    static void process(MessageExt message) {
+        var keys = message.getKeys() == null ? List.of() : List.of(message.getKeys().split(" "));
+        var described = Map.of(
+            "id", message.getMsgId(), "topic", message.getTopic(), "body", new String(message.getBody(), UTF_8),
+            "tag", Objects.toString(message.getTags(), ""), "keys", keys, "properties", message.getProperties(),
+            "attempt", message.getReconsumeTimes() + 1, "queue", message.getQueueId());
+        if (Lines.deliver(message.getMsgId(), message.getProperties(), described)) {
+            throw Lines.errorFor(message.getProperties());
+        }
+    }
+
     abstract static class Reporting implements RocketMQListener<MessageExt>, RocketMQPushConsumerLifecycleListener {
         @Override
         public void prepareStart(DefaultMQPushConsumer consumer) {
@@ -33,14 +45,7 @@ final class Listeners {
 
         @Override
         public void onMessage(MessageExt message) {
-            var keys = message.getKeys() == null ? List.of() : List.of(message.getKeys().split(" "));
-            var described = Map.of(
-                "id", message.getMsgId(), "topic", message.getTopic(), "body", new String(message.getBody(), UTF_8),
-                "tag", Objects.toString(message.getTags(), ""), "keys", keys, "properties", message.getProperties(),
-                "attempt", message.getReconsumeTimes() + 1, "queue", message.getQueueId());
-            if (Lines.deliver(message.getMsgId(), message.getProperties(), described)) {
-                throw new IllegalStateException("failing, as the message asks");
-            }
+            process(message);
         }
     }
 
