@@ -1,35 +1,60 @@
 // Shows the page that the address names.
 
-import { withQuery } from "./api.js";
-import { button, empty, handler, link, present, showTrouble, title } from "./dom.js";
+import { watchBroker, withQuery } from "./api.js";
+import { showTrouble } from "./banners.js";
+import { button, empty, handler, link, title } from "./dom.js";
+import { showUpdated } from "./live.js";
 import { cluster } from "./pages/cluster.js";
 import { failed } from "./pages/failed.js";
-import { group, groups, queues } from "./pages/groups.js";
+import { group } from "./pages/group.js";
+import { groupRules, newGroup } from "./pages/group_rules.js";
+import { groups, queues } from "./pages/groups.js";
 import { jobs } from "./pages/jobs.js";
 import { message } from "./pages/message.js";
 import { overview } from "./pages/overview.js";
-import { send } from "./pages/send.js";
-import { topic, topics } from "./pages/topics.js";
+import { producers } from "./pages/producers.js";
+import { send, sendFile } from "./pages/send.js";
+import { topic } from "./pages/topic.js";
+import { topicMessages } from "./pages/topic_messages.js";
+import { newTopic, topicSettings } from "./pages/topic_settings.js";
+import { hiddenTopics, topics } from "./pages/topics.js";
+import { withheld } from "./pages/withheld.js";
+import { noteFocus, refill } from "./refill.js";
+import { beginVisit, pageSignal } from "./visit.js";
 
+/** The route of each page, the function that builds it, and the item of the menu that it is under. */
 const PAGES = [
-  [/^$/, overview],
-  [/^groups$/, groups],
-  [/^groups\/([^/]+)$/, group],
-  [/^groups\/([^/]+)\/(dead-letters|retries)$/, failed],
-  [/^topics$/, topics],
-  [/^topics\/([^/]+)$/, topic],
-  [/^queues$/, queues],
-  [/^jobs$/, jobs],
-  [/^cluster$/, cluster],
+  [/^$/, overview, ""],
+  [/^groups$/, groups, "groups"],
+  [/^new-group$/, newGroup, "groups"],
+  [/^groups\/([^/]+)$/, group, "groups"],
+  [/^groups\/([^/]+)\/rules$/, groupRules, "groups"],
+  [/^groups\/([^/]+)\/(dead-letters|retries)$/, failed, "groups"],
+  [/^topics$/, topics, "topics"],
+  [/^hidden-topics$/, hiddenTopics, "topics"],
+  [/^new-topic$/, newTopic, "topics"],
+  [/^topics\/([^/]+)$/, topic, "topics"],
+  [/^topics\/([^/]+)\/messages$/, topicMessages, "topics"],
+  [/^topics\/([^/]+)\/settings$/, topicSettings, "topics"],
+  [/^topics\/([^/]+)\/(timers|transactions)$/, withheld, "topics"],
+  [/^queues$/, queues, "queues"],
+  [/^producers$/, producers, "producers"],
+  [/^jobs$/, jobs, "jobs"],
+  [/^cluster$/, cluster, "cluster"],
   [/^messages$/, message],
-  [/^send$/, send],
+  [/^send$/, send, "send"],
+  [/^send\/file$/, sendFile, "send"],
 ];
+const SAY_LOADING_AFTER_MILLIS = 300;
 
 const main = document.querySelector("main");
-let latest = 0;
+let shownRoute = null;
 
 async function build(route, query) {
-  const [pattern, page] = PAGES.find(([pattern]) => pattern.test(route)) ?? [];
+  const [pattern, page, menuItem] = PAGES.find(([pattern]) => pattern.test(route)) ?? [];
+  for (const item of document.querySelectorAll("header nav a")) {
+    item.ariaCurrent = item.hash.slice(2) === menuItem ? "page" : null;
+  }
   if (!page) return [title("No such page"), empty(link("", "Go to the overview."))];
   try {
     const names = route.match(pattern).slice(1).map(decodeURIComponent);
@@ -40,19 +65,28 @@ async function build(route, query) {
 }
 
 async function show(event) {
-  const [turn, [route, query]] = [++latest, location.hash.slice(2).split("?")];
+  const memory = beginVisit();
+  const left = pageSignal();
+  const [route, query] = location.hash.slice(2).split("?");
+  const restoreFocus = noteFocus(main);
   showTrouble(null);
-  for (const item of document.querySelectorAll("nav a")) {
-    item.ariaCurrent = item.hash.slice(2) === route.split("/")[0] ? "page" : null;
-  }
-  const slow = setTimeout(() => turn === latest && main.replaceChildren(empty("Loading…")), 300);
+  showUpdated(null);
+
+  const slow = setTimeout(() => left.aborted || refill(main, empty("Loading…")), SAY_LOADING_AFTER_MILLIS);
   const parts = await build(route, query);
   clearTimeout(slow);
-  if (turn !== latest) return;
-  main.replaceChildren(...present(parts));
+  if (left.aborted) return;
+
+  refill(main, parts);
   document.title = `${main.querySelector("h1").textContent} · Reentry`;
-  if (event) main.focus({ preventScroll: true });
-  scrollTo(0, 0);
+  if (route === shownRoute) {
+    // After a search or a filter, the keyboard stays where it was.
+    restoreFocus();
+  } else if (event) {
+    main.focus({ preventScroll: true });
+  }
+  shownRoute = route;
+  scrollTo(0, memory.scrollY ?? 0);
 }
 
 document.querySelector("header form").onsubmit = handler(async (event) => {
@@ -67,6 +101,9 @@ function ignoreRepeatedClick(event) {
   }
 }
 
+// The browser would scroll before the page has been built.
+history.scrollRestoration = "manual";
 addEventListener("click", ignoreRepeatedClick, { capture: true });
 addEventListener("hashchange", show);
 show();
+watchBroker();

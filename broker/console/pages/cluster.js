@@ -1,6 +1,7 @@
 import { get } from "../api.js";
-import { badge, empty, live, section, table, title } from "../dom.js";
+import { badge, empty, section, table, title } from "../dom.js";
 import { plural, size } from "../format.js";
+import { live } from "../live.js";
 
 const TONES = { leader: "green", follower: "blue", learner: "amber", unreachable: "red", outside: "amber" };
 const ALONE = "This broker is alone, and has one copy of its data. The manual's page on clusters shows how to run three nodes.";

@@ -1,7 +1,9 @@
 import { get, path } from "../api.js";
 import { WINDOW_MILLIS, chart } from "../chart.js";
-import { badge, bars, empty, h, link, live, section, table, tile, title } from "../dom.js";
+import { badge, bars, empty, h, link, section, table, tile, title } from "../dom.js";
 import { count, plural, size, span, sum } from "../format.js";
+import { live } from "../live.js";
+import { isTripped } from "./group_parts.js";
 
 /** They outlast the page, so that the charts go on where they were. */
 let [rates, backlog, before] = [[], [], null];
@@ -22,8 +24,10 @@ function sample(broker, groups) {
 function concerns(group) {
   const route = path`groups/${group.name}`;
   const oldest = Math.max(0, ...group.topics.map((topic) => topic.lag_seconds));
+  const dead = `${plural(group.dead_letters, "dead letter")}${group.deleted ? " of a deleted group" : ""}`;
   const all = [
-    group.dead_letters > 0 && ["dead", "red", `${route}/dead-letters`, plural(group.dead_letters, "dead letter")],
+    isTripped(group) && [`breaker ${group.breaker.state}`, "red", route, `slowed by its breaker, with a lag of ${count(group.lag)}`],
+    group.dead_letters > 0 && ["dead", "red", `${route}/dead-letters`, dead],
     group.retrying > 0 && ["failing", "amber", `${route}/retries`, `${count(group.retrying)} waiting for a retry`],
     group.absent && ["absent", "amber", route, `away for longer than retention, and holds ${size(sum(group.topics, "lag_bytes"))}`],
     group.paused && ["paused", "amber", route, `paused, with a lag of ${count(group.lag)}`],
