@@ -17,11 +17,12 @@ pub(super) fn allowance(
     engine: &mut Leader,
     group: &str,
     subscription: Option<SubscriptionId>,
+    queue: u32,
     budget: Budget,
     now: Time,
 ) -> Budget {
     match subscription {
-        Some(subscription) => engine.allowance(subscription, budget, now),
+        Some(subscription) => engine.allowance(subscription, queue, budget, now),
         None if engine.group_rules(group).paused => Budget { messages: 0, ..budget },
         None => budget,
     }
@@ -79,7 +80,8 @@ impl Consumer<'_> {
         loop {
             let pulled = node.poll(Some(until), |engine, now| {
                 self.caller.principal.check(engine, &self.needs())?;
-                let budget = allowance(engine, self.group, subscription, stock_budget(max_messages), now);
+                let budget =
+                    allowance(engine, self.group, subscription, queue, stock_budget(max_messages), now);
                 let pulled = engine.pull(topic, subscription, queue, next, filter, budget)?;
                 if next > pulled.end {
                     let why = format!("offset {next} is past the end of the queue, which is {}", pulled.end);

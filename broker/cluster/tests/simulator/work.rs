@@ -176,7 +176,8 @@ impl Leading {
 
     fn note_dead_letters(&self) -> Result<()> {
         let budget = Budget { messages: usize::MAX, ..Budget::default() };
-        let page = self.engine.list_failed(NAME, Failing::Dead, &Selection::default(), [0; 2], budget)?;
+        let page =
+            self.engine.list_messages(NAME, MessageList::Dead, &Selection::default(), [0; 2], budget)?;
         for address in page.messages.into_iter().filter_map(|letter| letter.origin?.address) {
             self.history.lock().note_death(address);
         }

@@ -55,8 +55,8 @@ impl Leader {
                 Ok(())
             }
             Alarm::Deliveries(id) => self.offer_due_deliveries(id, quota, now),
-            Alarm::Valve(id) => {
-                self.wakeups.wake(Interest::Subscription(id));
+            Alarm::Valve(id, queue) => {
+                self.wake_at_valve(id, queue);
                 Ok(())
             }
             Alarm::Breaker(id) => self.review_breaker(id, now),

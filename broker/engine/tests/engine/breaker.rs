@@ -45,7 +45,7 @@ impl Broker {
     /// Pulls as a member does, with no commit.
     pub fn pull_as_member(&mut self, consumer: Consumer, topic: &str, from: u64, filter: &Filter) -> Pulled {
         let topic = self.engine.find_topic(topic).unwrap();
-        let budget = self.engine.allowance(consumer.subscription, Budget::default(), self.now);
+        let budget = self.engine.allowance(consumer.subscription, 0, Budget::default(), self.now);
         let pulled = self.engine.pull(topic, Some(consumer.subscription), 0, from, filter, budget).unwrap();
         self.engine.charge_pull(&pulled, self.now);
         let pulled = pulled.open();
@@ -180,6 +180,28 @@ fn nothing_dies_while_the_breaker_is_about_to_trip() {
         assert_eq!((report.dead_letters, report.subscriptions[0].retrying), (0, 20));
         assert_eq!(report.breaker.unwrap().reason, "no database");
     }
+}
+
+#[test]
+fn successes_do_not_hide_an_outage_that_cuts_a_burst_off() {
+    for mode in MODES {
+        let (mut broker, mut service) = Broker::with_breaker(mode, impatient());
+        broker.send_numbers(0..30);
+        service.work_for(&mut broker, MINUTE, |body| body == "3" || body.parse::<u32>().unwrap() >= 20);
+        assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Open, 0));
+    }
+}
+
+#[test]
+fn consumers_that_give_up_in_their_own_process_trip_it() {
+    let (mut broker, _) = Broker::with_breaker(Mode::Offset, impatient());
+    broker.send_numbers(0..20);
+    for found in broker.read("t") {
+        let gave_up = Failure { retry: Retry::DeadLetter, failures: Some(3), ..failure() };
+        broker.engine.send_back("g", "worker", found.address, &gave_up, broker.now).unwrap();
+    }
+    broker.wait(SECOND);
+    assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Open, 4));
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn a_paused_group_gets_nothing_and_is_woken_when_it_is_resumed() {
     broker.send("t", text("m"));
     assert!(
         broker.receive(consumer).is_empty()
-            && broker.engine.allowance(consumer.subscription, Budget::default(), broker.now).is_spent()
+            && broker.engine.allowance(consumer.subscription, 0, Budget::default(), broker.now).is_spent()
     );
     broker.engine.take_woken();
     broker.set_group("g", GroupChange { paused: Some(false), ..GroupChange::default() });

@@ -58,5 +58,5 @@ fn a_pull_pays_only_for_what_its_filter_lets_through() {
         pulled = broker.pull_as_member(consumer, "t", pulled.next, &filter);
     }
     assert_eq!(body(&pulled.messages[0]), "last");
-    assert_eq!(broker.engine.allowance(consumer.subscription, Budget::default(), broker.now).messages, 0);
+    assert_eq!(broker.engine.allowance(consumer.subscription, 0, Budget::default(), broker.now).messages, 0);
 }

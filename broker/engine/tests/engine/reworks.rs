@@ -162,7 +162,7 @@ fn a_switch_to_offsets_knows_the_position_at_once_and_keeps_each_ack() {
 
     broker.bounded(|engine, now| engine.join("g", "puller", Mode::Offset, None, now));
     assert_eq!(broker.engine.position(consumer.subscription, 0).unwrap(), 1);
-    assert!(broker.engine.allowance(consumer.subscription, Budget::default(), broker.now).is_spent());
+    assert!(broker.engine.allowance(consumer.subscription, 0, Budget::default(), broker.now).is_spent());
     broker.finish_steps();
     let pulled = broker.pull_and_commit(consumer, "t");
     let pulled = Vec::from_iter(pulled.iter().map(|found| found.address.offset));

@@ -134,7 +134,7 @@ impl Run {
     fn pull(&mut self, topic: &str, queue: u32) -> Result<usize> {
         let (_, subscription, topic) = self.subscribe(topic)?;
         let Machine { engine, now, .. } = &mut self.machine;
-        let budget = engine.allowance(subscription, Budget::default(), *now);
+        let budget = engine.allowance(subscription, queue, Budget::default(), *now);
         let position = engine.position(subscription, queue)?;
         let pulled = engine.pull(topic, Some(subscription), queue, position, &Filter::all(), budget)?;
         engine.charge_pull(&pulled, *now);

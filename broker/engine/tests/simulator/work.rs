@@ -260,7 +260,7 @@ impl Work {
         let Machine { engine, now, .. } = machine;
         let queues = engine.positions(topic, Start::Oldest, *now)?.len();
         let queue = self.random.u32(..queues as u32);
-        let budget = engine.allowance(id, Budget::default(), *now);
+        let budget = engine.allowance(id, 0, Budget::default(), *now);
         let position = engine.position(id, queue)?;
         let pulled = engine.pull(topic, Some(id), queue, position, &Filter::all(), budget)?;
         let pulled = pulled.open();

@@ -167,7 +167,7 @@ impl ClassicCaller {
         self.caller.principal.check(engine, &reading.needs())?;
         // A pause of the group does not hold back those who only look.
         let budget = if subscription.is_some() || reading.reader == Reader::Pull {
-            allowance(engine, &reading.group, subscription, pull.budget, now)
+            allowance(engine, &reading.group, subscription, reading.queue, pull.budget, now)
         } else {
             pull.budget
         };

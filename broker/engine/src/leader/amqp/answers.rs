@@ -49,7 +49,7 @@ impl Leader {
         let items =
             Vec::from_iter(handles.into_iter().filter_map(|handle| self.state.leased_item(handle, now)));
         if answer == Answer::Ack {
-            self.credit_acks(&items, now);
+            self.credit_acks(&items, now)?;
             return self.record_acks(items, now);
         }
         let mut to_release = Vec::new();

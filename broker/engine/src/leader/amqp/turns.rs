@@ -216,7 +216,7 @@ impl Leader {
         {
             ready += returned;
         }
-        let allowed = self.leases_left(id).min(self.allowed_now(id, now));
+        let allowed = self.leases_left(id).min(self.allowed_now(id, None, now));
         Ok(ready.min(allowed as u64))
     }
 }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::valves::Blame;
+use crate::leader::parts::breaker::Rank;
 use crate::leader::room::Tier;
 use crate::leader::whole::Leader;
 use crate::model::limits::label;
@@ -63,6 +64,8 @@ pub(super) struct FailedDelivery {
     pub consumer: String,
     /// Whether the consumer vanished, and gave no answer.
     pub vanished: bool,
+    /// Its place among the deliveries, if it was pulled by a group with the outage breaker.
+    pub pulled_as: Option<Rank>,
 }
 
 impl Failure {
@@ -95,8 +98,13 @@ impl Leader {
     ) -> Result<Fate> {
         let lease = self.state.lease(item).expect("the caller found the lease");
         let earlier_failures = lease.failures.unwrap_or(0);
-        let delivery =
-            FailedDelivery { item, earlier_failures, consumer: lease.terms.consumer.clone(), vanished };
+        let delivery = FailedDelivery {
+            item,
+            earlier_failures,
+            consumer: lease.terms.consumer.clone(),
+            vanished,
+            pulled_as: None,
+        };
         self.fail_item(delivery, failure, now)
     }
 
@@ -106,7 +114,7 @@ impl Leader {
         failure: &Failure,
         now: Time,
     ) -> Result<Fate> {
-        let FailedDelivery { item, earlier_failures, consumer, vanished } = delivery;
+        let FailedDelivery { item, earlier_failures, consumer, vanished, pulled_as } = delivery;
         if let Some(due) = self.release_if_out_of_room(item, now)? {
             return Ok(Fate::Retry(due));
         }
@@ -116,7 +124,7 @@ impl Leader {
         }
         let failures = earlier_failures.saturating_add(1).max(failure.failures.unwrap_or(0));
         let mut delay = self.retry_delay(item.subscription, failures, failure)?;
-        let is_forgiven = match self.blame_unless_verdict(item, earlier_failures, failure, now)? {
+        let is_forgiven = match self.blame_unless_verdict(item, pulled_as, failure, now)? {
             Blame::Message => false,
             Blame::Doubtful => delay.is_none(),
             Blame::Outage => true,
@@ -184,14 +192,14 @@ impl Leader {
     fn blame_unless_verdict(
         &mut self,
         item: Item,
-        earlier_failures: u32,
+        pulled_as: Option<Rank>,
         failure: &Failure,
         now: Time,
     ) -> Result<Blame> {
         if failure.retry == Retry::DeadLetter && failure.failures.is_none() {
             return Ok(Blame::Message);
         }
-        self.blame(item, earlier_failures, now)
+        self.blame(item, pulled_as, now)
     }
 
     /// What is added to a delay at random, so that retries do not all come at once. A delay that the

@@ -4,6 +4,7 @@ use reentry_store::work::Quota;
 
 use super::failures::{FailedDelivery, Failure, Fate};
 use super::subscribe::Start;
+use crate::leader::parts::breaker::Rank;
 use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
 use crate::model::record::{Event, Positions, Requeued};
@@ -25,12 +26,12 @@ fn require_offset_mode(group: &Group) -> Result<()> {
 
 impl Leader {
     /// What a pull by a member of the subscription's group may take. While that is paused, it is nothing.
-    pub fn allowance(&mut self, id: SubscriptionId, budget: Budget, now: Time) -> Budget {
+    pub fn allowance(&mut self, id: SubscriptionId, queue: u32, budget: Budget, now: Time) -> Budget {
         if self.state.require_subscription(id).is_err() {
             return budget;
         }
         let must_wait = self.state.group_of(id).settings.paused || self.waits_for_rework(id);
-        let most = if must_wait { 0 } else { self.allowed_now(id, now) };
+        let most = if must_wait { 0 } else { self.allowed_now(id, Some(queue), now) };
         Budget { messages: budget.messages.min(most), ..budget }
     }
 
@@ -103,7 +104,7 @@ impl Leader {
         let pulled_by = self.use_subscription(group.id, address.topic, &Filter::all(), Start::Stock, now)?;
         let (item, earlier_failures) = self.identify_delivery(address.owed_to(pulled_by), failure)?;
 
-        self.note_sent_back(address.owed_to(pulled_by), item, failure)?;
+        let pulled_as = self.note_sent_back(address.owed_to(pulled_by), item, failure)?;
         let is_counted =
             self.state.tables().pending(item)?.is_some_and(|pending| pending.failures > earlier_failures);
         let is_since_rewind =
@@ -112,26 +113,31 @@ impl Leader {
         if is_repeat || self.state.subscription(item.subscription).is_deleted {
             return Ok(None);
         }
-        let delivery =
-            FailedDelivery { item, earlier_failures, consumer: shown_name(consumer).into(), vanished: false };
+        let delivery = FailedDelivery {
+            item,
+            earlier_failures,
+            consumer: shown_name(consumer).into(),
+            vanished: false,
+            pulled_as,
+        };
         self.fail_item(delivery, failure, now).map(Some)
     }
 
     /// `pulled` is what the consumer has named, and `item` is the message that this stands for.
-    fn note_sent_back(&mut self, pulled: Item, item: Item, failure: &Failure) -> Result<()> {
+    fn note_sent_back(&mut self, pulled: Item, item: Item, failure: &Failure) -> Result<Option<Rank>> {
         let group = self.state.group_of(pulled.subscription);
         match failure.limit {
             Some(limit) => self.limits_of_consumers.insert(group.id, limit),
             None => self.limits_of_consumers.remove(&group.id),
         };
-        let Some(valve) = self.valves.get_mut(&group.id) else { return Ok(()) };
-        valve.note_sent_back(pulled);
+        let Some(valve) = self.valves.get_mut(&group.id) else { return Ok(None) };
+        let mut rank = valve.note_sent_back(pulled);
         if let Some(copy) = self.state.tables().pending(item)?.and_then(|pending| pending.requeued_at())
             && let Some(&retries) = group.subscriptions.get(&copy.topic)
         {
-            valve.note_sent_back(copy.owed_to(retries));
+            rank = rank.or(valve.note_sent_back(copy.owed_to(retries)));
         }
-        Ok(())
+        Ok(rank)
     }
 
     /// The message that a pulled item stands for, and how often it had failed before that delivery.

@@ -6,6 +6,7 @@
 use reentry_store::work::Quota;
 
 use crate::leader::parts::arrivals::Arrivals;
+use crate::leader::parts::breaker::Rank;
 use crate::leader::whole::Leader;
 use crate::model::{
     Address, Budget, Filter, Found, Result, SubscriptionId, Time, TopicId, require, unless_fatal,
@@ -183,11 +184,14 @@ impl Leader {
     /// Learns what such a pull has given in the end.
     pub fn note_pulled(&mut self, pulled: &Pulled, now: Time) {
         let run_time = self.state.run_time(now);
-        if let Some((id, charged)) = pulled.charge
-            && let Some(valve) = self.valve_of(id)
-        {
-            let delivered = Vec::from_iter(pulled.messages.iter().map(|found| found.address.owed_to(id)));
-            valve.note_pulled(charged, &delivered, run_time);
+        let Some((id, charged)) = pulled.charge else { return };
+        let batch = self.unique_number();
+        if let Some(valve) = self.valve_of(id) {
+            let delivered = pulled.messages.iter().map(|found| {
+                let item = found.address.owed_to(id);
+                (item, Rank::new(batch, found.stored_at, item))
+            });
+            valve.note_pulled(charged, delivered.collect(), run_time);
         }
     }
 

@@ -86,7 +86,7 @@ impl Leader {
         if self.bring_filters_up_to_date(id, now)? {
             return Ok(Received::TRY_AGAIN);
         }
-        let allowed = self.allowed_now(id, now);
+        let allowed = self.allowed_now(id, None, now);
         if allowed == 0 {
             return Ok(Received::default());
         }

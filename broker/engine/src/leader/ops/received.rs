@@ -61,8 +61,13 @@ impl Leader {
     }
 
     pub(super) fn give_up_on(&mut self, item: Item, failures: u32, reason: String, now: Time) -> Result<()> {
-        let delivery =
-            FailedDelivery { item, earlier_failures: failures, consumer: THE_BROKER.into(), vanished: false };
+        let delivery = FailedDelivery {
+            item,
+            earlier_failures: failures,
+            consumer: THE_BROKER.into(),
+            vanished: false,
+            pulled_as: None,
+        };
         self.fail_item(delivery, &Failure::new(reason, Retry::DeadLetter), now)?;
         Ok(())
     }

@@ -28,7 +28,7 @@ impl Leader {
                 },
             });
         }
-        self.credit_acks(&acked, now);
+        self.credit_acks(&acked, now)?;
         self.record_acks(acked, now)?;
         Ok(answers)
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reentry_store::work;
 
+use crate::leader::parts::breaker::Rank;
 use crate::leader::parts::valve::{BreakerState, Valve};
 use crate::leader::parts::wakeups::{Alarm, Interest};
 use crate::leader::whole::Leader;
@@ -12,8 +13,8 @@ use crate::model::{GroupId, Item, Result, SubscriptionId, Time, headline, micros
 
 /// How often a breaker is looked at while it may be about to trip or to close.
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
-/// The topics of a group are woken up to this much apart, at random, so that none is always first.
-const SPREAD_OF_LOOKS: Duration = Duration::from_millis(5);
+/// The topics and the pulled queues of a group are woken up to this much apart, at random, so that none is always first.
+const SPREAD_OF_LOOKS: Duration = Duration::from_millis(20);
 
 /// An outage breaker as it stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,17 +60,22 @@ impl Leader {
         self.valves.get_mut(&self.state.catalog().subscription(id)?.group)
     }
 
-    /// How many more messages a subscription may have now. If none, it will be woken.
-    pub(in crate::leader) fn allowed_now(&mut self, id: SubscriptionId, now: Time) -> usize {
+    /// How many more messages a subscription may have now, or a pull from one `queue`. If none, it will be woken.
+    pub(in crate::leader) fn allowed_now(
+        &mut self,
+        id: SubscriptionId,
+        queue: Option<u32>,
+        now: Time,
+    ) -> usize {
         let by_disk = self.allowed_by_throttle(id, now);
         let run_time = self.state.run_time(now);
         let Some(valve) = self.valve_of(id) else { return by_disk };
         let allowed = valve.allowed(run_time);
         if allowed == 0 {
             let next_look = valve.next_look(run_time);
-            if !self.wakeups.is_armed(Alarm::Valve(id)) {
+            if !self.wakeups.is_armed(Alarm::Valve(id, queue)) {
                 let spread = Duration::from_micros(self.random.u64(..micros(SPREAD_OF_LOOKS)));
-                self.wakeups.arm(Alarm::Valve(id), self.state.wall_time(next_look) + spread);
+                self.wakeups.arm(Alarm::Valve(id, queue), self.state.wall_time(next_look) + spread);
             }
         }
         allowed.min(by_disk)
@@ -86,49 +92,73 @@ impl Leader {
         self.valve_of(id).is_some_and(|valve| valve.is_tripped())
     }
 
-    /// Tells the breakers of what consumers have acked.
-    pub(in crate::leader) fn credit_acks(&mut self, items: &[Item], now: Time) {
+    pub(in crate::leader) fn wake_at_valve(&mut self, id: SubscriptionId, queue: Option<u32>) {
+        let Some(subscription) = self.state.catalog().subscription(id) else { return };
+        self.wakeups.wake(match queue {
+            Some(queue) => Interest::Queue(subscription.topic, queue),
+            None => Interest::Subscription(id),
+        });
+    }
+
+    fn has_breaker(&mut self, id: SubscriptionId) -> bool {
+        self.valve_of(id).is_some_and(|valve| valve.breaker_state().is_some())
+    }
+
+    /// If `item` has no lease, it counts as delivered just now.
+    fn rank_of(&mut self, item: Item) -> Result<Rank> {
+        let arrived = self.state.slot_at(self.state.address_of(item))?.map_or(0, |slot| slot.time);
+        let token = self.state.lease(item).map(|lease| lease.terms.token);
+        Ok(Rank::new(token.unwrap_or_else(|| self.unique_number()), Time(arrived), item))
+    }
+
+    /// Tells the breakers of what consumers have acked, which is not logged yet.
+    pub(in crate::leader) fn credit_acks(&mut self, items: &[Item], now: Time) -> Result<()> {
         if self.valves.is_empty() {
-            return;
+            return Ok(());
         }
         for of_one in items.chunk_by(|item, next| item.subscription == next.subscription) {
-            self.credit_successes(of_one[0].subscription, of_one.len(), now);
+            if self.has_breaker(of_one[0].subscription) {
+                let ranks = of_one.iter().map(|&item| self.rank_of(item)).collect::<Result<Vec<_>>>()?;
+                self.credit_successes(of_one[0].subscription, &ranks, now);
+            }
         }
+        Ok(())
     }
 
     /// The same for a commit in offset mode.
     pub(super) fn credit_commit(&mut self, position: Item, now: Time) {
         let Some(valve) = self.valve_of(position.subscription) else { return };
-        let count = valve.count_committed(position);
-        work::count(count / 16);
-        if count > 0 {
-            self.credit_successes(position.subscription, count, now);
+        let ranks = valve.take_committed(position);
+        work::count(ranks.len() / 16);
+        if !ranks.is_empty() {
+            self.credit_successes(position.subscription, &ranks, now);
         }
     }
 
-    fn credit_successes(&mut self, id: SubscriptionId, count: usize, now: Time) {
+    fn credit_successes(&mut self, id: SubscriptionId, ranks: &[Rank], now: Time) {
         let run_time = self.state.run_time(now);
         let Some(valve) = self.valve_of(id) else { return };
-        valve.note_successes(count, run_time);
+        valve.note_successes(ranks, run_time);
         if valve.is_tripped() {
             self.wakeups.wake(Interest::Subscription(id));
             self.wakeups.arm(Alarm::Breaker(self.state.subscription(id).group), now);
         }
     }
 
-    /// Tells the breaker of a failure, which is not logged yet.
-    pub(super) fn blame(&mut self, item: Item, earlier_failures: u32, now: Time) -> Result<Blame> {
+    /// Tells the breaker of a failure, which is not logged yet. A message that was pulled comes with its rank.
+    pub(super) fn blame(&mut self, item: Item, pulled_as: Option<Rank>, now: Time) -> Result<Blame> {
         let id = item.subscription;
-        if self.valve_of(id).is_none_or(|valve| valve.breaker_state().is_none()) {
+        if !self.has_breaker(id) {
             return Ok(Blame::Message);
         }
-        let pending = self.state.tables().pending(item)?;
+        let rank = pulled_as.map_or_else(|| self.rank_of(item), Ok)?;
+        // Failures within the consumer's own process are news to the broker.
+        let before = self.state.tables().pending(item)?.unwrap_or_default();
         let run_time = self.state.run_time(now);
         let Some(valve) = self.valve_of(id) else { return Ok(Blame::Message) };
         // After a trial, what has failed only during it has yet to show whether it is bad.
-        let is_first =
-            earlier_failures == 0 && !(valve.is_tripped() && pending.is_some_and(|it| it.was_forgiven));
-        valve.note_failure(item, is_first, run_time);
+        let is_first = before.failures == 0 && !(valve.is_tripped() && before.was_forgiven);
+        valve.note_failure(item, rank, is_first, run_time);
         let blame = match (valve.is_tripped(), valve.is_in_doubt()) {
             (true, _) => Blame::Outage,
             (false, true) => Blame::Doubtful,

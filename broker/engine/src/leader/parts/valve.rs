@@ -1,9 +1,9 @@
 //! How fast a group gets messages, by its rate and its outage breaker.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::breaker::{Doubt, Trial};
+use super::breaker::{Doubt, Rank, Trial};
 use super::pace::Pace;
 use crate::model::record::GroupSet;
 use crate::model::{Item, RunTime};
@@ -42,7 +42,7 @@ pub(crate) struct Valve {
     pace: Pace,
     breaker: Breaker,
     /// In offset mode, what has been delivered and has neither been sent back nor committed.
-    pulled: BTreeSet<Item>,
+    pulled: BTreeMap<Item, Rank>,
     /// The message whose failure was the last that happened, and whether it also had the one before.
     last_failed: Option<(Item, bool)>,
     pub last_reason: String,
@@ -132,7 +132,7 @@ impl Valve {
     }
 
     /// Of the messages that a pull has taken, its filter has let these through.
-    pub fn note_pulled(&mut self, taken: usize, delivered: &[Item], now: RunTime) {
+    pub fn note_pulled(&mut self, taken: usize, delivered: Vec<(Item, Rank)>, now: RunTime) {
         if let Some(rate) = self.rate()
             && delivered.len() < taken
         {
@@ -147,13 +147,13 @@ impl Valve {
         }
     }
 
-    pub fn note_sent_back(&mut self, pulled: Item) {
-        self.pulled.remove(&pulled);
+    pub fn note_sent_back(&mut self, pulled: Item) -> Option<Rank> {
+        self.pulled.remove(&pulled)
     }
 
-    /// Gives how many deliveries the commit shows to have succeeded.
-    pub fn count_committed(&mut self, position: Item) -> usize {
-        self.pulled.extract_if(position.at(0)..position, |_| true).count()
+    /// Gives the deliveries that the commit shows to have succeeded.
+    pub fn take_committed(&mut self, position: Item) -> Vec<Rank> {
+        self.pulled.extract_if(position.at(0)..position, |_, _| true).map(|(_, rank)| rank).collect()
     }
 
     /// What was pulled before a reset will never be reported.
@@ -161,22 +161,22 @@ impl Valve {
         self.pulled.clear();
     }
 
-    pub fn note_successes(&mut self, count: usize, now: RunTime) {
+    pub fn note_successes(&mut self, ranks: &[Rank], now: RunTime) {
         self.last_failed = None;
         if self.is_probing() {
             self.pace.wait_no_longer_than(now);
         }
         match &mut self.breaker {
             Breaker::Off => {}
-            Breaker::Closed(doubt) => doubt.note_successes(count as u64, now),
-            Breaker::Tripped(trial) => trial.note_successes(count as u64, now),
+            Breaker::Closed(doubt) => ranks.iter().for_each(|&rank| doubt.note_success(rank, now)),
+            Breaker::Tripped(trial) => trial.note_successes(ranks.len() as u64, now),
         }
     }
 
-    pub fn note_failure(&mut self, item: Item, is_first: bool, now: RunTime) {
+    pub fn note_failure(&mut self, item: Item, rank: Rank, is_first: bool, now: RunTime) {
         self.last_failed = Some((item, self.last_failed.is_some_and(|(last, _)| last == item)));
         match &mut self.breaker {
-            Breaker::Closed(doubt) if is_first => doubt.note_first_failure(now),
+            Breaker::Closed(doubt) if is_first => doubt.note_first_failure(rank, now),
             Breaker::Tripped(trial) if is_first => trial.note_first_failure(now),
             _ => {}
         }

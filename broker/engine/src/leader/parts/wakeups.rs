@@ -61,8 +61,8 @@ pub(crate) enum Alarm {
     Checks(TopicId),
     /// The subscription may have something to deliver.
     Deliveries(SubscriptionId),
-    /// The valve of its group may let the subscription have more messages.
-    Valve(SubscriptionId),
+    /// The valve of its group may let the subscription have more messages, or a pull from this queue.
+    Valve(SubscriptionId, Option<u32>),
     /// The group's outage breaker may trip or close.
     Breaker(GroupId),
     /// A lease of the subscription runs out.
