@@ -90,10 +90,8 @@ def through_lines(size: int) -> Rows:
                     ["consume", "t", "--group", "g", "--count", str(count), *wanted, *access]
                 )
                 yield row("cli", "consume", feature, size, count / consuming)
-                # HTTP cannot set a property.
-                if feature != "sql-filter":
-                    posting = seconds_over_http(feature, text.splitlines(keepends=True), size, certificate)
-                    yield row("http", "send", feature, size, count / posting)
+                posting = seconds_over_http(feature, text.splitlines(keepends=True), size, certificate)
+                yield row("http", "send", feature, size, count / posting)
 
 
 def reentry_features() -> Rows:

@@ -37,7 +37,13 @@ function time(text, choices) {
 
 export const pastTime = (text) => (isDuration(text) ? text : time(text, "how long ago, such as 2h"));
 
-export const futureTime = (text) => (isDuration(text) ? text : time(text, "a delay such as 30s"));
+export function futureTime(text) {
+  if (isDuration(text)) return text;
+  const typed = time(text, "a delay such as 30s");
+  const [day, clock, zone] = typed.split(" ");
+  if (Date.parse(`${day}T${clock}${zone === "UTC" ? "Z" : zone}`) < Date.now()) throw new BadValue("That time has passed.");
+  return typed;
+}
 
 /** A place in a topic. `words` are those that may stand for one, such as `oldest`. */
 export const place = (...words) => (text) => {

@@ -1,6 +1,6 @@
 // The buttons that act on the ticked messages of a list, or on all that were counted.
 
-import { withQuery } from "../api.js";
+import { exists, path, withQuery } from "../api.js";
 import { button, empty, h, handler } from "../dom.js";
 import { count, plural } from "../format.js";
 import { field, flagRefusal, readFields } from "../forms.js";
@@ -88,6 +88,10 @@ export class Actions {
     if (!options) return;
     const what = `${plural(number, ...this.list.kind.noun)} of ${this.list.name}`;
     if (question && !confirm(question(what))) return;
+    if (options.to_topic && !(await exists(path`topics/${options.to_topic}`))) {
+      this.fields.at(-1).flag(`There is no topic called ${options.to_topic}. Create it first, under Topics.`);
+      return;
+    }
     if (options.to_topic && !confirm(`Move ${what} to the topic ${options.to_topic}? Every group that reads it gets them.`)) return;
 
     this.isStarting = true;

@@ -4,7 +4,7 @@ import { call, exists, get, path, withQuery } from "../api.js";
 import { h, link, notice, section, tabs, title } from "../dom.js";
 import { count, plural } from "../format.js";
 import { field, form, selectField, switchField, textArea } from "../forms.js";
-import { futureTime, isDuration, properties, words } from "../values.js";
+import { futureTime, isDuration, properties, wholeNumber, words } from "../values.js";
 
 const MOST_SUGGESTED = 20;
 const MOST_LINES_NAMED = 10;
@@ -36,10 +36,10 @@ async function maySendTo(topic) {
   return confirm(`There is no topic or queue called ${topic}. Create this topic, and send to it?`);
 }
 
-function receipt({ id }, topic, { transaction, delay, at } = {}) {
+function receipt({ id }, topic, { transaction, delay, delay_level: level, at } = {}) {
   const stored = ["It is on disk as ", link(withQuery("messages", { key: id }), id)];
   if (transaction) return notice("green", stored, ", and waits among the ", link(path`topics/${topic}/transactions`, "open transactions"), ".");
-  if (delay || at) return notice("green", stored, ", and waits among the ", link(path`topics/${topic}/timers`, "timers"), ".");
+  if (delay || level || at) return notice("green", stored, ", and waits among the ", link(path`topics/${topic}/timers`, "timers"), ".");
   return notice("green", stored, ".");
 }
 
@@ -47,6 +47,10 @@ export function send({ topic = "" }) {
   const result = h("div", { role: "status" });
   const submit = async ({ topic, body, when, ...rest }) => {
     result.replaceChildren();
+    if ([when, rest.delay_level, rest.transaction].filter(Boolean).length > 1) {
+      result.replaceChildren(notice("amber", "Nothing was sent. Choose only one of a later time, a delay level and a transaction."));
+      return;
+    }
     if (!(await maySendTo(topic))) return;
     const options = { ...rest, [isDuration(when) ? "delay" : "at"]: when };
     const answer = await call("POST", withQuery(path`topics/${topic}/messages`, options), body);
@@ -63,6 +67,7 @@ export function send({ topic = "" }) {
     ),
     textArea("Properties", { name: "property", rows: 2, placeholder: "region=eu", read: properties, blame: /propert/i }),
     field("Deliver later", { name: "when", placeholder: "a delay such as 30s, or a time", read: futureTime, blame: /delay|\btimed?\b/i }),
+    field("Or after a delay level", { name: "delay_level", inputMode: "numeric", read: wholeNumber(1), blame: /level/i }),
     switchField("Leave it in an open transaction", { name: "transaction" }),
     h("div", h("button.primary", "Send")),
   ];

@@ -8,11 +8,11 @@ import { topicTabs } from "./topic_parts.js";
 
 const FILTERS = ["body", "tag", "key", "id", "sql", "since", "until"];
 
-const columns = (dueHeading) => ({
+const columns = (dueHeading, dueCell) => ({
   Message: messageLink,
   Tag: tagCell,
   Sent: (it) => timeCell(it.stored_at),
-  [dueHeading]: (it) => timeCell(it.due),
+  [dueHeading]: dueCell,
   Body: bodyCell,
 });
 
@@ -21,7 +21,7 @@ const TIMERS = {
   heading: "Timers",
   noun: ["timed message"],
   filters: FILTERS,
-  columns: columns("Due"),
+  columns: columns("Due", (it) => timeCell(it.due)),
   actions: [{ action: "cancel_timer", verb: "Cancel", style: "danger", question: (what) => `Cancel ${what}? No group will get them.` }],
   advice: "Each is withheld until it is due. Since and Until are about when it was sent.",
   waysToLeave: "come due or been cancelled",
@@ -32,7 +32,7 @@ const TRANSACTIONS = {
   heading: "Open transactions",
   noun: ["open transaction"],
   filters: FILTERS,
-  columns: columns("Next check"),
+  columns: columns("Next check", (it) => (Date.parse(it.due) > Date.now() ? timeCell(it.due) : "when a producer connects")),
   actions: [
     {
       action: "commit",

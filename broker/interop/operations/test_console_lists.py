@@ -280,7 +280,7 @@ def test_the_letters_of_a_deleted_group_can_go_to_another_topic(serve, open_cons
 
     field(page, "To another topic").fill("repares")
     button(page, "Redrive all 2").click()
-    expect_problem(page, "To another topic", "repares does not exist")
+    expect_problem(page, "To another topic", "no topic called repares")
     field(page, "To another topic").fill("repairs")
     button(page, "Redrive all 2").click()
     expect(page.locator(".notice.green")).to_contain_text("2 of 2 messages redriven")

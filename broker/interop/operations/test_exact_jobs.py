@@ -67,7 +67,7 @@ def test_no_entries_select_nothing_and_a_bad_file_does_nothing(serve, kind):
     for bad, cause in [
         ({"body": "no entry"}, b'no field "entry"'),
         ({**listed, "group": "h"}, b'from the group "h"'),
-        ({"entry": listed["id"]}, b"not the entry"),
+        ({"entry": listed["id"]}, b"not an entry"),
     ]:
         ran = destroy(broker, kind, "--entries", "-", input=lines(map(json.dumps, [listed, bad])))
         assert ran.returncode != 0 and cause in ran.stderr and b"line 2" in ran.stderr

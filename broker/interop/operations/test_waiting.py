@@ -1,11 +1,12 @@
 """What waits for an operator: timers, open transactions, letters without a group, and a reset."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pika
 import pytest
 from failures import LISTS, fail_all, send_classic
-from wires import Classic, Grpc, Http, amqp, drain, run
+from wires import Classic, Grpc, Http, amqp, drain, lines, run
 
 
 def bodies(messages):
@@ -157,3 +158,30 @@ def test_a_bad_reason_over_amqp_is_nacked_and_leaves_the_channel_open(serve):
             "", "REENTRY_REASONS", b"late", pika.BasicProperties(headers={"TAGS": "q", "KEYS": "id-1"})
         )
     assert broker.cli("dlq", "reasons", "q") == [{"reason": "late", "count": 1}]
+
+
+def test_a_send_over_http_is_timed_in_one_way_at_most(serve):
+    web = Http(broker := serve())
+    in_an_hour = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    for query in ("delay=1h", "delay_level=17", f"at={in_an_hour}"):
+        web.ok("POST", f"/topics/t/messages?{query}", b"m")
+    for query in (
+        "delay=1h&transaction",
+        "delay_level=high",
+        "at=tomorrow",
+        "transaction&lines",
+        "property=a",
+    ):
+        assert web.request("POST", f"/topics/t/messages?{query}", b"m")[0] == 400
+    dues = [datetime.fromisoformat(it["due"]) for it in broker.cli("timer", "list", "t")]
+    assert len(dues) == broker.cli("topic", "show", "t")[0]["withheld"] == 3
+    assert all(abs(due - datetime.fromisoformat(in_an_hour)) < timedelta(minutes=1) for due in dues)
+
+
+def test_very_many_reasons_can_be_sent_at_once(serve):
+    run(broker := serve(), "send", "t", "--lines", "-", input=lines(range(3000)))
+    fail_all(broker, LISTS["dead"])
+    reasons = [{"tag": "g", "keys": [it["id"]], "body": "declined"} for it in broker.cli("dlq", "list", "g")]
+    ran = run(broker, "send", "REENTRY_REASONS", "--json-lines", "-", input=lines(map(json.dumps, reasons)))
+    assert ran.returncode == 0
+    assert broker.cli("dlq", "reasons", "g") == [{"reason": "declined", "count": 3000}]

@@ -1,6 +1,5 @@
 //! The batches of Reentry's client, which numbers its messages so that a resend is stored once.
 
-use reentry_engine::work::Quota;
 use reentry_engine::{
     Address, Error, Leader, Outgoing, Receipt, Refusal, Result, Sequence, Time, namespace_of_reasons,
     unless_fatal,
@@ -34,20 +33,13 @@ impl Caller {
         let is_answered = request.flush || request.batches.iter().any(|batch| !batch.oneway);
         let batches = self.check_batches(request)?;
         self.node().room().await?;
+        if batches.iter().any(|batch| namespace_of_reasons(&batch.topic).is_some()) {
+            let commit = self.publish_with_reasons(batches, &mut report)?;
+            return Ok(is_answered.then_some(commit));
+        }
         let store = |engine: &mut Leader, now| {
-            let quota = engine.quota();
             for batch in batches {
-                match namespace_of_reasons(&batch.topic) {
-                    Some(namespace) => {
-                        for message in batch.messages {
-                            let given = message.and_then(|(outgoing, _)| {
-                                self.give_reason(engine, namespace, outgoing, quota, now)
-                            });
-                            report(unless_fatal(given)?.as_ref().copied(), batch.oneway);
-                        }
-                    }
-                    None => self.store_each(engine, batch, &mut report, now)?,
-                }
+                self.store_each(engine, batch, &mut report, now)?;
             }
             Ok(())
         };
@@ -60,20 +52,29 @@ impl Caller {
         }
     }
 
-    /// Each reason takes a search, so a request with very many has the last ones refused.
-    fn give_reason(
+    /// Each reason takes a search, so others may get the lock between the messages.
+    fn publish_with_reasons(
         &self,
-        engine: &mut Leader,
-        namespace: &str,
-        outgoing: Outgoing,
-        quota: Quota,
-        now: Time,
-    ) -> Result<Receipt> {
-        if quota.is_spent() {
-            return Err(Refusal::TooMany.because("too many reasons were sent at once; send them sync"));
-        }
-        Explanation::new(namespace, outgoing)?.give(engine, &self.principal, now)?;
-        Ok(Receipt { address: Address::default(), ticket: None })
+        batches: Vec<CheckedBatch>,
+        report: &mut impl FnMut(std::result::Result<Receipt, &Error>, bool),
+    ) -> Result<Commit> {
+        let singly = batches.into_iter().flat_map(|CheckedBatch { topic, oneway, messages }| {
+            messages.into_iter().map(move |message| (topic.clone(), oneway, message))
+        });
+        self.node().submit_each(singly, |engine, now, (topic, oneway, message)| {
+            let Some(namespace) = namespace_of_reasons(&topic) else {
+                return self.store_each(
+                    engine,
+                    CheckedBatch { topic, oneway, messages: vec![message] },
+                    report,
+                    now,
+                );
+            };
+            let explanation = message.and_then(|(outgoing, _)| Explanation::new(namespace, outgoing));
+            let given = unless_fatal(explanation.and_then(|it| it.give(engine, &self.principal, now)))?;
+            report(given.as_ref().map(|()| Receipt { address: Address::default(), ticket: None }), oneway);
+            Ok(())
+        })
     }
 
     fn check_batches(&self, request: v1::PublishRequest) -> Result<Vec<CheckedBatch>> {

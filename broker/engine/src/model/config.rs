@@ -100,6 +100,14 @@ impl Default for Config {
     }
 }
 
+/// It rounds up, so a delay that is over a limit of whole days reads so too.
+fn in_words(delay: Duration) -> String {
+    match delay.as_secs().div_ceil(Duration::from_hours(24).as_secs()) {
+        days @ 3.. => format!("{days} days"),
+        _ => format!("{} s", delay.as_secs()),
+    }
+}
+
 impl Config {
     /// Refuses a setting that is out of range, by name.
     pub fn check(&self) -> Result<()> {
@@ -132,9 +140,9 @@ impl Config {
         require!(
             delay <= self.max_delay,
             IllegalDeliveryTime,
-            "the delay is too long: {} s, and max_delay is {} s",
-            delay.as_secs(),
-            self.max_delay.as_secs()
+            "the delay is too long: {}, and max_delay is {}",
+            in_words(delay),
+            in_words(self.max_delay)
         );
         Ok(())
     }

@@ -45,7 +45,7 @@ pub use message::{Attempt, Codec, Envelope, Found, Message, MessageType, Origin,
 pub use names::Role;
 pub(crate) use rare::{Rare, Unset, may_be_rare};
 pub use reasons::{Reasons, carried_reason, headline};
-pub(crate) use reasons::{is_counted_as, without_numbers};
+pub(crate) use reasons::{is_counted_as, shortened_reason, without_numbers};
 pub(crate) use schema::snapshot;
 pub use selection::{EntryName, EntryNames, ListEnd, ListPosition, MessageList, Selection};
 pub use time::{ClockStep, Time};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::amqp::content::{Properties, as_text};
+use super::limits::label;
 use super::selection::EntryName;
 
 /// Reasons that differ only after this many bytes are counted together.
@@ -75,6 +76,16 @@ pub fn headline(reason: &str) -> &str {
     let is_frame = |line: &str| line.starts_with("\tat ") || line.starts_with("\t... ");
     let line = reason.lines().rfind(|line| !line.trim().is_empty() && !is_frame(line)).unwrap_or_default();
     &line[..line.floor_char_boundary(REASON_COUNTED)]
+}
+
+/// What is kept of a reason: its start, and its headline if that would be cut off.
+pub(crate) fn shortened_reason(reason: &str) -> String {
+    let start = label(reason);
+    if start.len() == reason.len() || headline(start) == headline(reason) {
+        return start.into();
+    }
+    let ending = format!("\n...\n{}", headline(reason));
+    format!("{}{ending}", &start[..start.floor_char_boundary(start.len() - ending.len())])
 }
 
 /// Whether `reason` is one of those that [`Reasons::ranked`] shows as `shown`.

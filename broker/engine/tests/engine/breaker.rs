@@ -238,19 +238,63 @@ fn a_few_successes_during_an_outage_let_nothing_die() {
 #[test]
 fn a_poison_message_does_not_keep_it_open() {
     for mode in MODES {
-        for are_others_cancelled in [false, true] {
-            let (mut broker, mut service) = Broker::with_breaker(mode, impatient());
-            broker.send_numbers(0..10);
-            service.work_for(&mut broker, MINUTE, |_| true);
-            assert_eq!(broker.breaker(), BreakerState::Open);
-            if are_others_cancelled {
-                let ids = (1..10).map(|number| format!("id-{number}")).collect();
-                broker.run_job("g", Action::CancelRetry, Selection { ids, ..Selection::default() });
-            }
-            service.work_for(&mut broker, MINUTE, |body| body == "0");
-            assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Closed, 1));
-        }
+        let (mut broker, mut service) = Broker::with_breaker(mode, impatient());
+        broker.send_numbers(0..10);
+        service.work_for(&mut broker, MINUTE, |_| true);
+        assert_eq!(broker.breaker(), BreakerState::Open);
+        service.work_for(&mut broker, MINUTE, |body| body == "0");
+        assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Closed, 1));
     }
+}
+
+#[test]
+fn it_closes_when_an_operator_has_cancelled_all_that_failed() {
+    let (mut broker, mut service) = Broker::with_breaker(Mode::Lease, impatient());
+    broker.send_numbers(0..10);
+    service.work_for(&mut broker, MINUTE, |_| true);
+    broker.wait(HOUR);
+    assert_eq!(broker.breaker(), BreakerState::Open);
+    broker.run_job("g", Action::CancelRetry, Selection::default());
+    broker.wait(5 * SECOND);
+    assert_eq!(broker.breaker(), BreakerState::Closed);
+}
+
+#[test]
+fn a_slow_group_tries_other_messages_before_it_lets_one_die() {
+    let (mut broker, mut service) =
+        Broker::with_breaker(Mode::Lease, GroupChange { rate: Some(1), ..impatient() });
+    broker.send_numbers(0..40);
+    service.work_for(&mut broker, 2 * MINUTE, |_| true);
+    assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Open, 0));
+}
+
+#[test]
+fn of_messages_that_wait_behind_each_other_only_the_first_four_die() {
+    let (mut broker, mut service) =
+        Broker::with_breaker(Mode::Lease, GroupChange { fifo: Some(true), ..impatient() });
+    broker.send_numbers(0..100);
+    service.work_for(&mut broker, 2 * MINUTE, |_| true);
+    assert_eq!((broker.breaker(), broker.engine.count_dead_letters("g")), (BreakerState::Open, 4));
+    service.work_for(&mut broker, MINUTE, |_| false);
+    assert_eq!(service.consumed.len(), 96);
+}
+
+#[test]
+fn a_poison_message_dies_though_others_keep_arriving_behind_it() {
+    let (mut broker, service) =
+        Broker::with_breaker(Mode::Lease, GroupChange { fifo: Some(true), ..impatient() });
+    for nth in 0..3 {
+        broker.send_numbers(nth * 200..nth * 200 + 200);
+        let received = broker.engine.receive(
+            service.consumer.member,
+            service.consumer.subscription,
+            &Want::default(),
+            broker.now,
+        );
+        broker.engine.fail("g", received.unwrap().deliveries[0].handle, &failure(), broker.now).unwrap();
+        broker.wait(MOMENT);
+    }
+    assert_eq!(body(&broker.dead_letters("g")[0]), "0");
 }
 
 #[test]

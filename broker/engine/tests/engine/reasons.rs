@@ -53,6 +53,30 @@ fn a_reason_may_come_before_or_after_its_failure() {
 }
 
 #[test]
+fn a_reason_ends_with_its_lease() {
+    let mut broker = Broker::new();
+    let consumer = broker.consumer("g", "t");
+    broker.send("t", text("a"));
+    let first = broker.receive_one(consumer);
+    assert_eq!(refusal(broker.give_reason("id-a", " \n")), Refusal::BodyEmpty);
+    broker.give_reason("id-a", "stale").unwrap();
+    broker.engine.release("g", &[first.handle], Duration::ZERO, broker.now).unwrap();
+    let second = broker.receive_one(consumer);
+    broker.fail(consumer, &second);
+    assert_eq!(broker.reasons_of_first(MessageList::Waiting), ["attempt 1"]);
+}
+
+#[test]
+fn a_long_traceback_keeps_its_last_line() {
+    let mut broker = Broker::new();
+    let traceback = format!("Traceback:\n{}ValueError: 余额不足\n", "  File \"é.py\", line 7\n".repeat(100));
+    broker.kill("g", "t", [(text("a"), &*traceback.leak())]);
+    assert_eq!(broker.counted_reasons(), [("ValueError: 余额不足".into(), 1)]);
+    let kept = broker.reasons_of_first(MessageList::Dead).remove(0);
+    assert!(kept.starts_with("Traceback:") && kept.len() <= 1024);
+}
+
+#[test]
 fn it_explains_a_lease_that_runs_out() {
     let mut broker = Broker::new();
     let consumer = broker.consumer("g", "t").leasing(10 * SECOND);

@@ -1,7 +1,5 @@
 //! Paging through the messages of a topic.
 
-use std::num::NonZeroU32;
-
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use reentry_client::Delivery;
@@ -11,7 +9,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::error::ApiError;
-use super::extract::{Path, Query};
+use super::extract::{Path, Query, parse_count};
 use super::filters::{parse_beginning, parse_filter};
 use super::lists::{DEFAULT_PAGE_SIZE, Page};
 use crate::service::admin::stored;
@@ -30,8 +28,8 @@ struct Choice {
     start: Option<String>,
     /// The next of the last page.
     from: Option<String>,
-    #[param(value_type = Option<u32>, default = 100, minimum = 1)]
-    limit: Option<NonZeroU32>,
+    #[param(default = 100, minimum = 1)]
+    limit: Option<u32>,
     /// One tag, or several with || between them.
     tag: Option<String>,
     /// An SQL92 test of the properties.
@@ -67,7 +65,7 @@ async fn browse_topic(
         start: parse_beginning(choice.start.as_deref())?,
         filter: parse_filter(choice.tag, choice.sql)?,
         text: choice.body,
-        limit: choice.limit.map_or(DEFAULT_PAGE_SIZE, u32::from) as usize,
+        limit: parse_count("limit", choice.limit.unwrap_or(DEFAULT_PAGE_SIZE))?,
     };
     let (found, next) = caller.browse(&topic, browsing).await?;
     let listed = Vec::from_iter(found.into_iter().map(|found| Delivery::from(stored(found))));

@@ -1,6 +1,5 @@
 //! Receiving and settling messages, for scripts.
 
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -16,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::error::ApiError;
-use super::extract::{JsonBody, NoBody, Path, Query, parse_switch};
+use super::extract::{JsonBody, NoBody, Path, Query, parse_count, parse_switch};
 use super::filters::{parse_beginning, parse_filter};
 use crate::listeners::portions::release_what_does_not_fit;
 use crate::net::memory::Outflow;
@@ -42,8 +41,8 @@ pub(super) fn settle_route() -> OpenApiRouter {
 struct Wish {
     topic: String,
     /// The most messages. An answer has up to 1,024, and fewer if they are large.
-    #[param(value_type = Option<usize>, default = 1, minimum = 1)]
-    max: Option<NonZeroUsize>,
+    #[param(default = 1, minimum = 1)]
+    max: Option<u32>,
     /// How long to wait for the first message, up to a minute. By default it does not wait.
     wait: Option<TextDuration>,
     /// A message that is not settled in this time has failed. The default is 30s.
@@ -174,6 +173,7 @@ async fn receive(
     _: JsonBody<NoBody>,
 ) -> Result<Response, ApiError> {
     let lease = parse_lease(wish.lease.map_or(DEFAULT_LEASE, |lease| lease.0))?;
+    let most = parse_count("max", wish.max.unwrap_or(1))?;
     let wait = wish.wait.map_or(Duration::ZERO, |wait| wait.0);
     if wait > LONGEST_WAIT {
         return Err(ApiError::invalid("wait may be a minute at most"));
@@ -185,8 +185,7 @@ async fn receive(
         start: parse_beginning(wish.start.as_deref())?,
         keep_filter: !parse_switch("change_filter", wish.change_filter.as_deref())?.unwrap_or(false),
     };
-    let mut received =
-        caller.receive(wanted, lease, wish.max.map_or(1, usize::from), Instant::now() + wait).await?;
+    let mut received = caller.receive(wanted, lease, most, Instant::now() + wait).await?;
     let size = release_what_does_not_fit(&caller, &group, &mut received)?;
     outflow.room_for(size).await.map_err(|_| ApiError::stopping())?;
     let handles = Vec::from_iter(received.iter().map(|it| it.handle.to_string()));

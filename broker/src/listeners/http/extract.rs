@@ -78,3 +78,10 @@ pub(super) fn parse_switch(name: &str, value: Option<&str>) -> Result<Option<boo
         Some(_) => Err(ApiError::invalid(format!("{name} is true or false"))),
     }
 }
+
+pub(super) fn parse_count(name: &str, value: u32) -> Result<usize, ApiError> {
+    if value == 0 {
+        return Err(ApiError::invalid(format!("{name} must be 1 or more")));
+    }
+    Ok(value as usize)
+}

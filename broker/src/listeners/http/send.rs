@@ -52,6 +52,9 @@ struct SendOptions {
     message_group: String,
     /// Deliver after this time.
     delay: Option<TextDuration>,
+    /// Deliver after the delay of this level.
+    #[param(value_type = Option<u32>)]
+    delay_level: Option<String>,
     /// Deliver at this time.
     at: Option<String>,
     /// Hold the message until its transaction is committed.
@@ -73,12 +76,19 @@ impl SendOptions {
 
     fn timing(&self) -> Result<Timing, ApiError> {
         let is_transaction = parse_switch("transaction", self.transaction.as_deref())?.unwrap_or(false);
-        match (self.delay, &self.at, is_transaction) {
-            (None, None, false) => Ok(Timing::Now),
-            (Some(TextDuration(delay)), None, false) => Ok(Timing::After(delay)),
-            (None, Some(time), false) => Ok(Timing::At(parse_time(time).map_err(ApiError::invalid)?.into())),
-            (None, None, true) => Ok(Timing::Transaction { first_check: None, checker: None }),
-            _ => Err(ApiError::invalid("give only one of delay, at and transaction")),
+        let level = self.delay_level.as_deref().map(str::parse).transpose();
+        let level = level.map_err(|_| ApiError::invalid("delay_level is the number of a level"))?;
+        let time = self.at.as_deref().map(parse_time).transpose().map_err(ApiError::invalid)?;
+        let timings = [
+            self.delay.map(|delay| Timing::After(delay.0)),
+            level.map(Timing::Level),
+            time.map(|time| Timing::At(time.into())),
+            is_transaction.then_some(Timing::Transaction { first_check: None, checker: None }),
+        ];
+        match Vec::from_iter(timings.into_iter().flatten())[..] {
+            [] => Ok(Timing::Now),
+            [timing] => Ok(timing),
+            _ => Err(ApiError::invalid("give only one of delay, delay_level, at and transaction")),
         }
     }
 

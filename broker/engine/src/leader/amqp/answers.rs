@@ -2,9 +2,8 @@
 
 use crate::leader::ops::failures::{Failure, Retry, THE_BROKER};
 use crate::leader::whole::Leader;
-use crate::model::limits::label;
 use crate::model::record::{DeathReason, Failed};
-use crate::model::{Handle, Item, Result, SubscriptionId, Time};
+use crate::model::{Handle, Item, Result, SubscriptionId, Time, shortened_reason};
 
 /// How often a quorum queue takes a message back, unless it was declared with a limit.
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
@@ -107,7 +106,7 @@ impl Leader {
 
     pub(super) fn reason_carried_by(&self, item: Item) -> Result<Option<String>> {
         let reason = self.state.reason_carried_at(self.state.address_of(item))?;
-        Ok(reason.map(|reason| label(&reason).into()))
+        Ok(reason.as_deref().map(shortened_reason))
     }
 
     /// A quorum queue counts each return of a message, and dead-letters it at the delivery limit.

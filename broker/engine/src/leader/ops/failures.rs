@@ -9,9 +9,10 @@ use super::valves::Blame;
 use crate::leader::parts::breaker::Rank;
 use crate::leader::room::Tier;
 use crate::leader::whole::Leader;
-use crate::model::limits::label;
 use crate::model::record::{Event, Failed};
-use crate::model::{Address, Handle, Item, Mode, Result, SubscriptionId, Time, TopicId, micros, names};
+use crate::model::{
+    Address, Handle, Item, Mode, Result, SubscriptionId, Time, TopicId, micros, names, shortened_reason,
+};
 
 /// On a full disk, only this many bytes of a reason are kept.
 const REASON_ON_FULL_DISK: usize = 120;
@@ -137,7 +138,7 @@ impl Leader {
             item: item.into(),
             failures: if is_forgiven { earlier_failures } else { failures },
             consumer,
-            reason: label(&failure.reason).into(),
+            reason: shortened_reason(&failure.reason),
             vanished,
             is_forgiven,
             ..Failed::default()
@@ -251,7 +252,7 @@ impl Leader {
     /// this shortens the reason.
     pub(in crate::leader) fn record_failure(&mut self, mut failed: Failed, now: Time) -> Result<()> {
         let item = Item::from(failed.item);
-        if let Some(given) = self.given_reasons.take(item) {
+        if let Some(given) = self.take_given_reason(item) {
             failed.reason = given;
         }
         self.show_reason_at_breaker(item.subscription, &failed.reason);

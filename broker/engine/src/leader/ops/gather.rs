@@ -45,7 +45,7 @@ pub(super) struct Request {
     pub budget: Budget,
     pub quota: Quota,
     pub in_order: bool,
-    /// A message that has not failed yet is the better probe of whether an outage is over.
+    /// A message that has not failed yet tells more about whether there is an outage.
     pub prefers_unread: bool,
     pub fifo_rows: usize,
     /// How many messages the disk has room to keep as pending, beside those that are delivered.
@@ -144,11 +144,8 @@ impl<'a> Gatherer<'a> {
     pub fn gather(mut self) -> Result<Batch> {
         if self.request.prefers_unread {
             self.gather_unread()?;
-            if self.batch.by_queue.is_empty() {
+            if self.batch.deliveries.is_empty() {
                 self.gather_pending()?;
-            } else {
-                // If the cursor has only passed messages, the next call turns to those that are pending.
-                self.batch.is_out_of_work |= self.batch.deliveries.is_empty();
             }
         } else {
             self.gather_pending()?;

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use crate::leader::room::Tier;
 use crate::leader::whole::Leader;
-use crate::model::limits::label;
 use crate::model::record::{Event, Relocated};
-use crate::model::{Address, Handle, Item, Mode, Refusal, Result, Time, quoted, require};
+use crate::model::{Address, Handle, Item, Mode, Refusal, Result, Time, quoted, require, shortened_reason};
 use crate::state::Search;
 
 /// A group's attempts at a message. Programs reuse ids, so it may be several messages.
@@ -78,16 +77,29 @@ impl Leader {
     /// Makes `reason` that of the current attempts, should they fail. If there are none, it becomes that
     /// of the latest. The attempts must have been found in the same hold of the lock.
     pub fn give_reason(&mut self, attempts: Attempts, reason: &str, now: Time) -> Result<()> {
-        let reason = label(reason);
+        require!(!reason.trim().is_empty(), BodyEmpty, "the reason is blank");
+        let reason = &shortened_reason(reason);
         if attempts.current.is_empty()
             && let Some((number, item)) = attempts.latest
         {
             return self.rewrite_reason(number, item, reason, now);
         }
         for item in attempts.current {
-            self.given_reasons.add(item, reason.into());
+            self.given_reasons.add((item, self.token_of(item)), reason.to_string());
         }
         Ok(())
+    }
+
+    /// The reason that was given for the attempt at `item` which is about to fail.
+    pub(super) fn take_given_reason(&mut self, item: Item) -> Option<String> {
+        if self.given_reasons.is_empty() {
+            return None;
+        }
+        self.given_reasons.take((item, self.token_of(item)))
+    }
+
+    pub(super) fn token_of(&self, item: Item) -> Option<u64> {
+        self.state.lease(item).map(|lease| lease.terms.token)
     }
 
     fn rewrite_reason(&mut self, number: u64, item: Item, reason: &str, now: Time) -> Result<()> {

@@ -110,7 +110,7 @@ impl Leader {
             budget: self.state.affordable(Budget { messages: most, ..want.budget }),
             quota: self.quota(),
             in_order: want.in_order,
-            prefers_unread: self.is_tripped(id),
+            prefers_unread: self.prefers_unread(id),
             // A tail takes no space, so on a full disk one begins at the first chance.
             fifo_rows: if spare_rows < 2 * fifo_rows * fifo_rows { 1 } else { fifo_rows },
             spare_rows,

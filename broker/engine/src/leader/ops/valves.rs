@@ -10,9 +10,11 @@ use crate::leader::parts::wakeups::{Alarm, Interest};
 use crate::leader::whole::Leader;
 use crate::model::record::Event;
 use crate::model::{GroupId, Item, Result, SubscriptionId, Time, headline, micros};
+use crate::state::Group;
 
 /// How often a breaker is looked at while it may be about to trip or to close.
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
+const BETWEEN_REVIEWS_WHILE_OPEN: Duration = Duration::from_secs(5);
 /// The topics and the pulled queues of a group are woken up to this much apart, at random, so that none is always first.
 const SPREAD_OF_LOOKS: Duration = Duration::from_millis(20);
 
@@ -47,7 +49,7 @@ impl Leader {
         } else {
             self.valves.remove(&id);
         }
-        if group.settings.breaker_is_recovering {
+        if group.settings.breaker_opened_at.is_some() {
             self.review_soon(id, now);
         }
     }
@@ -88,8 +90,8 @@ impl Leader {
         }
     }
 
-    pub(super) fn is_tripped(&mut self, id: SubscriptionId) -> bool {
-        self.valve_of(id).is_some_and(|valve| valve.is_tripped())
+    pub(super) fn prefers_unread(&mut self, id: SubscriptionId) -> bool {
+        self.valve_of(id).is_some_and(|valve| valve.prefers_unread())
     }
 
     pub(in crate::leader) fn wake_at_valve(&mut self, id: SubscriptionId, queue: Option<u32>) {
@@ -107,8 +109,7 @@ impl Leader {
     /// If `item` has no lease, it counts as delivered just now.
     fn rank_of(&mut self, item: Item) -> Result<Rank> {
         let arrived = self.state.slot_at(self.state.address_of(item))?.map_or(0, |slot| slot.time);
-        let token = self.state.lease(item).map(|lease| lease.terms.token);
-        Ok(Rank::new(token.unwrap_or_else(|| self.unique_number()), Time(arrived), item))
+        Ok(Rank::new(self.token_of(item).unwrap_or_else(|| self.unique_number()), Time(arrived), item))
     }
 
     /// Tells the breakers of what consumers have acked, which is not logged yet.
@@ -158,7 +159,7 @@ impl Leader {
         let Some(valve) = self.valve_of(id) else { return Ok(Blame::Message) };
         // After a trial, what has failed only during it has yet to show whether it is bad.
         let is_first = before.failures == 0 && !(valve.is_tripped() && before.was_forgiven);
-        valve.note_failure(item, rank, is_first, run_time);
+        valve.note_failure(rank, is_first, run_time);
         let blame = match (valve.is_tripped(), valve.is_in_doubt()) {
             (true, _) => Blame::Outage,
             (false, true) => Blame::Doubtful,
@@ -191,8 +192,7 @@ impl Leader {
                 group.name
             );
             set.breaker_opened_at = Some(now.0);
-        } else if valve.has_recovered(run_time) || valve.is_repeating_a_probe() && self.count_failing(id) <= 1
-        {
+        } else if valve.has_recovered(run_time) || valve.is_probing() && !self.has_failed_messages(group) {
             tracing::info!("the breaker of the group {} has closed", group.name);
             set.breaker_opened_at = None;
         }
@@ -201,15 +201,16 @@ impl Leader {
         let has_changed = set != group.record();
         if valve.is_in_doubt() || set.breaker_is_recovering {
             self.review_soon(id, now);
+        } else if set.breaker_opened_at.is_some() {
+            self.wakeups.arm(Alarm::Breaker(id), now + BETWEEN_REVIEWS_WHILE_OPEN);
         }
         if has_changed { self.record(now, Event::GroupSet(set)) } else { Ok(()) }
     }
 
-    /// How many messages of a group have failed, and are still owed.
-    fn count_failing(&self, id: GroupId) -> u64 {
-        let subscriptions = &self.state.group(id).subscriptions;
-        work::count(subscriptions.len() / 4);
-        subscriptions.values().map(|&id| self.state.subscription(id).pending.failed).sum()
+    /// Whether any message that has failed is still owed. An operator may have cancelled them all.
+    fn has_failed_messages(&self, group: &Group) -> bool {
+        work::count(group.subscriptions.len() / 4);
+        group.subscriptions.values().any(|&id| self.state.subscription(id).pending.failed > 0)
     }
 
     pub(super) fn breaker_report(&self, id: GroupId) -> Option<BreakerReport> {

@@ -84,6 +84,10 @@ impl Doubt {
         }
     }
 
+    pub fn exists(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
     pub fn is_serious(&self) -> bool {
         self.failures.len() >= DOUBT_TO_TRIP
     }

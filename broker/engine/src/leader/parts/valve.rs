@@ -43,8 +43,6 @@ pub(crate) struct Valve {
     breaker: Breaker,
     /// In offset mode, what has been delivered and has neither been sent back nor committed.
     pulled: BTreeMap<Item, Rank>,
-    /// The message whose failure was the last that happened, and whether it also had the one before.
-    last_failed: Option<(Item, bool)>,
     pub last_reason: String,
 }
 
@@ -81,7 +79,7 @@ impl Valve {
         matches!(self.breaker, Breaker::Tripped(_))
     }
 
-    fn is_probing(&self) -> bool {
+    pub fn is_probing(&self) -> bool {
         self.breaker_state() == Some(BreakerState::Open)
     }
 
@@ -98,9 +96,13 @@ impl Valve {
         matches!(&self.breaker, Breaker::Tripped(trial) if trial.has_passed(now))
     }
 
-    /// Whether the last two probes were the same message. So there was no other to deliver.
-    pub fn is_repeating_a_probe(&self) -> bool {
-        self.is_probing() && self.last_failed.is_some_and(|(_, is_repeat)| is_repeat)
+    /// Whether a message that has not failed yet would tell more than a retry.
+    pub fn prefers_unread(&self) -> bool {
+        match &self.breaker {
+            Breaker::Off => false,
+            Breaker::Closed(doubt) => doubt.exists(),
+            Breaker::Tripped(_) => true,
+        }
     }
 
     fn rate(&self) -> Option<u64> {
@@ -162,7 +164,6 @@ impl Valve {
     }
 
     pub fn note_successes(&mut self, ranks: &[Rank], now: RunTime) {
-        self.last_failed = None;
         if self.is_probing() {
             self.pace.wait_no_longer_than(now);
         }
@@ -173,8 +174,7 @@ impl Valve {
         }
     }
 
-    pub fn note_failure(&mut self, item: Item, rank: Rank, is_first: bool, now: RunTime) {
-        self.last_failed = Some((item, self.last_failed.is_some_and(|(last, _)| last == item)));
+    pub fn note_failure(&mut self, rank: Rank, is_first: bool, now: RunTime) {
         match &mut self.breaker {
             Breaker::Closed(doubt) if is_first => doubt.note_first_failure(rank, now),
             Breaker::Tripped(trial) if is_first => trial.note_first_failure(now),
