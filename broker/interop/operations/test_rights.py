@@ -301,6 +301,17 @@ def test_a_reason_takes_the_rights_to_consume_in_its_group(broker):
     check("CG", attempt)
 
 
+def test_a_reason_over_amqp_cannot_reach_a_group_that_is_no_queue(serve):
+    broker = serve(config=USERS + f'[users.reader]\nsecret = "{SECRET}"\nconsume = ["*"]\n')
+    sent = Http(broker, user("X"), SECRET).ok("POST", "/topics/t/messages", b"m")
+    Grpc(broker, user("X"), SECRET).kill("g", "t", lambda _: "its own")
+    with amqp(broker, "reader", SECRET) as connection, pytest.raises(pika.exceptions.NackError):
+        published(connection.channel(), "", "REENTRY_REASONS", headers={"TAGS": "g", "KEYS": sent["id"]})
+    assert (
+        Http(broker, user("X"), SECRET).ok("GET", "/groups/g/dead-letters/reasons")[0]["reason"] == "its own"
+    )
+
+
 def test_settling_over_http_takes_the_right_to_the_topic_of_the_handle(broker):
     def attempt(*credentials):
         status, answer = Http(broker, *credentials).request(

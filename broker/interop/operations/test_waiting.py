@@ -157,6 +157,8 @@ def test_a_bad_reason_over_amqp_is_nacked_and_leaves_the_channel_open(serve):
         channel.basic_publish(
             "", "REENTRY_REASONS", b"late", pika.BasicProperties(headers={"TAGS": "q", "KEYS": "id-1"})
         )
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="reserved"):
+            channel.queue_declare("REENTRY_REASONS")
     assert broker.cli("dlq", "reasons", "q") == [{"reason": "late", "count": 1}]
 
 

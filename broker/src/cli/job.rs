@@ -108,7 +108,7 @@ pub async fn follow(admin: &Admin, mut job: Job, format: Format) -> Result<Job> 
 /// Fails if a redrive had to leave dead letters where they were.
 pub fn ensure_none_left(left: u64, was_to_topic: bool) -> Result<()> {
     let why = if was_to_topic {
-        "they are damaged, or the topic that they were to go to has been deleted"
+        "they are damaged, too large for the queue or meant for a lite topic, or the topic has been deleted"
     } else {
         "their topic or group is gone or they were sent straight to the dead-letter topic; `dlq redrive --to-topic TOPIC` can move those"
     };

@@ -1,4 +1,4 @@
-//! Paging through a topic, which changes nothing.
+//! Paging through a topic, with no group.
 
 use reentry_engine::{Budget, Filter, Found, Result, Start};
 

@@ -260,6 +260,23 @@ fn it_closes_when_an_operator_has_cancelled_all_that_failed() {
 }
 
 #[test]
+fn a_send_back_that_is_repeated_while_it_is_open_is_taken_once() {
+    let (mut broker, mut service) = Broker::with_breaker(Mode::Offset, impatient());
+    broker.send_numbers(0..10);
+    service.work_for(&mut broker, MINUTE, |_| true);
+    let first = broker.send("t", text("new")).address;
+    let is_taken = |broker: &mut Broker, address| {
+        broker.engine.send_back("g", "worker", address, &failure(), broker.now).unwrap().is_some()
+    };
+    assert_eq!([is_taken(&mut broker, first), is_taken(&mut broker, first)], [true, false]);
+    broker.wait(SECOND);
+    let topic = broker.engine.find_topic("%RETRY%g").unwrap();
+    let end = broker.engine.topic_report("%RETRY%g").unwrap().queues[0].end;
+    let retry = Address { topic, queue: 0, offset: end - 1 };
+    assert_eq!([first, retry, retry].map(|address| is_taken(&mut broker, address)), [false, true, false]);
+}
+
+#[test]
 fn a_slow_group_tries_other_messages_before_it_lets_one_die() {
     let (mut broker, mut service) =
         Broker::with_breaker(Mode::Lease, GroupChange { rate: Some(1), ..impatient() });

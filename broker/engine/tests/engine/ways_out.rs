@@ -111,6 +111,26 @@ fn a_move_waits_for_a_queue_that_is_full() {
 }
 
 #[test]
+fn a_letter_that_could_never_arrive_stays_and_holds_up_no_other() {
+    let mut broker = Broker::new();
+    broker.kill("g", "t", [(sized("large", 500), "why"), (text("small"), "why")]);
+    let host = broker.engine.open_host("/", broker.now).unwrap();
+    broker.declare(
+        &host,
+        "q",
+        &[("x-max-length-bytes", 100.into()), ("x-overflow", name("reject-publish"))],
+        false,
+    );
+    let job = broker.move_all_to("q").unwrap();
+    let progress = broker.engine.job(job).unwrap().progress;
+    assert_eq!((progress.done, progress.left), (1, 1));
+
+    broker.kill("g", "t", [(Message { lite_topic: "chat".into(), ..text("lite") }, "why")]);
+    broker.move_all_to("t").unwrap();
+    assert_eq!(Vec::from_iter(broker.dead_letters("g").iter().map(body)), ["lite"]);
+}
+
+#[test]
 fn the_effect_of_a_reset_is_known_beforehand() {
     let mut broker = Broker::new();
     let consumer = broker.consumer("g", "t");

@@ -194,10 +194,11 @@ impl Session {
         let mut last = (0, Progress::Done);
         for _ in 0..STEPS_PER_BATCH {
             let Some((number, step)) = self.steps.pop_front() else { break };
+            let is_reason = matches!(step, Step::Reason(..));
             last = (number, self.take_step(batch, number, step)?);
-            // A transaction of a usual size goes to the disk in one piece.
+            // A transaction of a usual size goes to the disk in one piece. A reason takes a search.
             let is_in_transaction = self.channels.get(&number).is_some_and(|it| it.transaction.is_some());
-            if !matches!(last, (_, Progress::Done)) || batch.is_full() && !is_in_transaction {
+            if !matches!(last, (_, Progress::Done)) || batch.is_full() && (is_reason || !is_in_transaction) {
                 break;
             }
         }

@@ -150,6 +150,10 @@ impl Batch<'_> {
             (Some(handle), ..) => engine.attempt_of(handle, *now),
             (None, Some(queue), Some(id)) => {
                 caller.require_reading(engine, &queue)?;
+                // That right is to a queue. Another kind of group takes rights of its own.
+                if engine.topic_of_queue(&caller.host, &queue).is_none() {
+                    return Ok(Published::Refused("a reason names a queue that does not exist"));
+                }
                 engine.attempts_at(&caller.host.full_name(&queue), &id)
             }
             _ => {

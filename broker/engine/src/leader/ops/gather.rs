@@ -1,4 +1,4 @@
-//! Chooses the messages of one receive: first what is due again, and then what is new.
+//! Chooses the messages of one receive. As a rule, what is due again comes before what is new.
 //!
 //! It only reads. The leader logs the batch once that is whole.
 
@@ -214,7 +214,7 @@ impl<'a> Gatherer<'a> {
             }
             Verdict::ThisMember(found) => {
                 if self.has_room_for(&found) {
-                    if failures > 0 {
+                    if pending.has_failed() {
                         self.batch.lateness_of_retries.push(self.request.now.since(pending.due));
                     }
                     self.take(item, found, Some(pending));

@@ -7,7 +7,8 @@ use reentry_store::work::Quota;
 use crate::leader::amqp::Load;
 use crate::model::record::{self, Moved, Offsets, Overflow, Worked};
 use crate::model::{
-    Action, Address, Job, JobProgress, ListPosition, MessageList, Result, SubscriptionId, unless_fatal,
+    Action, Address, Job, JobProgress, ListPosition, MessageList, MessageType, Result, SubscriptionId, names,
+    unless_fatal,
 };
 use crate::state::{Entry, State};
 
@@ -84,15 +85,25 @@ impl Step {
         let Some(id) = state.catalog().topic_id(to_topic) else { return Ok(false) };
         let Ok(found) = unless_fatal(state.load_at(letter))? else { return Ok(false) };
         let topic = state.topic(id);
+        // A move gives one address, so the readers of its lite topic would never get it.
+        let lite_topic = names::lite_topic(&topic.name, &found.message.lite_topic);
+        if topic.accepts == MessageType::Lite || state.catalog().topic_id(&lite_topic).is_some() {
+            return Ok(false);
+        }
         let queue = match &*found.message.message_group {
             "" => (self.progress.done % u64::from(topic.queue_count())) as u32,
             message_group => topic.queue_for_order(message_group),
         };
-        let may_refuse = |&id: &SubscriptionId| {
-            state.amqp_queue(id).is_some_and(|queue| queue.rules().overflow() != Overflow::DropHead)
-        };
-        self.arrival =
-            topic.amqp_queue.filter(may_refuse).map(|id| (id, Load::one(found.message.body.len())));
+        let size = found.message.body.len();
+        if let Some(id) = topic.amqp_queue
+            && let Some(rules) = state.amqp_queue(id).map(|queue| queue.rules())
+            && rules.overflow() != Overflow::DropHead
+        {
+            if rules.max_bytes.is_some_and(|most| size as u64 > most) {
+                return Ok(false);
+            }
+            self.arrival = Some((id, Load::one(size)));
+        }
         self.add_move(letter, state.end_of(id, queue));
         Ok(true)
     }

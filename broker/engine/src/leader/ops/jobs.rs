@@ -11,7 +11,7 @@ use reentry_store::work::Quota;
 use super::job_step::Step;
 use crate::leader::parts::wakeups::Alarm;
 use crate::leader::whole::Leader;
-use crate::model::limits::label;
+use crate::model::limits::{check_not_for_reasons, label};
 use crate::model::record::{self, Event};
 use crate::model::{
     Action, Job, JobId, JobProgress, MessageList, NewJob, Result, Role, Selection, Time, require, unless_full,
@@ -36,6 +36,7 @@ impl Leader {
                 IllegalTopic,
                 "only the broker writes to {to_topic}"
             );
+            check_not_for_reasons(&to_topic)?;
             self.state.find_topic(&to_topic)?;
         }
         let running = self.state.running_jobs().count();

@@ -105,8 +105,7 @@ impl Leader {
         let (item, earlier_failures) = self.identify_delivery(address.owed_to(pulled_by), failure)?;
 
         let pulled_as = self.note_sent_back(address.owed_to(pulled_by), item, failure)?;
-        let is_counted =
-            self.state.tables().pending(item)?.is_some_and(|pending| pending.failures > earlier_failures);
+        let is_counted = self.has_taken_failure(item, address, earlier_failures, failure)?;
         let is_since_rewind =
             self.state.last_history_of(item)? >= Some(self.state.subscription(pulled_by).history_at_rewind);
         let is_repeat = is_counted || is_since_rewind && self.state.death_of(item)?.is_some();
@@ -121,6 +120,21 @@ impl Leader {
             pulled_as,
         };
         self.fail_item(delivery, failure, now).map(Some)
+    }
+
+    /// Whether the delivery of `item` from `address` has been sent back before, and waits for its retry.
+    fn has_taken_failure(
+        &self,
+        item: Item,
+        address: Address,
+        earlier_failures: u32,
+        failure: &Failure,
+    ) -> Result<bool> {
+        let Some(pending) = self.state.tables().pending(item)? else { return Ok(false) };
+        // A failure that was forgiven leaves the count as it is. But only a retry in the retry topic can fail again.
+        let names_its_retry =
+            pending.requeued_at().is_some_and(|copy| copy == address || failure.failures.is_some());
+        Ok(pending.failures > earlier_failures || pending.was_forgiven && !names_its_retry)
     }
 
     /// `pulled` is what the consumer has named, and `item` is the message that this stands for.

@@ -38,8 +38,10 @@ impl Leader {
                 }
             }
         }
+        let has_any = !attempts.current.is_empty() || attempts.latest.is_some();
+        require!(has_any || search.is_over(), TooMany, "too many messages have the id {}", quoted(id));
         require!(
-            !attempts.current.is_empty() || attempts.latest.is_some(),
+            has_any,
             MessageNotFound,
             "the group {} neither holds nor has failed a message with the id {}",
             quoted(group),

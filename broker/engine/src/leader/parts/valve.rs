@@ -12,7 +12,7 @@ use crate::model::{Item, RunTime};
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 /// How long the next probe waits for one that gets no answer.
 const PATIENCE_WITH_PROBE: Duration = Duration::from_secs(10);
-/// More pulled messages than this are not followed.
+/// With more pulled messages than this, they are all forgotten. Most will never be reported then.
 const MOST_PULLED: usize = 1 << 16;
 
 #[derive(Default)]
@@ -144,7 +144,10 @@ impl Valve {
                 self.pace.give_back(taken - delivered.len(), rate);
             }
         }
-        if !matches!(self.breaker, Breaker::Off) && self.pulled.len() < MOST_PULLED {
+        if self.pulled.len() >= MOST_PULLED {
+            self.forget_pulled();
+        }
+        if !matches!(self.breaker, Breaker::Off) {
             self.pulled.extend(delivered);
         }
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::model::error::{Result, require};
 use crate::model::hash::stable_hash;
+use crate::model::names::REASONS_TOPIC;
 
 /// The virtual host whose queues have their plain names as topics and groups.
 pub const DEFAULT_HOST: &str = "/";
@@ -32,6 +33,11 @@ pub fn full_name<'a>(host: &str, name: &'a str) -> Cow<'a, str> {
 /// Refuses a name that a client may not give to a queue or an exchange.
 pub(crate) fn require_declarable(kind: &str, name: &str) -> Result<()> {
     require!(!name.starts_with("amq."), Reserved, "{kind} name '{name}' contains reserved prefix 'amq.*'");
+    require!(
+        name != REASONS_TOPIC,
+        Reserved,
+        "{kind} name '{name}' is reserved; publish reasons to it with no declaration"
+    );
     // Such a name would garble the terminal of an operator who lists it.
     let has_control = name.contains(|character: char| character.is_control() && character != '\t');
     require!(!has_control, Unmet, "{kind} name {name:?} has a control character");
