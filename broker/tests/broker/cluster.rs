@@ -17,6 +17,7 @@ use tempfile::TempDir;
 use crate::PATIENCE;
 use crate::classic::{self, Classic};
 use crate::process::{Ran, await_ready, reentry, run, signal};
+use crate::proxy::Proxy;
 
 struct Nodes {
     directory: TempDir,
@@ -477,6 +478,23 @@ fn a_lone_broker_starts_no_raft_until_it_has_a_cluster_address() {
     nodes.start(0);
     nodes.run(0, &["cluster", "init"]).text();
     assert_eq!(has_raft(&nodes), [true; 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_without_a_leader_closes_a_connection_only_when_it_has_refused_a_call() {
+    let mut nodes = Nodes::new();
+    nodes.start(0);
+    let proxy = Proxy::start(nodes.server(0).parse().unwrap(), &[]).await;
+    let admin = Client::connect(&proxy.address).await.unwrap().admin();
+    admin.cluster_nodes().await.unwrap();
+
+    proxy.plan.lock().is_down = true;
+    admin.cluster_nodes().await.unwrap();
+    admin.init_cluster().await.unwrap();
+    assert_eq!(proxy.plan.lock().turned_away, 0);
+
+    admin.topic("t").await.unwrap_err();
+    assert_ne!(proxy.plan.lock().turned_away, 0);
 }
 
 #[test]

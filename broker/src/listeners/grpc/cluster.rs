@@ -1,14 +1,16 @@
 //! The operator's calls on the cluster, and the only service of a node that has no leader.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use http_body_util::BodyExt;
 use hyper::server::conn::http2;
-use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use reentry_cluster::Stream;
 use reentry_proto::v1::cluster_server::{Cluster, ClusterServer};
 use reentry_proto::v1::{self, Empty};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Request, Status};
@@ -21,6 +23,8 @@ use crate::service::{ClusterDesk, Operator};
 /// An address, and no more.
 const LARGEST_REQUEST: usize = 4 << 10;
 const MOST_CALLS_WITHOUT_LEADER: u32 = 16;
+/// A stream may send nothing until it is answered.
+const TIME_FOR_BODY: Duration = Duration::from_millis(50);
 
 pub(super) struct Listener {
     desk: ClusterDesk,
@@ -82,31 +86,32 @@ impl Cluster for Listener {
     }
 }
 
-/// Refuses all other calls with `why`. The connection ends after its first call, so that the next one finds
-/// a leader if there is one by then, or tries another node.
+/// Refuses all other calls with `why`. The connection ends after such a call, so that the next one finds a
+/// leader if there is one by then, or tries another node. After an operator's call it stays, as the next of
+/// those may not be safe to repeat.
 pub(crate) async fn serve_without_leader(
     stream: impl Stream + 'static,
     desk: ClusterDesk,
     why: &'static str,
     life: Duration,
 ) {
-    let refuse = async move || Status::unavailable(why).into_http::<tonic::body::Body>();
-    let routes =
-        TowerToHyperService::new(Routes::new(server(desk, Some(why))).into_axum_router().fallback(refuse));
-    let was_called = CancellationToken::new();
-    let note_call = was_called.clone();
-    let handler = service_fn(move |request| {
-        note_call.cancel();
-        routes.call(request)
-    });
+    let has_refused = CancellationToken::new();
+    let note_refusal = has_refused.clone();
+    let refuse = move |request: axum::extract::Request| async move {
+        // If the connection began to close before its body, hyper's client would report that instead of `why`.
+        _ = timeout(TIME_FOR_BODY, request.into_body().frame()).await;
+        note_refusal.cancel();
+        Status::unavailable(why).into_http::<tonic::body::Body>()
+    };
+    let routes = Routes::new(server(desk, Some(why))).into_axum_router().fallback(refuse);
     let mut server = http2::Builder::new(TokioExecutor::new());
     server.max_concurrent_streams(MOST_CALLS_WITHOUT_LEADER);
-    let mut serving = std::pin::pin!(server.serve_connection(TokioIo::new(stream), handler));
+    let mut serving = pin!(server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
     let serve = async {
-        if was_called.run_until_cancelled(&mut serving).await.is_none() {
+        if has_refused.run_until_cancelled(&mut serving).await.is_none() {
             serving.as_mut().graceful_shutdown();
             _ = serving.await;
         }
     };
-    _ = tokio::time::timeout(life, serve).await;
+    _ = timeout(life, serve).await;
 }
