@@ -138,6 +138,21 @@ def test_a_send_asks_before_it_makes_a_topic_and_takes_every_field(serve, open_c
     assert (sent["properties"], sent["message_group"]) == ({"region": "eu", "note": "a=b&c"}, "7")
 
 
+def test_a_send_with_a_delay_level_waits_among_the_timers(serve, open_console):
+    (broker := serve()).cli("topic", "create", "orders")
+    page = open_console(broker, "send?topic=orders")
+    field(page, "Body").fill("later")
+    field(page, "Or after a delay level").fill("17")
+    field(page, "Deliver later").fill("1h")
+    button(page, "Send").click()
+    expect(page.get_by_role("status")).to_contain_text("Nothing was sent")
+
+    field(page, "Deliver later").fill("")
+    button(page, "Send").click()
+    link(page, "timers").click()
+    expect(bodies_shown(page)).to_have_text(["later"])
+
+
 def test_an_amqp_queue_with_a_dot_is_sent_to_and_given_retries(serve, open_console):
     with amqp(broker := serve()) as connection:
         connection.channel().queue_declare("mail.out", durable=True)
@@ -271,6 +286,14 @@ def test_an_open_breaker_shows_in_the_overview_the_group_and_the_trace(serve, op
     expect(page.locator(".notice")).to_contain_text("The breaker is open.")
     go(page, f"messages?key={failed_keys[-1]}")
     expect(page.locator(".timeline")).to_contain_text("not counted: the breaker excused it")
+    broker.cli("send", "t", "m", "--key", "unread")
+    go(page, "messages?key=unread")
+    expect(page.locator(".timeline")).to_contain_text("not delivered yet held back by the breaker")
+
+    go(page, "groups/g")
+    (probe,) = eventually(lambda: wire.receive("g", "t", 1))
+    wire.call(BROKER, "Settle", group="g", settlement={"acks": [probe["handle"]]})
+    expect(page.locator(".notice")).to_contain_text("The breaker is recovering.")
 
 
 def test_producers_and_hidden_topics_are_listed(serve, open_console):

@@ -288,6 +288,16 @@ def test_the_letters_of_a_deleted_group_can_go_to_another_topic(serve, open_cons
     assert sorted(it["body"] for it in broker.cli("consume", "repairs", "--count", 2)) == ["one", "two"]
 
 
+def test_a_moved_letter_shows_that_in_its_trace(serve, open_console):
+    dead(broker := serve(), ["one"])
+    broker.cli("topic", "create", "repairs")
+    (letter,) = broker.cli("dlq", "list", "g")
+    broker.cli("dlq", "redrive", "g", "--all", "--to-topic", "repairs")
+    page = open_console(broker, f"messages?key={letter['id']}&topic=t")
+    expect(page.locator(".timeline")).to_contain_text("Redriven to another topic")
+    expect(page.locator(".timeline")).to_contain_text("Now moved to another topic")
+
+
 def test_a_letter_whose_topic_was_deleted_can_be_opened(serve, open_console):
     dead(broker := serve(), ["orphan"], "no such customer")
     Http(broker).ok("DELETE", "/topics/t")
