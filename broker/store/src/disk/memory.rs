@@ -338,6 +338,10 @@ impl File for MemoryFile {
         read.map(|bytes| buffer.copy_from_slice(&bytes)).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
+    fn read_early(&self, _range: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.countdown.tick()?;
         let content = &mut *self.content.lock();

@@ -79,6 +79,8 @@ pub trait File: Send + Sync {
     fn discard(&self, range: Range<u64>) -> io::Result<()>;
     /// Fills `buffer` from `position`.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+    /// Begins to read `range` into the system's cache, and does not wait for that. It promises nothing.
+    fn read_early(&self, range: Range<u64>) -> io::Result<()>;
     /// Writes all of `bytes` at `position`.
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     /// Makes its writes durable.

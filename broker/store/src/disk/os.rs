@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, fstatvfs, seek};
 use rustix::io::Errno;
 
@@ -153,6 +153,14 @@ impl Disk for OsDisk {
 
 struct OsFile(fs::File);
 
+impl OsFile {
+    /// Only through a mapping can a part of a file be synced or read early on every system.
+    fn map_part(&self, range: Range<u64>) -> io::Result<MmapRaw> {
+        let length = (range.end - range.start) as usize;
+        MmapOptions::new().offset(range.start).len(length).map_raw_read_only(&self.0)
+    }
+}
+
 impl File for OsFile {
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
@@ -197,6 +205,10 @@ impl File for OsFile {
         self.0.read_exact_at(buffer, position)
     }
 
+    fn read_early(&self, range: Range<u64>) -> io::Result<()> {
+        self.map_part(range)?.advise(Advice::WillNeed)
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.0.write_all_at(bytes, position)
     }
@@ -206,9 +218,7 @@ impl File for OsFile {
     }
 
     fn write_back(&self, range: Range<u64>) -> io::Result<()> {
-        // Only a mapping can be synced in part on every system.
-        let length = (range.end - range.start) as usize;
-        MmapOptions::new().offset(range.start).len(length).map_raw_read_only(&self.0)?.flush()
+        self.map_part(range)?.flush()
     }
 
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {

@@ -253,6 +253,10 @@ impl File for ReservedFile {
         self.file.read_at(buffer, position)
     }
 
+    fn read_early(&self, range: Range<u64>) -> io::Result<()> {
+        self.file.read_early(range)
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.reserved.with_space(bytes.len(), || self.file.write_at(bytes, position))
     }

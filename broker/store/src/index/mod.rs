@@ -9,6 +9,7 @@ mod journal;
 mod keys;
 mod page;
 mod pager;
+mod read_ahead;
 mod runs;
 mod slices;
 mod slot;

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use super::allocator::{Allocation, Allocator, Frozen};
 use super::holes::{Discarded, discard_after_opening};
 use super::page::{PAGE_BYTES, Page, PageId};
+use super::read_ahead::ReadAhead;
 use super::slices::NewPages;
 use crate::checkpoint;
 use crate::disk::{Context, Disk, File, is_full};
@@ -82,6 +83,7 @@ pub(crate) struct Pager {
     new_pages: NewPages,
     /// Those that have left the cache since the last write-back or checkpoint.
     evicted_pages: NewPages,
+    read_ahead: ReadAhead,
     frames: Vec<Frame>,
     frame_of: HashMap<u32, usize>,
     vacant: Vec<usize>,
@@ -101,6 +103,7 @@ impl Pager {
             allocator: Allocator::new(page_count, free),
             new_pages: NewPages::default(),
             evicted_pages: NewPages::default(),
+            read_ahead: ReadAhead::default(),
             frames: Vec::new(),
             frame_of: HashMap::default(),
             vacant: Vec::new(),
@@ -254,6 +257,10 @@ impl Pager {
     #[inline(never)]
     fn fetch(&mut self, id: PageId) -> Result<usize> {
         work::count(WORK_OF_PAGE);
+        if let Some(range) = self.read_ahead.note_read(id.number) {
+            // If this fails, each page is read when it is needed.
+            _ = self.file.read_early(range);
+        }
         let page = read_page(&*self.disk, &*self.file, id, self.salt);
         if let Err(Error::IndexDamaged { .. }) = page {
             checkpoint::discard(&*self.disk)?;

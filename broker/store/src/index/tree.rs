@@ -9,15 +9,17 @@ use super::pager::{CachedPage, Pager};
 use crate::{Result, work};
 
 const MAX_KEY_WORDS: usize = 4;
-const LEAF_HINTS: usize = 32;
+const PAIRS_OF_HINTS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Tree {
     pub root: Option<PageId>,
     pub shape: Shape,
     /// Hints to the leaves that were used recently, by a hash of the first word of a key. The keys of one
-    /// queue are close together, so most lookups need not descend from the root.
-    leaf_hints: Box<[Option<LeafHint>; LEAF_HINTS]>,
+    /// queue are close together, so most lookups need not descend from the root. Each hash has two, because
+    /// a search for the first row of a queue begins in the last leaf of the queue before it.
+    leaf_hints: Box<[[Option<LeafHint>; 2]; PAIRS_OF_HINTS]>,
+    /// The hint of the last lookup, counting through all pairs.
     last_hint: usize,
 }
 
@@ -93,7 +95,9 @@ impl Tree {
             if nth < page.rows {
                 return Ok(Some((page.key(nth, K + V), value::<K, V>(page, nth))));
             }
-            let Some(high) = self.leaf_hints[self.last_hint].and_then(|hint| hint.high) else { break };
+            let Some(high) = self.leaf_hints.as_flattened()[self.last_hint].and_then(|hint| hint.high) else {
+                break;
+            };
             key = narrow(&high);
         }
         Ok(None)
@@ -208,13 +212,16 @@ impl Tree {
                     && pager.holds(*leaf)
             })
         };
-        if !covers(&self.leaf_hints[self.last_hint]) {
-            self.last_hint = (key[0].wrapping_add((key[0] >> 32) * 11) % LEAF_HINTS as u64) as usize;
-            if !covers(&self.leaf_hints[self.last_hint]) {
-                self.leaf_hints[self.last_hint] = self.descend(pager, key)?;
+        if !covers(&self.leaf_hints.as_flattened()[self.last_hint]) {
+            let pair = (key[0].wrapping_add((key[0] >> 32) * 11) % PAIRS_OF_HINTS as u64) as usize;
+            let covering = self.leaf_hints[pair].iter().position(covers);
+            if covering.is_none() {
+                let [newer, _] = self.leaf_hints[pair];
+                self.leaf_hints[pair] = [self.descend(pager, key)?, newer];
             }
+            self.last_hint = 2 * pair + covering.unwrap_or(0);
         }
-        Ok(self.leaf_hints[self.last_hint].as_mut().map(|hint| {
+        Ok(self.leaf_hints.as_flattened_mut()[self.last_hint].as_mut().map(|hint| {
             let row @ (Ok(nth) | Err(nth)) = pager.at(hint.leaf).search_near(&key, hint.last_row, K + V);
             hint.last_row = nth;
             Lookup { leaf: hint.leaf, row }
@@ -231,6 +238,7 @@ impl Tree {
             if page.is_leaf {
                 return Ok(Some(LeafHint { leaf, last_row: page.after_last_insert, low, high }));
             }
+            work::count(1);
             let nth = child_row(page, &key);
             if nth > 0 {
                 low = widen(page.key::<K>(nth, K + 1));

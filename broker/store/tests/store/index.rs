@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use reentry_store::disk::{Disk, MemoryDisk};
-use reentry_store::{Error, Location, Options, Slot, Store, Table};
+use reentry_store::{Error, Location, Options, Slot, Store, Table, work};
 
 use crate::{Harness, options};
 
@@ -32,7 +32,7 @@ fn churn(log: &mut Harness, model: &mut Model, random: &mut fastrand::Rng) {
     let (sequential, mut key) = (random.bool(), [random.u64(..3), 0, 0, random.u64(..3000)]);
     let hops = random.bool();
     for _ in 0..run {
-        // Of these, 0 and 32 share a leaf hint.
+        // Of these, 0 and 32 share a pair of leaf hints.
         key[0] = if hops { random.choice([0, 1, 2, 32]).unwrap() } else { key[0] };
         key[3] = if sequential { key[3] + 1 } else { random.u64(..3000) };
         let next = model.range(key..).next().map(|(key, value)| (*key, [*value; 40]));
@@ -47,6 +47,25 @@ fn churn(log: &mut Harness, model: &mut Model, random: &mut fastrand::Rng) {
             model.insert(key, value);
         }
     }
+}
+
+#[test]
+fn taking_the_first_row_of_a_queue_costs_the_same_in_a_deep_tree() {
+    let work_for_100_rows = |rows_per_queue: u64| {
+        let options = Options { index_cache_bytes: 64 << 20, ..options() };
+        let mut log = Harness::open_with(&MemoryDisk::default(), options).unwrap();
+        let index = log.store.index();
+        for queue in 0..2 {
+            (0..rows_per_queue).for_each(|row| index.insert(TABLE, [queue, 0, 0, row], [0; 40]).unwrap());
+        }
+        let take_first = |_| {
+            let (key, _) = index.first_from(TABLE, [1, 0, 0, 0]).unwrap().unwrap();
+            index.remove(TABLE, key).unwrap();
+        };
+        work::measure(|| (0..100).for_each(take_first)).1
+    };
+    let [shallow, deep] = [200, 20_000].map(work_for_100_rows);
+    assert!(deep < shallow + shallow / 8, "{shallow} units in a shallow tree, and {deep} in a deep one");
 }
 
 #[test]
