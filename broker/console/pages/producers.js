@@ -1,6 +1,6 @@
 import { get } from "../api.js";
 import { empty, h, section, table, title } from "../dom.js";
-import { count, moment } from "../format.js";
+import { moment } from "../format.js";
 import { searchBox } from "../listing.js";
 import { live } from "../live.js";
 
@@ -13,16 +13,13 @@ const COLUMNS = {
 };
 
 export async function producers({ search = "" }) {
-  const load = async () => {
-    const matching = (await get("producers")).filter((it) => it.id.includes(search.toUpperCase()));
-    matching.sort((one, other) => Date.parse(other.last_heard) - Date.parse(one.last_heard));
-    return { total: matching.length, latest: matching.slice(0, MOST_SHOWN) };
-  };
-  const draw = ({ total, latest }) =>
+  // One more than is shown tells whether there are more.
+  const load = () => get("producers", { search, limit: MOST_SHOWN + 1 });
+  const draw = (found) =>
     section(
       "",
-      table(COLUMNS, latest, search ? "No id matches." : "There are none now."),
-      total > latest.length && empty(`These are the latest ${latest.length} of ${count(total)}.`),
+      table(COLUMNS, found.slice(0, MOST_SHOWN), search ? "No id matches." : "There are none now."),
+      found.length > MOST_SHOWN && empty(`These are the first ${MOST_SHOWN}. Search for an id to see another.`),
       empty(ABOUT),
     );
   return [title("Producers"), searchBox("producers", search, "Id has"), await live(load, draw, 5000)];

@@ -14,6 +14,7 @@ from browsing import (
     row,
     send,
 )
+from floods import one_message_each
 from playwright.sync_api import expect
 from remoting import Remoting, code, consumer
 from wires import BROKER, Grpc, Http, amqp, lines, run
@@ -306,3 +307,16 @@ def test_producers_and_hidden_topics_are_listed(serve, open_console):
     expect(bodies_shown(page)).to_have_text(["m"])
     link(page, "Producers").click()
     expect(row(page, broker.cli("producer", "list")[0]["id"])).to_be_visible()
+
+
+def test_of_many_producers_only_a_page_is_fetched_and_any_can_be_found(serve, open_console):
+    (broker := serve()).cli("topic", "create", "t")
+    one_message_each(broker, 1000)
+    page = open_console(broker)
+    with page.expect_response(lambda it: "/producers" in it.url) as fetched:
+        link(page, "Producers").click()
+    assert len(fetched.value.json()) == 101
+    expect(page.get_by_text("These are the first 100.")).to_be_visible()
+    field(page, "Id has").fill("03e7")
+    button(page, "Search").click()
+    expect(page.locator('td[data-heading="Id"]')).to_have_text(["00000000000003E7"])

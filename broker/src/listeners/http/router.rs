@@ -38,13 +38,13 @@ fn api_routes() -> OpenApiRouter {
         .merge(topics::routes())
         .merge(groups::routes())
         .merge(jobs::routes())
-        .merge(producers::routes())
         .merge(nodes::routes())
         .merge(consume::settle_route())
         .route_layer(middleware::map_request(refuse_query));
     without_query
         .merge(topics::list_route())
         .merge(groups::routes_with_query())
+        .merge(producers::routes())
         .merge(browse::routes())
         .merge(consume::receive_route())
         .merge(metrics::routes())

@@ -87,12 +87,12 @@ impl Caller {
 }
 
 /// Ends a list after `limit` items. Zero is no limit.
-pub(super) fn limited<T: 'static>(listing: Listing<T>, limit: u32) -> Listing<T> {
+pub(crate) fn limited<T: 'static>(listing: Listing<T>, limit: u32) -> Listing<T> {
     if limit == 0 { listing } else { listing.take(limit as usize).boxed() }
 }
 
 /// Whether a name has the text that is searched for, in upper or lower case.
-pub(super) fn has_text(name: &str, text: &str) -> bool {
+pub(crate) fn has_text(name: &str, text: &str) -> bool {
     text.is_empty()
         || name.as_bytes().windows(text.len()).any(|part| part.eq_ignore_ascii_case(text.as_bytes()))
 }

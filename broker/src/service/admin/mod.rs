@@ -17,7 +17,7 @@ mod stored;
 pub(crate) use broker::{Metrics, Overview};
 pub(crate) use connections::ConnectedClient;
 pub(crate) use figures::{Figure, GroupSummary, Sample};
-pub(crate) use listing::Listing;
+pub(crate) use listing::{Listing, has_text, limited};
 pub(crate) use messages::start;
 pub(crate) use reset::Reset;
 pub(crate) use stored::{delivery, stored};
