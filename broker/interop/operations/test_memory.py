@@ -215,6 +215,27 @@ def test_bodies_that_swell_are_delivered_a_few_at_a_time(serve):
         assert len({message["offset"] for message in consumed}) == len(bodies)
 
 
+def test_bodies_that_swell_are_listed_a_few_at_a_time(serve):
+    broker = serve()
+    for number in range(6):
+        body = zlib.compress(bytes([97 + number]) * (3 * MIB))
+        Remoting(broker).ok(code.SEND_V2, body, b="t", e=0, f=1, i="DELAY\x0118\x02")
+    page = Http(broker).ok("GET", "/topics/t/timers")
+    assert len(page["messages"]) == 1 and page["next"]
+    assert [timer["body"][0] for timer in broker.cli("timer", "list", "t")] == list("abcdef")
+
+
+@pytest.mark.parametrize(("path", "properties"), [("messages", ""), ("timers", "DELAY\x0118\x02")])
+def test_pages_that_nobody_reads_wait_for_room_before_they_are_made(serve, path, properties):
+    broker = serve(*SMALL_BUDGET)
+    Remoting(broker).ok(code.SEND_V2, zlib.compress(b"\x01" * MIB), b="t", e=0, f=1, i=properties)
+    with growing_less_than(120, broker):
+        readers = [floods.connect(broker.http) for _ in range(30)]
+        for reader in readers:
+            reader.sendall(f"GET /topics/t/{path} HTTP/1.1\r\nHost: {broker.http}\r\n\r\n".encode())
+        eventually(lambda: metric(broker, "buffer_waiting") >= 10)
+
+
 def test_a_pull_of_bodies_that_swell_goes_on_where_it_was_cut(serve):
     broker = serve()
     broker.cli("topic", "create", "t", "--queues", 1)

@@ -43,12 +43,14 @@ impl Caller {
             let mut messages = reading.messages.into_iter();
             while !room.is_spent()
                 && searched < SEARCHED_PER_PAGE
-                && let Some(mut found) = messages.next()
+                && let Some(found) = messages.next()
             {
-                found.message.decompress();
-                searched += found.message.body.len();
-                if String::from_utf8_lossy(&found.message.body).contains(&text) {
-                    room.spend(&found);
+                // The page keeps the message as it is stored, until its listener has room for more.
+                let mut plain = found.clone();
+                plain.message.decompress();
+                searched += plain.message.body.len();
+                if text.is_empty() || String::from_utf8_lossy(&plain.message.body).contains(&text) {
+                    room.spend(&plain);
                     page.push(found);
                 }
             }

@@ -31,6 +31,12 @@ impl Budget {
         self.take(found.message.size(), found.origin.as_deref(), found.message.codec != Codec::Identity);
     }
 
+    /// The same for a reader that gets the body decompressed. It takes as long as that does.
+    pub fn spend_plain(&mut self, found: &Found) {
+        let message = &found.message;
+        self.take(message.size() - message.body.len() + message.plain_size(), found.origin.as_deref(), false);
+    }
+
     pub(crate) fn take(&mut self, size: usize, origin: Option<&Origin>, is_compressed: bool) {
         let attempts = origin.iter().flat_map(|origin| &origin.attempts);
         let history: usize = attempts.map(|attempt| attempt.consumer.len() + attempt.reason.len()).sum();

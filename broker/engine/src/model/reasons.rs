@@ -11,6 +11,8 @@ use super::selection::EntryName;
 
 /// Reasons that differ only after this many bytes are counted together.
 const REASON_COUNTED: usize = 200;
+/// The headline is looked for in so many bytes at the end. That covers Java's longest list of frames.
+const REASON_SEARCHED: usize = 256 << 10;
 /// Further kinds of reason are counted under [`OTHER_REASONS`].
 const MOST_KINDS: usize = 1000;
 const OTHER_REASONS: &str = "(other reasons)";
@@ -78,13 +80,28 @@ pub fn headline(reason: &str) -> &str {
     &line[..line.floor_char_boundary(REASON_COUNTED)]
 }
 
+fn last_whole_lines(reason: &str) -> &str {
+    if reason.len() <= REASON_SEARCHED {
+        return reason;
+    }
+    let end = &reason[reason.floor_char_boundary(reason.len() - REASON_SEARCHED)..];
+    end.split_once('\n').map_or("", |(_, whole_lines)| whole_lines)
+}
+
 /// What is kept of a reason: its start, and its headline if that would be cut off.
 pub(crate) fn shortened_reason(reason: &str) -> String {
     let start = label(reason);
-    if start.len() == reason.len() || headline(start) == headline(reason) {
+    if start.len() == reason.len() {
         return start.into();
     }
-    let ending = format!("\n...\n{}", headline(reason));
+    let last_line = match headline(last_whole_lines(reason)) {
+        "" => headline(start.lines().next().unwrap_or_default()),
+        found => found,
+    };
+    if last_line == headline(start) {
+        return start.into();
+    }
+    let ending = format!("\n...\n{last_line}");
     format!("{}{ending}", &start[..start.floor_char_boundary(start.len() - ending.len())])
 }
 

@@ -308,3 +308,48 @@ fn the_refusal_knows_of_retries_and_unacked_messages() {
         assert!(refused.contains(command), "{refused}");
     }
 }
+
+fn long_filter(number: usize) -> Filter {
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    tags(&String::from_iter(std::iter::repeat_with(|| random.alphanumeric()).take(14_000)))
+}
+
+#[test]
+fn members_that_keep_changing_long_filters_cannot_overrun_the_disk() {
+    for distinct in [2, 2000] {
+        let mut broker = capped(16 * MIB);
+        broker.send("t", text("m"));
+        let Consumer { member, subscription, want, .. } = broker.consumer("g", "t");
+        let topic = broker.engine.find_topic("t").unwrap();
+        let mut refusals = 0;
+        // No sweep comes in between.
+        for number in 0..2000 {
+            let filter = long_filter(number % distinct);
+            let subscribed = broker.engine.subscribe(member, topic, filter, Start::Oldest, broker.now);
+            let received =
+                subscribed.and_then(|_| broker.engine.receive(member, subscription, &want, broker.now));
+            refusals += usize::from(received.is_err_and(|error| error.refusal() == Some(Refusal::DiskFull)));
+        }
+        assert!(refusals > 0);
+        (0..3).for_each(|_| broker.age(SECOND));
+        assert!(broker.disk.most_taken() <= 16 * MIB);
+        assert!(broker.takes("other"));
+        broker.restart();
+        assert!(broker.takes("other"));
+    }
+}
+
+#[test]
+fn the_filters_of_a_groups_members_have_a_limit_together() {
+    let mut broker = Broker::new();
+    let join_with = |broker: &mut Broker, number| {
+        let member = broker.engine.join("g", "worker", Mode::Lease, None, broker.now).unwrap();
+        let topic = broker.engine.use_topic("t", broker.now).unwrap();
+        broker.engine.subscribe(member, topic, long_filter(number), Start::Oldest, broker.now).map(|_| member)
+    };
+    let members = Vec::from_iter((0..18).map(|number| join_with(&mut broker, number).unwrap()));
+    assert!(join_with(&mut broker, 18).unwrap_err().to_string().contains("256 KiB together"));
+    join_with(&mut broker, 17).unwrap();
+    broker.engine.leave(members[0], Departure::Clean, broker.now).unwrap();
+    join_with(&mut broker, 18).unwrap();
+}

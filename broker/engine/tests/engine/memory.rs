@@ -90,3 +90,22 @@ fn a_remembered_producer_takes_no_memory() {
     });
     assert!(bytes < 8, "{bytes}");
 }
+
+#[test]
+fn members_that_are_known_by_name_have_limits_until_they_fall_silent() {
+    let mut broker = Broker::new();
+    let join = |broker: &mut Broker, group: usize, number: usize| {
+        let (group, name) = (format!("g{group}"), format!("{number:01024}"));
+        broker.engine.join(&group, &name, Mode::Lease, Some(SECOND), broker.now)
+    };
+    let refusals = Vec::from_iter((0..9).map(|group| {
+        (0..11_000).find_map(|number| join(&mut broker, group, number).err()).unwrap().to_string()
+    }));
+    assert!(refusals[7].starts_with("the group has too many consumers"), "{refusals:?}");
+    assert!(refusals[8].starts_with("the broker has too many consumers"), "{refusals:?}");
+    // The heartbeat of a member needs no room.
+    join(&mut broker, 0, 0).unwrap();
+
+    broker.wait(2 * SECOND);
+    (0..10_000).for_each(|number| _ = join(&mut broker, 0, 20_000 + number).unwrap());
+}

@@ -67,6 +67,19 @@ fn a_reason_ends_with_its_lease() {
 }
 
 #[test]
+fn only_the_end_of_a_huge_reason_is_searched_for_its_last_line() {
+    let padding = "\tat é\n".repeat(100_000);
+    for (reason, shown) in [
+        (format!("first\n{padding}last\n\tat x"), "last"),
+        (format!("first\n{padding}too far from the end\n{padding}"), "first"),
+    ] {
+        let mut broker = Broker::new();
+        broker.kill("g", "t", [(text("a"), &*reason.leak())]);
+        assert_eq!(broker.counted_reasons(), [(shown.into(), 1)]);
+    }
+}
+
+#[test]
 fn a_long_traceback_keeps_its_last_line() {
     let mut broker = Broker::new();
     let traceback = format!("Traceback:\n{}ValueError: 余额不足\n", "  File \"é.py\", line 7\n".repeat(100));

@@ -1,7 +1,7 @@
 //! Paging through the messages of a topic.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use reentry_client::Delivery;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -12,6 +12,8 @@ use super::error::ApiError;
 use super::extract::{Path, Query, parse_count};
 use super::filters::{parse_beginning, parse_filter};
 use super::lists::{DEFAULT_PAGE_SIZE, Page};
+use super::room::room_for_json;
+use crate::net::memory::Outflow;
 use crate::service::admin::stored;
 use crate::service::{Browsing, Caller};
 use crate::text::json::Message;
@@ -59,6 +61,7 @@ async fn browse_topic(
     caller: Caller,
     Path(topic): Path<String>,
     Query(choice): Query<Choice>,
+    Extension(outflow): Extension<Outflow>,
 ) -> Result<Response, ApiError> {
     let browsing = Browsing {
         positions: choice.from.as_deref().map(parse_positions).transpose()?,
@@ -68,6 +71,7 @@ async fn browse_topic(
         limit: parse_count("limit", choice.limit.unwrap_or(DEFAULT_PAGE_SIZE))?,
     };
     let (found, next) = caller.browse(&topic, browsing).await?;
+    room_for_json(&outflow, found.iter()).await?;
     let listed = Vec::from_iter(found.into_iter().map(|found| Delivery::from(stored(found))));
     let messages = listed.iter().map(Message::from).collect();
     Ok(Json(Page { messages, next: next.map(format_positions) }).into_response())

@@ -17,6 +17,7 @@ use utoipa_axum::routes;
 use super::error::ApiError;
 use super::extract::{JsonBody, NoBody, Path, Query, parse_count, parse_switch};
 use super::filters::{parse_beginning, parse_filter};
+use super::room::room_for_json;
 use crate::listeners::portions::release_what_does_not_fit;
 use crate::net::memory::Outflow;
 use crate::service::admin::delivery;
@@ -186,8 +187,8 @@ async fn receive(
         keep_filter: !parse_switch("change_filter", wish.change_filter.as_deref())?.unwrap_or(false),
     };
     let mut received = caller.receive(wanted, lease, most, Instant::now() + wait).await?;
-    let size = release_what_does_not_fit(&caller, &group, &mut received)?;
-    outflow.room_for(size).await.map_err(|_| ApiError::stopping())?;
+    release_what_does_not_fit(&caller, &group, &mut received)?;
+    room_for_json(&outflow, received.iter().map(|it| &it.found)).await?;
     let handles = Vec::from_iter(received.iter().map(|it| it.handle.to_string()));
     let messages =
         Vec::from_iter(received.into_iter().map(|it| reentry_client::Delivery::from(delivery(it))));

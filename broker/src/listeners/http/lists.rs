@@ -1,11 +1,11 @@
 //! Listing, counting and exporting dead letters, waiting retries, timers or open transactions.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use axum::{Extension, Json};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reentry_client::Delivery;
 use reentry_engine::MessageList;
 use reentry_proto::v1;
@@ -20,6 +20,8 @@ use super::document::operations;
 use super::error::ApiError;
 use super::extract::{Path, Query};
 use super::filters::{Filters, format_cursor};
+use super::room::room_for_json;
+use crate::net::memory::Outflow;
 use crate::service::Caller;
 use crate::text::json::{Message, Reason, as_last_delivered};
 
@@ -111,6 +113,17 @@ struct Count {
     filters: Filters,
 }
 
+async fn fetch_page(
+    caller: &Caller,
+    outflow: &Outflow,
+    list: MessageList,
+    request: v1::ListRequest,
+) -> Result<v1::Page, ApiError> {
+    let page = caller.list_messages(list, request).await?;
+    room_for_json(outflow, page.messages()).await?;
+    Ok(page.into_wire())
+}
+
 fn as_listed(messages: Vec<v1::Stored>) -> impl Iterator<Item = Delivery> {
     messages.into_iter().map(|stored| as_last_delivered(stored.into()))
 }
@@ -127,8 +140,9 @@ async fn list_page(
     State(list): State<MessageList>,
     Path(owner): Path<String>,
     Query(filters): Query<Filters>,
+    Extension(outflow): Extension<Outflow>,
 ) -> Result<Response, ApiError> {
-    let page = caller.list_messages(list, filters.list_request(owner, DEFAULT_PAGE_SIZE)?).await?;
+    let page = fetch_page(&caller, &outflow, list, filters.list_request(owner, DEFAULT_PAGE_SIZE)?).await?;
     let listed: Vec<_> = as_listed(page.messages).collect();
     let messages = listed.iter().map(Message::from).collect();
     Ok(Json(Page { messages, next: page.next.map(format_cursor) }).into_response())
@@ -184,30 +198,32 @@ async fn export(
     State(list): State<MessageList>,
     Path(owner): Path<String>,
     Query(filters): Query<Filters>,
+    Extension(outflow): Extension<Outflow>,
 ) -> Result<Response, ApiError> {
     // The first page is fetched before the response begins, so that a refusal still gets its status.
     let (first_page, next_request) =
-        export_page(&caller, list, filters.list_request(owner, NO_LIMIT)?).await?;
+        export_page(&caller, &outflow, list, filters.list_request(owner, NO_LIMIT)?).await?;
     let later_pages = stream::try_unfold(next_request, move |request| {
-        let caller = caller.clone();
+        let (caller, outflow) = (caller.clone(), outflow.clone());
         async move {
             match request {
-                Some(request) => export_page(&caller, list, request).await.map(Some),
+                Some(request) => export_page(&caller, &outflow, list, request).await.map(Some),
                 None => Ok(None),
             }
         }
     });
-    let pages = stream::iter([Ok(first_page)]).chain(later_pages);
+    let pages = stream::iter([Ok(first_page)]).chain(later_pages.map_err(|error| error.message().to_owned()));
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(pages)).into_response())
 }
 
 /// Gives a page of an export as lines, and the request for the next page if there is one.
 async fn export_page(
     caller: &Caller,
+    outflow: &Outflow,
     list: MessageList,
     request: v1::ListRequest,
-) -> reentry_engine::Result<(Vec<u8>, Option<v1::ListRequest>)> {
-    let page = caller.list_messages(list, request.clone()).await?;
+) -> Result<(Vec<u8>, Option<v1::ListRequest>), ApiError> {
+    let page = fetch_page(caller, outflow, list, request.clone()).await?;
     let remaining = request.limit.saturating_sub(page.messages.len() as u32);
     let mut lines = Vec::new();
     for message in as_listed(page.messages) {

@@ -25,6 +25,7 @@ mod nodes;
 mod overview;
 mod producers;
 mod refusals;
+mod room;
 mod router;
 mod send;
 mod topics;

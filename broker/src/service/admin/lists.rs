@@ -1,7 +1,8 @@
 //! Listing and counting dead letters, waiting retries, timers and open transactions.
 
 use reentry_engine::{
-    EntryName, EntryNames, Filter, FilterSource, Leader, MessageList, Reasons, Refusal, Result, Selection,
+    EntryName, EntryNames, Filter, FilterSource, Found, Leader, MessageList, Reasons, Refusal, Result,
+    Selection,
 };
 use reentry_proto::v1;
 
@@ -12,6 +13,27 @@ use crate::service::receive::LARGEST_RESPONSE;
 
 /// A selection that matches little is looked for through this many steps before a short page is given.
 const STEPS_PER_PAGE: usize = 256;
+
+/// A page of a list whose bodies are still as their producers compressed them.
+pub(crate) struct ListedPage {
+    messages: Vec<(Found, Option<EntryName>)>,
+    next: Option<v1::Cursor>,
+}
+
+impl ListedPage {
+    pub fn messages(&self) -> impl Iterator<Item = &Found> {
+        self.messages.iter().map(|(found, _)| found)
+    }
+
+    /// It decompresses, so a listener first waits for room.
+    pub fn into_wire(self) -> v1::Page {
+        let messages = self.messages.into_iter().map(|(found, entry)| v1::Stored {
+            entry: entry.map(|name| name.to_string()).unwrap_or_default(),
+            ..stored(found)
+        });
+        v1::Page { messages: messages.collect(), next: self.next }
+    }
+}
 
 fn entry_names(names: &[String]) -> Result<EntryNames> {
     names.iter().map(|name| name.parse::<EntryName>()).collect()
@@ -72,7 +94,7 @@ impl Caller {
         self.run(&[need_to_see(list, owner)], |engine, _| read(engine))
     }
 
-    pub async fn list_messages(&self, list: MessageList, request: v1::ListRequest) -> Result<v1::Page> {
+    pub async fn list_messages(&self, list: MessageList, request: v1::ListRequest) -> Result<ListedPage> {
         let owner = request.group;
         let selection = selection(request.selection)?;
         let mut budget = LARGEST_RESPONSE;
@@ -90,15 +112,14 @@ impl Caller {
                 engine.list_messages(&owner, list, &selection, from, budget)
             })?;
             for (found, entry) in page.messages.into_iter().zip(page.entries) {
-                budget.spend(&found);
-                let entry = entry.map(|name| name.to_string()).unwrap_or_default();
-                messages.push(v1::Stored { entry, ..stored(found) });
+                budget.spend_plain(&found);
+                messages.push((found, entry));
             }
             next = page.next;
             tokio::task::yield_now().await;
         }
         let next = next.map(|[queue, offset]| v1::Cursor { queue, offset });
-        self.commit(&[], |_, _| Ok(v1::Page { messages, next })).await
+        self.commit(&[], |_, _| Ok(ListedPage { messages, next })).await
     }
 
     /// Counts the list as it is when the call begins. The commonest reason comes first.

@@ -8,11 +8,19 @@ use crate::leader::whole::Leader;
 use crate::model::record::{Event, Filtered, Offsets, Parked};
 use crate::model::{
     Filter, FilterSource, Item, MemberId, Mode, Refusal, Result, SubscriptionId, Time, TopicId, quoted,
+    require,
 };
 
+/// Each change logs all filters of a subscription, so those of its members may take only so much.
+const MOST_BYTES_OF_FILTERS: usize = 256 << 10;
+const MOST_LISTED: usize = 4;
+
 fn listed(filters: &[FilterSource]) -> String {
-    let expressions: Vec<_> = filters.iter().map(|filter| quoted(&filter.expression)).collect();
-    expressions.join(" and ")
+    let mut parts = Vec::from_iter(filters.iter().take(MOST_LISTED).map(|filter| quoted(&filter.expression)));
+    if filters.len() > MOST_LISTED {
+        parts.push(format!("{} more", filters.len() - MOST_LISTED));
+    }
+    parts.join(" and ")
 }
 
 impl Leader {
@@ -35,6 +43,31 @@ impl Leader {
             listed(&current),
             quoted(&wanted.expression)
         )))
+    }
+
+    /// Refuses a filter that no member has, unless there is room for one more.
+    pub(super) fn admit_filter(
+        &mut self,
+        id: SubscriptionId,
+        filter: &Filter,
+        is_logged: bool,
+    ) -> Result<()> {
+        let filters = &self.dispatches[id].filters;
+        if filters.is_live(filter) {
+            return Ok(());
+        }
+        let size_of = |filter: &Filter| filter.source().size();
+        let live = filters.live().iter().map(size_of).sum::<usize>() + size_of(filter);
+        let absent: usize = filters.absent().map(size_of).sum();
+        require!(
+            live <= MOST_BYTES_OF_FILTERS,
+            TooMany,
+            "the members of the group {} have different filters, which may take {} KiB together; \
+             give each filter a group of its own",
+            self.state.group_of(id).name,
+            MOST_BYTES_OF_FILTERS >> 10
+        );
+        if is_logged { Ok(()) } else { self.require_room_for_filters(live + absent) }
     }
 
     /// As [`Leader::set_filter`], but the member's old filter keeps its messages for a while.

@@ -51,11 +51,14 @@ impl Leader {
         if self.state.group(group).mode != mode {
             self.switch_mode(group, mode, known, now)?;
         }
-        let member = known.unwrap_or_else(|| {
-            let id = MemberId(self.unique_number());
-            self.members.add(id, group, name, is_known_by_name);
-            id
-        });
+        let member = match known {
+            Some(member) => member,
+            None => {
+                let id = MemberId(self.unique_number());
+                self.members.add(id, group, name, is_known_by_name)?;
+                id
+            }
+        };
         if let Some(limit) = silence_limit {
             self.expect_by(member, now + limit);
         }

@@ -10,7 +10,7 @@ use crate::leader::whole::Leader;
 use crate::model::record::{Event, Positions, Requeued};
 use crate::model::{
     Address, Budget, Filter, Item, Mode, Result, Role, RunTime, SubscriptionId, Time, names, require,
-    shown_name,
+    shown_name, unless_fatal,
 };
 use crate::state::{Group, ScheduleOwner};
 
@@ -41,7 +41,8 @@ impl Leader {
         let wanted = self.check_position(id, queue, offset)?;
         require_offset_mode(self.state.group_of(id))?;
         if self.dispatches[id].filters.has_members() {
-            self.log_filters(id, now)?;
+            // A commit frees space, so it goes on even if the filters have no room.
+            _ = unless_fatal(self.log_filters(id, now))?;
         }
         let subscription = self.state.subscription(id);
         let before = subscription.position(queue);

@@ -79,8 +79,8 @@ impl Leader {
     /// Makes `reason` that of the current attempts, should they fail. If there are none, it becomes that
     /// of the latest. The attempts must have been found in the same hold of the lock.
     pub fn give_reason(&mut self, attempts: Attempts, reason: &str, now: Time) -> Result<()> {
-        require!(!reason.trim().is_empty(), BodyEmpty, "the reason is blank");
         let reason = &shortened_reason(reason);
+        require!(!reason.trim().is_empty(), BodyEmpty, "the reason is blank");
         if attempts.current.is_empty()
             && let Some((number, item)) = attempts.latest
         {

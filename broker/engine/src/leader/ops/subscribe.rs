@@ -47,6 +47,7 @@ impl Leader {
         );
         if self.dispatches[id].filters.of(member) != Some(&filter) {
             let is_logged = self.state.subscription(id).keeping_filters().contains(filter.source());
+            self.admit_filter(id, &filter, is_logged)?;
             self.change_filter(member, id, Some(filter), now);
             // Otherwise a restart before its first receive would forget what it wants.
             if !is_logged && self.state.group(group).mode == Mode::Lease {

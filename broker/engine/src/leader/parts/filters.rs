@@ -62,6 +62,10 @@ impl MemberFilters {
         &self.live
     }
 
+    pub fn is_live(&self, filter: &Filter) -> bool {
+        self.find_live(filter.source()).is_ok()
+    }
+
     pub fn absent(&self) -> impl Iterator<Item = &Filter> + Clone {
         self.absent.iter().map(|absent| &absent.filter)
     }
@@ -154,7 +158,7 @@ impl MemberFilters {
 
     /// Lets a filter keep its messages for a while, unless a member has it.
     pub fn expect_back(&mut self, filter: Filter, now: RunTime) {
-        if self.find_live(filter.source()).is_ok() {
+        if self.is_live(&filter) {
             return;
         }
         self.absent.retain(|absent| absent.filter != filter);

@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::spans::Spans;
-use crate::model::{GroupId, MemberId, Refusal, Result, RunTime, SubscriptionId};
+use crate::model::{GroupId, MemberId, Refusal, Result, RunTime, SubscriptionId, require};
 
 /// How many of its latest batches a member can ask for again.
 const REMEMBERED_ATTEMPTS: usize = 256;
+/// One connection can make any number of members that are known by name. So their memory has limits.
+const MOST_BYTES_OF_NAMED: usize = 128 << 20;
+const MOST_BYTES_OF_NAMED_IN_GROUP: usize = 16 << 20;
+const BYTES_BESIDE_A_NAME: usize = 512;
 
 pub(crate) struct Member {
     group: GroupId,
@@ -66,6 +70,9 @@ pub(crate) struct Members {
     by_group: BTreeSet<(GroupId, MemberId)>,
     /// The members that are known by their heartbeats: by name, and then by group.
     by_name: BTreeMap<Arc<str>, BTreeMap<GroupId, MemberId>>,
+    /// About what those take, in all and in each group that has any.
+    bytes_of_named: usize,
+    bytes_of_named_in: BTreeMap<GroupId, usize>,
 }
 
 impl Members {
@@ -95,7 +102,10 @@ impl Members {
         self.by_name.get(name)?.get(&group).copied()
     }
 
-    pub fn add(&mut self, id: MemberId, group: GroupId, name: &str, is_known_by_name: bool) {
+    pub fn add(&mut self, id: MemberId, group: GroupId, name: &str, is_known_by_name: bool) -> Result<()> {
+        if is_known_by_name {
+            self.charge_for_named(group, name)?;
+        }
         let member = Member {
             group,
             name: name.into(),
@@ -112,11 +122,42 @@ impl Members {
         }
         self.by_group.insert((group, id));
         self.by_id.insert(id, member);
+        Ok(())
+    }
+
+    fn charge_for_named(&mut self, group: GroupId, name: &str) -> Result<()> {
+        let bytes = name.len() + BYTES_BESIDE_A_NAME;
+        let in_group = self.bytes_of_named_in.get(&group).unwrap_or(&0) + bytes;
+        let advice =
+            "a name is forgotten when it has been silent for a while, so let each consumer keep its name";
+        require!(
+            in_group <= MOST_BYTES_OF_NAMED_IN_GROUP,
+            TooMany,
+            "the group has too many consumers; {advice}"
+        );
+        let in_all = self.bytes_of_named + bytes;
+        require!(in_all <= MOST_BYTES_OF_NAMED, TooMany, "the broker has too many consumers; {advice}");
+        self.bytes_of_named_in.insert(group, in_group);
+        self.bytes_of_named = in_all;
+        Ok(())
+    }
+
+    fn refund_for_named(&mut self, member: &Member) {
+        let bytes = member.name.len() + BYTES_BESIDE_A_NAME;
+        self.bytes_of_named -= bytes;
+        let in_group = self.bytes_of_named_in.get_mut(&member.group).expect("it was charged when it joined");
+        *in_group -= bytes;
+        if *in_group == 0 {
+            self.bytes_of_named_in.remove(&member.group);
+        }
     }
 
     pub fn remove(&mut self, id: MemberId) -> Option<Member> {
         let member = self.by_id.remove(&id)?;
         self.by_group.remove(&(member.group, id));
+        if self.named_in(member.group, &member.name) == Some(id) {
+            self.refund_for_named(&member);
+        }
         if let Some(groups) = self.by_name.get_mut(&member.name) {
             groups.retain(|_, named| *named != id);
             if groups.is_empty() {

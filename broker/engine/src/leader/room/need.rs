@@ -1,19 +1,21 @@
 //! What each record needs of the disk.
 
 use prost::Message as _;
-use reentry_store::work;
+use reentry_store::{MAX_UNWRITTEN, work};
 
 use super::footprint::Footprint;
 use super::tiers::{LEAST_WINDOW, Tier};
 use crate::leader::whole::Leader;
 use crate::model::record::{self, Action, Event, Forwarded, TopicSet};
-use crate::model::{Item, Result, Role, SubscriptionId, Time, TopicId};
+use crate::model::{Item, Result, Role, SubscriptionId, Time, TopicId, require};
 use crate::state::State;
 
 /// What is added to the state is in the log, the checkpoint and the snapshot, and in the drafts of two of them.
 const COPIES_OF_STATE: usize = 5;
 const SIZE_OF_CURSOR: usize = 4;
 const SHORT_SELECTION: usize = 1 << 10;
+/// Filters of this size never keep a group from draining a full disk.
+const SHORT_FILTERS: usize = 1 << 10;
 
 enum Need {
     /// It frees space, or it leaves nothing behind that the sweep cannot remove.
@@ -27,6 +29,8 @@ enum Need {
     /// The same for a message that goes to many queues. Each may hold little, but they get no more
     /// room together than one topic that holds much.
     Spreading(usize),
+    /// A long list of filters, of so many bytes. Its sender is not held back as that of a message is.
+    LongFilters(usize),
     /// A message stays owed, and takes more space than before. That was reserved with its delivery.
     Setback(SubscriptionId),
     /// A consumer that has no leases has finished some messages.
@@ -62,6 +66,10 @@ impl Need {
             Event::Moved(_) | Event::ExchangeSet(_) | Event::Bound(_) => Self::Room(Tier::Growth, None),
             Event::TopicSet(set) => Self::of_topic(set, state),
             Event::Job(job) => Self::of_job(job, state),
+            Event::Filtered(filtered) => match filtered.encoded_len() {
+                ..=SHORT_FILTERS => Self::Nothing,
+                bytes => Self::LongFilters(bytes),
+            },
             Event::Requeued(_) => Self::Room(Tier::Returns, None),
             Event::Worked(worked) => match worked.action() {
                 Action::Redrive | Action::Move | Action::RetryNow | Action::Commit => {
@@ -96,7 +104,6 @@ impl Need {
             | Event::Extended(_)
             | Event::Checked(_)
             | Event::Parked(_)
-            | Event::Filtered(_)
             | Event::Switched(_)
             | Event::HandoversEnded(_)
             | Event::ClockMoved(_)
@@ -155,10 +162,26 @@ impl Leader {
             Need::Much(tier, bytes) => self.require_room(tier, None, bytes)?,
             Need::Spreading(bytes) if self.room_of_any_topic(Tier::Growth) > bytes as u64 => {}
             Need::Spreading(_) => return Err(self.full_disk_error(None)),
+            Need::LongFilters(bytes) => {
+                self.require_room(Tier::Consuming, None, bytes)?;
+                require!(
+                    self.state.store().unwritten_bytes() <= 2 * MAX_UNWRITTEN,
+                    TooMany,
+                    "filters change faster than the disk can store them; try again"
+                );
+            }
             Need::Setback(id) => self.note_setback(id, now),
             Need::Success(id) => self.note_success(id),
         }
         self.sweeper.space.records += 1;
         Ok(())
+    }
+
+    /// Refuses unless the state has room for a subscription's filters, which are to grow to so many bytes.
+    pub(in crate::leader) fn require_room_for_filters(&mut self, bytes: usize) -> Result<()> {
+        if bytes <= SHORT_FILTERS {
+            return Ok(());
+        }
+        self.require_room(Tier::Growth, None, COPIES_OF_STATE * bytes)
     }
 }

@@ -15,6 +15,7 @@ use parser::Expression;
 
 /// The longest filter, in bytes.
 const MAX_LENGTH: usize = 16 << 10;
+const BESIDE_THE_TEXT: usize = 8;
 
 /// A filter as its consumer wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +27,11 @@ pub struct FilterSource {
 }
 
 impl FilterSource {
+    /// About how many bytes it takes in a record.
+    pub(crate) fn size(&self) -> usize {
+        self.expression.len() + BESIDE_THE_TEXT
+    }
+
     /// Whether every message passes it.
     pub(crate) fn takes_all(&self) -> bool {
         !self.sql && matches!(self.expression.trim(), "" | "*")

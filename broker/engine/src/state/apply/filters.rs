@@ -1,5 +1,6 @@
 //! Applies a change of a subscription's filters, and the parking of what an absent member wants.
 
+use prost::Message as _;
 use reentry_store::Result;
 
 use super::change::Change;
@@ -7,6 +8,14 @@ use crate::model::SubscriptionId;
 use crate::model::record::{Filtered, Parked};
 use crate::model::snapshot::PastFilters;
 use crate::state::parts::subscription::{CHANGES_REMEMBERED, filters_for_record, filters_from_record};
+
+/// The latest change is remembered even if it is larger.
+const BYTES_REMEMBERED: usize = 1 << 20;
+
+fn are_too_many(past: &[PastFilters]) -> bool {
+    let bytes: usize = past.iter().flat_map(|it| &it.filters).map(|filter| filter.encoded_len()).sum();
+    past.len() > CHANGES_REMEMBERED || past.len() > 1 && bytes > BYTES_REMEMBERED
+}
 
 impl Change<'_> {
     pub(super) fn apply_filtered(&mut self, filtered: &Filtered) -> Result<()> {
@@ -28,7 +37,7 @@ impl Change<'_> {
             filters: filters_for_record(&old_filters),
         });
         while let Some(oldest) = past.first()
-            && (past.len() > CHANGES_REMEMBERED || !self.state.has_messages_below(topic, &oldest.cursors)?)
+            && (are_too_many(&past) || !self.state.has_messages_below(topic, &oldest.cursors)?)
         {
             past.remove(0);
         }

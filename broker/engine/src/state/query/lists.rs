@@ -4,8 +4,8 @@ use reentry_store::work::Quota;
 
 use super::load::ATTEMPTS_SHOWN;
 use crate::model::{
-    Address, Budget, EntryName, Found, Item, ListEnd, ListPosition, MessageList, Reasons, Result, Selection,
-    TopicId, names, require, unless_fatal,
+    Address, Budget, Codec, EntryName, Found, Item, ListEnd, ListPosition, MessageList, Reasons, Result,
+    Selection, TopicId, names, require, unless_fatal,
 };
 use crate::state::parts::rows::Pending;
 use crate::state::parts::topic::Topic;
@@ -87,9 +87,11 @@ impl State {
             }
             let found = self.load_for_listing(entry)?;
             budget.spend(&found);
+            // Only the caller, outside the lock, can find out how large such a body becomes.
+            let is_compressed = found.message.codec != Codec::Identity;
             messages.push(found);
             entries.push(self.name_of(entry)?);
-            Ok(!budget.is_spent())
+            Ok(!budget.is_spent() && !is_compressed)
         })?;
         Ok(Page { messages, entries, next })
     }

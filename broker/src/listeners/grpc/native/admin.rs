@@ -9,10 +9,21 @@ use tonic::Request;
 use super::Listener;
 use super::convert::{respond, status};
 use crate::listeners::grpc::calls::{CallResult, Responses};
+use crate::listeners::grpc::link::Link;
+use crate::listeners::portions::plain_size;
 use crate::service::admin::Listing;
 
 fn streamed<T: Send + 'static>(listing: Result<Listing<T>>) -> CallResult<Responses<T>> {
     respond(listing.map(|listing| listing.map_err(status).boxed()))
+}
+
+impl Listener {
+    async fn list_page(&self, list: MessageList, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
+        let link = Link::of(request.extensions()).clone();
+        let page = self.caller(&request)?.list_messages(list, request.into_inner()).await.map_err(status)?;
+        link.outflow().room_for(page.messages().map(plain_size).sum()).await?;
+        respond(Ok(page.into_wire()))
+    }
 }
 
 #[tonic::async_trait]
@@ -78,11 +89,11 @@ impl Admin for Listener {
     }
 
     async fn list_retries(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_messages(MessageList::Waiting, request.into_inner()).await)
+        self.list_page(MessageList::Waiting, request).await
     }
 
     async fn list_dead_letters(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_messages(MessageList::Dead, request.into_inner()).await)
+        self.list_page(MessageList::Dead, request).await
     }
 
     async fn count_retries(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
@@ -94,11 +105,11 @@ impl Admin for Listener {
     }
 
     async fn list_timers(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_messages(MessageList::Timers, request.into_inner()).await)
+        self.list_page(MessageList::Timers, request).await
     }
 
     async fn list_transactions(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Page> {
-        respond(self.caller(&request)?.list_messages(MessageList::Transactions, request.into_inner()).await)
+        self.list_page(MessageList::Transactions, request).await
     }
 
     async fn count_timers(&self, request: Request<v1::ListRequest>) -> CallResult<v1::Reasons> {
